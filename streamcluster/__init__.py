@@ -1,0 +1,31 @@
+"""Fast clustering of data larger than memory, on Zarr and Dask."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from streamcluster.errors import InputError as InputError
+    from streamcluster.estimators.kmeans import KMeans as KMeans
+    from streamcluster.estimators.kmeans import kmeans_parallel as kmeans_parallel
+    from streamcluster.estimators.loading import load_model as load_model
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `--help` and Dask workers never pay for scikit-learn.
+_HOMES = {
+    "InputError": "errors",
+    "KMeans": "estimators.kmeans",
+    "kmeans_parallel": "estimators.kmeans",
+    "load_model": "estimators.loading",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'streamcluster' has no attribute {name!r}")
+    return getattr(import_module(f"streamcluster.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

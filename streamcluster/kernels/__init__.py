@@ -1,0 +1,1 @@
+"""Compiled loops: one chunk, one thread, no GIL."""

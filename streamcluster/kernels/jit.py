@@ -1,0 +1,98 @@
+"""Compile kernels on first use, into a cache that stays valid."""
+
+import hashlib
+import inspect
+import logging
+import pickle
+import threading
+from collections.abc import Callable
+from functools import cache, wraps
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core.registry import cpu_target
+
+log = logging.getLogger(__name__)
+_compiling = threading.Lock()
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """Mark a helper that is compiled into the kernels that call it. It may not allocate.
+
+    Without `_nrt=False` every call counts references to its arrays, which costs more than a row.
+    """
+    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(_nrt=False, error_model="numpy", **options)(function)
+
+
+def kernel(*overwrites: str) -> Callable[[Callable[..., Any]], Any]:
+    """Compile a function of C-contiguous arrays and scalars, once for each mix of dtypes.
+
+    Arrays not named in `overwrites` are typed read-only, so that writable and read-only input
+    share one compilation.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        compiled: dict[tuple[Any, ...], Any] = {}
+
+        @wraps(function)
+        def call(*args: Any) -> Any:
+            key = tuple([a.dtype for a in args if isinstance(a, np.ndarray)])
+            if key not in compiled:
+                with _compiling:
+                    if key not in compiled:
+                        compiled[key] = _compile(function, overwrites, args)
+            return compiled[key](*args)
+
+        return call
+
+    return decorate
+
+
+@cache
+def target_cpu() -> tuple[str, str, str]:
+    """The triple, name and features of the processor that Numba compiles for."""
+    return cpu_target.target_context.codegen().magic_tuple()
+
+
+@cache
+def _sources_digest() -> str:
+    files = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+def _compile(function: Any, overwrites: tuple[str, ...], args: tuple[Any, ...]) -> Any:
+    signature = tuple(
+        numba.types.Array(numba.from_dtype(a.dtype), a.ndim, "C", readonly=name not in overwrites)
+        if isinstance(a, np.ndarray)
+        else numba.typeof(a)
+        for name, a in zip(inspect.signature(function).parameters, args, strict=True)
+    )
+    # Numba names cache files after the function. A name for each signature, processor and state
+    # of this package keeps two processes from mixing up their entries, and notices edited helpers.
+    identity = repr((signature, target_cpu(), _sources_digest(), numba.__version__))
+    twin = FunctionType(function.__code__, function.__globals__, function.__name__)
+    twin.__qualname__ += "_" + hashlib.sha256(identity.encode()).hexdigest()[:16]
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    with numba.core.event.install_listener("numba:run_pass", _Announcer()):
+        try:
+            return numba.njit([signature], cache=True, **options)(twin)
+        except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
+            # No folder is writable, or the cache is damaged.
+            return numba.njit([signature], **options)(twin)
+
+
+@cache
+def _announce() -> None:
+    log.info("Compiling kernels for this processor; later runs reuse them.")
+
+
+class _Announcer(numba.core.event.Listener):
+    def on_start(self, event: Any) -> None:
+        _announce()
+
+    def on_end(self, event: Any) -> None:
+        """Only the start is worth a message."""

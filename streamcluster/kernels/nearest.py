@@ -1,0 +1,232 @@
+"""The nearest-centre search, fused with the partial sums of a Lloyd step."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamcluster.kernels.jit import inline, kernel
+from streamcluster.kernels.tiles import (
+    BLOCK,
+    Panel,
+    aligned,
+    build_tile,
+    locate_rows,
+    rounding_bound,
+    score_six,
+    squared_distance,
+)
+from streamcluster.kernels.vectors import (
+    at,
+    broadcast,
+    fma,
+    full_like,
+    if_less,
+    lanes,
+    load,
+    load_quad,
+    load_tail,
+    prefetch,
+    quad,
+    store,
+    tag,
+    tag_of,
+    total,
+)
+
+# A cluster's row of sums starts with d weighted differences from its centre and ends in these.
+COUNT, MASS, TIES, COST = -8, -7, -6, -4
+
+_NOTHING = np.empty(0)
+_NO_SUMS = np.empty((0, 0))
+_ALL_ROWS = np.empty(0, np.int64)
+
+
+class Nearest(NamedTuple):
+    """What a search found; parts that were not asked for are empty."""
+
+    labels: np.ndarray  # (n,) int32: the true nearest centre, the lowest among equals
+    first: np.ndarray  # (n,) squared distance to it, exact in float64
+    second: np.ndarray  # (n,) squared distance to the next, rounded down by its error bound
+    sums: np.ndarray  # a row of float64 for each cluster
+
+
+def nearest(
+    X: np.ndarray,
+    panel: Panel,
+    weights: np.ndarray | None = None,
+    *,
+    rows: np.ndarray | None = None,
+    distances: int = 0,
+    sums: bool = False,
+) -> Nearest:
+    """Search for the rows of X (C-contiguous, finite, of the panel's dtype), or for `rows` of it.
+
+    `distances` is how many to return a row: 0, 1 or 2. `weights` has one float64 a searched row.
+    """
+    n = len(X) if rows is None else len(rows)
+    (k, padded), d = panel.centers.shape, len(panel.shift)
+    if X.shape[1] != d or X.dtype != panel.shift.dtype:
+        raise TypeError(f"centres were packed for {d} {panel.shift.dtype} columns")
+    found = Nearest(
+        np.empty(n, np.int32),
+        np.empty(n) if distances > 0 else _NOTHING,
+        np.empty(n) if distances > 1 else _NOTHING,
+        np.zeros((k, padded + 8)) if sums else _NO_SUMS,
+    )
+    weights = _NOTHING if weights is None else weights
+    _search(X, _ALL_ROWS if rows is None else rows, weights, *panel, *found)
+    return found
+
+
+@inline
+def _ordered(a: Any, b: Any) -> Any:
+    return if_less(a, b, a, b), if_less(b, a, a, b)
+
+
+@inline
+def _lowest_two(one: Any, other: Any) -> Any:
+    """Of two ordered pairs."""
+    best, loser = _ordered(one[0], other[0])
+    return best, _ordered(loser, _ordered(one[1], other[1])[0])[0]
+
+
+@inline
+def _settle(
+    X: np.ndarray, row: int, centers: np.ndarray, lows: np.ndarray, group: int, limit: float
+) -> tuple[int, float, float]:
+    """Search by direct differences, for a row whose scores are too close to call.
+
+    Blocks whose lowest score, `lows[block * group]`, is above the limit cannot win.
+    """
+    label, best, second = 0, np.inf, np.inf
+    for start in range(0, len(centers), BLOCK):
+        if limit < np.inf and at(lows, start // BLOCK * group) > limit:
+            continue
+        for j in range(start, min(start + BLOCK, len(centers))):
+            distance = squared_distance(X, row, centers, j)
+            if distance < best:
+                label, best, second = j, distance, best
+            elif distance < second:
+                second = distance
+    return label, best, second
+
+
+@inline
+def _add_row(
+    X: np.ndarray, row: int, weight: float, centers: np.ndarray, j: int, sums: np.ndarray
+) -> None:
+    d, padded = X.shape[1], centers.shape[1]
+    center, place, f = j * padded, j * (padded + 8), 0
+    scale = quad(weight, weight, weight, weight)
+    even = odd = quad(0.0, 0.0, 0.0, 0.0)
+    while f + 8 <= d:
+        a = load_quad(X, row + f) - load_quad(centers, center + f)
+        b = load_quad(X, row + f + 4) - load_quad(centers, center + f + 4)
+        store(sums, place + f, fma(a, scale, load_quad(sums, place + f)))
+        store(sums, place + f + 4, fma(b, scale, load_quad(sums, place + f + 4)))
+        even, odd, f = fma(a, a, even), fma(b, b, odd), f + 8
+    while f < d:
+        a = load_tail(X, row + f, d - f) - load_quad(centers, center + f)
+        store(sums, place + f, fma(a, scale, load_quad(sums, place + f)))
+        even, f = fma(a, a, even), f + 4
+    place += padded
+    store(sums, place, load_quad(sums, place) + quad(1.0, weight, 0.0, 0.0))
+    store(sums, place + 4, fma(even + odd, scale, load_quad(sums, place + 4)))
+
+
+@kernel("labels", "first", "second", "sums")
+def _search(
+    X: np.ndarray,
+    rows: np.ndarray,
+    weights: np.ndarray,
+    centers: np.ndarray,
+    shift: np.ndarray,
+    factors: np.ndarray,
+    norms: np.ndarray,
+    longest: float,
+    labels: np.ndarray,
+    first: np.ndarray,
+    second: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """Fill the parts of `Nearest` that are not empty; `sums` must start at zero."""
+    n, k, d, width = len(labels), len(centers), X.shape[1], lanes(X)
+    blocks = len(factors)
+    # Several tiles meet each block of centres, so that many centres need not stay in the cache.
+    group = width * (4 if k > 256 else max(4, min(16, 16384 // (width * d * X.itemsize))))
+    stride = 0 if len(rows) else (width + blocks - 1) // blocks
+    narrowing = d >= 16  # with fewer columns ties are too rare to pay for noting block minima
+    overflow = not longest < (1e30 if X.itemsize == 4 else 1e300)
+    tiles, lows = aligned(group * d, X), aligned(group * blocks if narrowing else group, X)
+    lengths, bests = aligned(group, X), aligned(group, X)
+    seconds, winners = aligned(group, X), aligned(group, X)
+    zero = full_like(broadcast(shift, 0), 0)
+    offsets, found = np.empty(group, np.intp), np.empty(group, np.int32)
+    for start in range(0, n, group):
+        count = min(group, n - start)
+        locate_rows(rows, start, count, d, offsets)
+        for t in range(0, count, width):
+            length = build_tile(X, offsets, t, shift, tiles)
+            store(lengths, t, length)
+            store(bests, t, full_like(length, np.inf))
+            store(seconds, t, full_like(length, np.inf))
+            store(winners, t, full_like(length, 0))
+
+        ahead = (start + group) * d
+        for j in range(0, k, BLOCK):
+            for t in range(0, count, width):
+                a, b, c, e, g, h = score_six(tiles, t, factors, norms, j, X, ahead, stride)
+                ahead += d * stride if ahead < (start + 2 * group) * d else 0
+                two = _lowest_two(_ordered(tag(a, 0), tag(b, 1)), _ordered(tag(c, 2), tag(e, 3)))
+                two = _lowest_two(two, _ordered(tag(g, 4), tag(h, 5)))
+                store(lows, j // BLOCK * narrowing * group + t, two[0])
+                before = load(bests, t)
+                best, runner = _lowest_two(two, (before, load(seconds, t)))
+                # As a sum: a plain choice becomes a masked store, which is slow on AMD.
+                block = load(winners, t)
+                store(winners, t, block + if_less(best, before, full_like(a, j) - block, zero))
+                store(bests, t, best)
+                store(seconds, t, runner)
+
+        doubts = zero
+        for t in range(0, count, width):
+            length, best, runner = load(lengths, t), load(bests, t), load(seconds, t)
+            error = rounding_bound(length, runner + length, full_like(best, longest), X)
+            limit, label = best + error + error, full_like(best, -1)
+            if not overflow:
+                label = if_less(limit, runner, load(winners, t) + tag_of(best), label)
+            doubts = doubts + if_less(label, zero, label, zero)
+            store(found, t, label)
+            store(bests, t, limit)
+            store(seconds, t, runner + length - error)
+        if len(second):
+            for r in range(count):
+                second[np.uintp(start + r)] = at(seconds, r)
+        if total(doubts) < 0:
+            for r in range(count):
+                if at(found, r) < 0:
+                    bar = np.float64(at(bests, r)) if narrowing and not overflow else np.inf
+                    j, distance, other = _settle(X, at(offsets, r), centers, lows[r:], group, bar)
+                    found[r] = j
+                    if len(second):
+                        second[start + r] = other
+                    if len(sums) and distance == other:
+                        sums[j, TIES] += 1
+
+        for r in range(count):
+            labels[np.uintp(start + r)] = at(found, r)
+        for r in range(start + group, min(start + 2 * group, len(rows))):
+            for f in range(0, d, 64 // X.itemsize):
+                prefetch(X, at(rows, r) * d + f)
+        if len(first):
+            for r in range(count):
+                distance = squared_distance(X, at(offsets, r), centers, at(found, r))
+                first[np.uintp(start + r)] = distance
+        if len(sums):
+            for r in range(count):
+                weight = at(weights, start + r) if len(weights) else 1.0
+                _add_row(X, at(offsets, r), weight, centers, at(found, r), sums)
+
+    for j in range(len(sums)):  # the cost was gathered in four lanes
+        lanes_at = (j + 1) * sums.shape[1] + COST
+        store(sums, lanes_at, quad(total(load_quad(sums, lanes_at)), 0.0, 0.0, 0.0))

@@ -1,0 +1,39 @@
+"""Small sweeps over the rows of a chunk."""
+
+import numpy as np
+
+from streamcluster.kernels.jit import kernel
+from streamcluster.kernels.vectors import broadcast, fma, full_like, lanes, load, total
+
+
+def uniform(seed: int, start: int, count: int) -> np.ndarray:
+    """Numbers in (0, 1) that depend only on the seed and on row numbers from `start` on."""
+    out = np.empty(count)
+    _uniform(int(seed), int(start), out)
+    return out
+
+
+@kernel("out")
+def _uniform(seed: int, start: int, out: np.ndarray) -> None:
+    for i in range(len(out)):  # SplitMix64 (Steele, Lea and Flood 2014)
+        z = np.uint64(seed) + np.uint64(start + i + 1) * np.uint64(0x9E3779B97F4A7C15)
+        z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        out[i] = (np.int64((z ^ (z >> np.uint64(31))) >> np.uint64(12)) + 0.5) * 2.0**-52
+
+
+@kernel()
+def sum_of_squares(X: np.ndarray) -> float:
+    """Of a 2-D array, in its own precision: finite only if every value is."""
+    width, place = lanes(X), 0
+    result = 0.0
+    if X.size >= 2 * width:
+        even = odd = full_like(broadcast(X, 0), 0)
+        while place + 2 * width <= X.size:
+            a, b = load(X, place), load(X, place + width)
+            even, odd, place = fma(a, a, even), fma(b, b, odd), place + 2 * width
+        result = total(even + odd)
+    for i in range(place, X.size):
+        value = X[i // X.shape[1], i % X.shape[1]]
+        result += value * value
+    return result

@@ -1,0 +1,189 @@
+"""Score a tile of rows against centres: the arithmetic under every distance search.
+
+Rows are shifted by a common offset and transposed, so that a wide vector holds one column of a
+tile. A *score* is |c|^2 - 2 x.c, the squared distance less |x|^2.
+"""
+
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+
+from streamcluster.kernels.jit import inline, kernel
+from streamcluster.kernels.vectors import (
+    at,
+    broadcast,
+    column,
+    fma,
+    four_columns,
+    full_like,
+    if_less,
+    lanes,
+    load,
+    load_quad,
+    load_tail,
+    prefetch,
+    quad,
+    store,
+    total,
+)
+
+BLOCK = 6  # centres scored at once: their accumulators fill three quarters of the registers
+
+
+class Panel(NamedTuple):
+    """Centres laid out for rows of one dtype."""
+
+    centers: np.ndarray  # (k, d rounded up to a multiple of 4) float64, padded with zeros
+    shift: np.ndarray  # (d,) subtracted from rows and centres
+    factors: np.ndarray  # (blocks, d, BLOCK): -2 times the shifted centres
+    norms: np.ndarray  # (blocks * BLOCK,) their squared lengths; huge in the padding
+    longest: float  # the largest of those
+
+
+def pack(centers: np.ndarray, dtype: Any) -> Panel:
+    """Lay out (k, d) centres for rows of `dtype`, float32 or float64."""
+    k, d = centers.shape
+    blocks = -(-k // BLOCK)
+    shift, norms = np.empty(d, dtype), np.full(blocks * BLOCK, np.finfo(dtype).max / 2, dtype)
+    factors = np.zeros((blocks, d, BLOCK), dtype)
+    padded = np.zeros((k, d + -d % 4))
+    padded[:, :d] = centers
+    return Panel(padded, shift, factors, norms, _pack(padded, shift, factors, norms))
+
+
+@kernel("shift", "factors", "norms")
+def _pack(centers: np.ndarray, shift: np.ndarray, factors: np.ndarray, norms: np.ndarray) -> float:
+    k, d = len(centers), len(shift)
+    # The median of a few centres: unlike the mean, a far outlier cannot drag it off the bulk.
+    count = min(k, 7)
+    few = np.empty(count)
+    for f in range(d):
+        for i in range(count):
+            value, place = centers[i * k // count, f], i
+            while place and few[place - 1] > value:
+                few[place] = few[place - 1]
+                place -= 1
+            few[place] = value
+        shift[f] = few[count // 2]
+    longest = 0.0
+    for j in range(k):
+        norm = 0.0
+        block, slot = j // BLOCK, j % BLOCK
+        for f in range(d):
+            value = centers[j, f] - shift[f]
+            factors[block, f, slot] = -2 * value
+            norm += value * value
+        norms[j] = norm
+        longest = norm if norm > longest else longest
+    return longest
+
+
+@numba.njit
+def aligned(size: int, like: np.ndarray) -> np.ndarray:
+    """Scratch space that starts on a cache line."""
+    space = np.empty(size + 16, like.dtype)
+    return space[(-np.intp(space.ctypes.data) % 64) // space.itemsize :]
+
+
+@inline
+def locate_rows(rows: np.ndarray, start: int, count: int, d: int, offsets: np.ndarray) -> None:
+    """Overwrite `offsets` with those of `count` rows, repeating the last to fill whole tiles."""
+    if len(rows):
+        for r in range(count):
+            offsets[r] = d * at(rows, start + r)
+    else:
+        offset = d * start
+        for r in range(count):
+            offsets[r] = offset
+            offset += d
+    for r in range(count, len(offsets)):
+        offsets[r] = offsets[count - 1]
+
+
+@inline
+def build_tile(
+    X: np.ndarray, offsets: np.ndarray, first: int, shift: np.ndarray, tiles: np.ndarray
+) -> Any:
+    """Overwrite `tiles` from `first * d` on with one tile; return its rows' squared lengths."""
+    d, width = X.shape[1], lanes(X)
+    place = first * d
+    even = odd = full_like(broadcast(shift, 0), 0)
+    f = 0
+    while f + 4 <= d:
+        a, b, c, e = four_columns(X, offsets, first, f)
+        a, b = a - broadcast(shift, f), b - broadcast(shift, f + 1)
+        c, e = c - broadcast(shift, f + 2), e - broadcast(shift, f + 3)
+        store(tiles, place, a)
+        store(tiles, place + width, b)
+        store(tiles, place + 2 * width, c)
+        store(tiles, place + 3 * width, e)
+        even, odd = fma(c, c, fma(a, a, even)), fma(e, e, fma(b, b, odd))
+        f, place = f + 4, place + 4 * width
+    while f < d:
+        a = column(X, offsets, first, f) - broadcast(shift, f)
+        store(tiles, place, a)
+        even = fma(a, a, even)
+        f, place = f + 1, place + width
+    return even + odd
+
+
+@inline
+def score_six(
+    tiles: np.ndarray,
+    first: int,
+    factors: np.ndarray,
+    norms: np.ndarray,
+    j: int,
+    X: np.ndarray,
+    ahead: int,
+    stride: int,
+) -> Any:
+    """One tile's scores for the block of centres that starts at j.
+
+    While the arithmetic runs, `d * stride` values of X from `ahead` on are fetched.
+    """
+    d, width = factors.shape[1], lanes(tiles)
+    a, b, c = broadcast(norms, j), broadcast(norms, j + 1), broadcast(norms, j + 2)
+    e, g, h = broadcast(norms, j + 3), broadcast(norms, j + 4), broadcast(norms, j + 5)
+    for f in range(d):
+        x, place = load(tiles, first * d + f * width), j * d + f * BLOCK
+        prefetch(X, ahead + f * stride)
+        a = fma(x, broadcast(factors, place), a)
+        b = fma(x, broadcast(factors, place + 1), b)
+        c = fma(x, broadcast(factors, place + 2), c)
+        e = fma(x, broadcast(factors, place + 3), e)
+        g = fma(x, broadcast(factors, place + 4), g)
+        h = fma(x, broadcast(factors, place + 5), h)
+    return a, b, c, e, g, h
+
+
+@inline
+def rounding_bound(length: Any, distance: Any, longest: Any, X: np.ndarray) -> Any:
+    """Bound the error of the scores of all centres within a squared `distance` of each row.
+
+    A score is off by at most (d + 22) roundings, tags included, of 2 |x|^2 + 2 |c|^2.
+    Such a centre is no longer
+    than the longest, nor than |x| plus its distance.
+    """
+    d, single = X.shape[1], X.itemsize == 4
+    near = (length + distance) * full_like(length, 2.1)
+    center = if_less(near, longest, near, longest)
+    unit = full_like(length, (d + 22) * (2.0**-24 if single else 2.0**-53))
+    underflow = full_like(length, d * (1e-37 if single else 1e-307))
+    return fma(length + length + center + center, unit, underflow)
+
+
+@inline
+def squared_distance(X: np.ndarray, row: int, centers: np.ndarray, j: int) -> float:
+    """From the row at a flat offset to padded centre j, by direct differences in float64."""
+    d, center, f = X.shape[1], j * centers.shape[1], 0
+    even = odd = quad(0.0, 0.0, 0.0, 0.0)
+    while f + 8 <= d:
+        a = load_quad(X, row + f) - load_quad(centers, center + f)
+        b = load_quad(X, row + f + 4) - load_quad(centers, center + f + 4)
+        even, odd, f = fma(a, a, even), fma(b, b, odd), f + 8
+    while f < d:
+        a = load_tail(X, row + f, d - f) - load_quad(centers, center + f)
+        even, f = fma(a, a, even), f + 4
+    return total(even + odd)
