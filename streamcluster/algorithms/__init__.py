@@ -1,0 +1,1 @@
+"""The mathematics, as chunk functions and merges."""

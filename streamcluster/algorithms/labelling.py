@@ -1,0 +1,50 @@
+"""Fitted models as plain functions of a chunk, light enough to send to workers."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from streamcluster.kernels.nearest import nearest
+from streamcluster.kernels.pairwise import pairwise
+from streamcluster.kernels.tiles import Panel
+from streamcluster.sources.base import Chunk
+
+
+class Labelled(NamedTuple):
+    labels: np.ndarray
+    distances: np.ndarray  # to each row's own cluster
+    cost: float  # the chunk's share of `inertia_`
+
+
+class Labeller(Protocol):
+    def labels(self, chunk: Chunk) -> np.ndarray: ...
+
+    def measure(self, chunk: Chunk) -> Labelled: ...
+
+
+class NearestCenter(NamedTuple):
+    """By Euclidean distance or, for unit rows and centres, by 1 - cos: half its square."""
+
+    panel: Panel
+    cosine: bool = False
+
+    def labels(self, chunk: Chunk) -> np.ndarray:
+        return nearest(chunk.X, self.panel).labels
+
+    def measure(self, chunk: Chunk) -> Labelled:
+        found = nearest(chunk.X, self.panel, distances=1)
+        costs = found.first / 2 if self.cosine else found.first
+        return Labelled(found.labels, costs if self.cosine else np.sqrt(costs), total(chunk, costs))
+
+    def distances(self, chunk: Chunk) -> np.ndarray:
+        """To every centre."""
+        distances = pairwise(chunk.X, self.panel)
+        return np.square(distances) / 2 if self.cosine else distances
+
+
+def total(chunk: Chunk, values: np.ndarray) -> float:
+    return float((values if chunk.weights is None else values * chunk.weights).sum())
+
+
+def cost_of(labeller: Labeller, chunk: Chunk) -> float:
+    return labeller.measure(chunk).cost

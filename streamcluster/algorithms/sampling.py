@@ -1,0 +1,113 @@
+"""Bounded samples that depend on the seed and row numbers alone, never on the chunking."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from streamcluster.engine.rows import Rows
+from streamcluster.errors import InputError
+from streamcluster.kernels.nearest import nearest
+from streamcluster.kernels.rowwise import uniform
+from streamcluster.kernels.tiles import Panel, pack
+from streamcluster.sources.base import Chunk
+
+
+def uniform_sample(rows: Rows, size: int, rng: np.random.Generator) -> Chunk:
+    """One pass: `size` rows in their order, or all if there are no more."""
+    if size >= rows.n_rows:
+        return rows.take(np.arange(rows.n_rows))
+    return rows.take(np.sort(rng.choice(rows.n_rows, size, replace=False, shuffle=False)))
+
+
+def with_weight(chunk: Chunk) -> Chunk:
+    """The rows that count."""
+    if chunk.weights is None or (chunk.weights.all() and len(chunk.X)):
+        return chunk
+    if not chunk.weights.any():
+        raise InputError("sample_weight is zero for every row.")
+    return Chunk(chunk.X[chunk.weights > 0], chunk.weights[chunk.weights > 0], 0)
+
+
+class Drawn(NamedTuple):
+    """The rows of highest priority (score over a uniform number), in row order."""
+
+    priorities: np.ndarray
+    scores: np.ndarray
+    X: np.ndarray
+    weights: np.ndarray
+
+
+class Draw(NamedTuple):
+    """Priority sampling (Duffield, Lund and Thorup 2007) by weight * (distance^2 + floor)."""
+
+    panel: Panel | None  # the centres to measure from
+    floor: float
+    seed: int
+    most: int
+    threshold: float = 0.0
+
+    def of(self, chunk: Chunk) -> list[Drawn]:
+        n = len(chunk.X)
+        scores = (
+            np.zeros(n) if self.panel is None else nearest(chunk.X, self.panel, distances=1).first
+        )
+        scores += self.floor
+        if chunk.weights is not None:
+            scores *= chunk.weights
+        priorities = uniform(self.seed, chunk.start, n)
+        keep = self._highest(np.divide(scores, priorities, out=priorities))
+        weights = np.ones(len(keep)) if chunk.weights is None else chunk.weights[keep]
+        return [Drawn(priorities[keep], scores[keep], chunk.X.take(keep, axis=0), weights)]
+
+    def merge(self, a: list[Drawn], b: list[Drawn]) -> list[Drawn]:
+        return a + b if sum(len(part.X) for part in a + b) <= self.most else [self.finish(a + b)]
+
+    def finish(self, parts: list[Drawn]) -> Drawn:
+        drawn = Drawn(*map(np.concatenate, zip(*parts, strict=True)))
+        keep = self._highest(drawn.priorities)
+        return drawn if len(keep) == len(drawn.X) else Drawn(*(column[keep] for column in drawn))
+
+    def over(self, rows: Rows) -> Drawn:
+        """One pass."""
+        return self.finish(rows.reduce(self.of, self.merge))
+
+    def _highest(self, priorities: np.ndarray) -> np.ndarray:
+        keep = np.flatnonzero(priorities > self.threshold)
+        if len(keep) > self.most:
+            keep = np.sort(keep[np.argpartition(priorities[keep], -self.most)[-self.most :]])
+        return keep
+
+
+def importance_sample(rows: Rows, survey: Chunk, rough: np.ndarray, size: int, seed: int) -> Chunk:
+    """One pass: about `size` weighted rows whose cost, for any centres, estimates that of all.
+
+    Half are drawn by squared distance to the rough centres, as in a k-means|| round, which finds
+    rare far clusters; half by weight alone (Bachem, Lucic and Krause 2018).
+    """
+    panel, weights = pack(rough, rows.dtype), survey.masses()
+    distances = nearest(survey.X, panel, distances=1).first
+    mean = float(weights @ distances / weights.sum()) if weights.any() else 0.0
+    # If the survey saw only copies of the centres, any row that differs should be drawn.
+    floor = mean or 1e-30 * (float(np.square(rough).mean()) or 1.0)
+    scores, wanted = weights * (distances + floor), size * len(weights) / rows.n_rows
+    threshold = float(scores.sum()) / wanted
+    for _ in range(8 * (threshold > 0)):  # rows that are certain to be drawn count only once
+        threshold *= float(np.minimum(scores / threshold, 1).sum()) / wanted
+    draw = Draw(panel, floor, seed, size + size // 4, threshold)
+    drawn = draw.over(rows)
+    if len(drawn.X) < size // 4 and threshold > 0:  # a few huge weights misled the survey
+        draw = draw._replace(threshold=0.0)
+        drawn = draw.over(rows)
+    threshold = drawn.priorities.min() if len(drawn.X) == draw.most else draw.threshold
+    return with_weight(Chunk(drawn.X, drawn.weights * np.maximum(1, threshold / drawn.scores), 0))
+
+
+def masses_nearest(panel: Panel, chunk: Chunk) -> np.ndarray:
+    """The weight of the rows nearest each centre."""
+    labels = nearest(chunk.X, panel).labels
+    return np.bincount(labels, chunk.weights, len(panel.centers)).astype(np.float64)
+
+
+def count_nearest(rows: Rows, centers: np.ndarray) -> np.ndarray:
+    return rows.reduce(partial(masses_nearest, pack(centers, rows.dtype)), np.add)

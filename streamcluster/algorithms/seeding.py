@@ -1,0 +1,70 @@
+"""Starting centres."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streamcluster.algorithms.lloyd import lloyd
+from streamcluster.algorithms.sampling import Draw, count_nearest, with_weight
+from streamcluster.engine.loop import Loop
+from streamcluster.engine.rows import Rows
+from streamcluster.kernels.spread import spread_rows
+from streamcluster.kernels.tiles import pack
+from streamcluster.sources.base import Chunk
+
+METHODS = ("k-means||", "k-means++", "farthest", "random")
+
+
+class _Rounds(NamedTuple):
+    candidates: np.ndarray
+    rounds: int = 0
+    done: bool = False
+
+
+def kmeans_parallel(
+    rows: Rows, k: int, loop: Loop, oversampling: float = 2, rounds: int = 5
+) -> np.ndarray:
+    """k-means|| (Bahmani et al. 2012), in `rounds` + 2 passes; fewer centres if rows run out.
+
+    Each round draws `oversampling * k` rows by squared distance to the candidates so far. Drawing
+    a fixed number spares the pass that would total the cost first.
+    """
+
+    def step(state: _Rounds) -> _Rounds:
+        seed, known = loop.stream(f"round {state.rounds}"), state.candidates
+        if not len(known):
+            drawn = Draw(None, 1.0, seed, 1).over(rows)
+            return _Rounds(with_weight(Chunk(drawn.X, drawn.weights, 0)).X, 1)
+        new = Draw(pack(known, rows.dtype), 0.0, seed, math.ceil(oversampling * k)).over(rows).X
+        # Copies of one row would be ties for every row near them.
+        new = new[np.unique(new.view(f"V{new.itemsize * new.shape[1]}"), return_index=True)[1]]
+        enough = state.rounds >= rounds and len(known) + len(new) >= k
+        return _Rounds(np.concatenate([known, new]), state.rounds + 1, enough or not len(new))
+
+    def recluster() -> np.ndarray:
+        weighted = with_weight(Chunk(candidates, count_nearest(rows, candidates), 0))
+        centers = seed_centers(weighted, k, "k-means++", loop)
+        return lloyd(Rows.of(weighted, k), centers, loop.inner("candidates"), 10, 1e-3).centers
+
+    none = _Rounds(np.empty((0, rows.n_features), rows.dtype))
+    candidates = loop.run("seeding rounds", step, none, every_step=True).candidates
+    return loop.once("reclustering", recluster)
+
+
+def seed_centers(sample: Chunk, k: int, method: str, loop: Loop) -> np.ndarray:
+    """Up to k distinct centres for rows in memory, all of which have weight."""
+    if method == "k-means||":
+        return kmeans_parallel(Rows.of(sample, 4 * k), k, loop.inner("seeding"))
+    if method == "random":
+        keys = loop.rng(method).exponential(size=len(sample.X)) / sample.masses()
+        chosen = np.argsort(keys)[:k]
+        chosen = chosen[np.sort(np.unique(sample.X[chosen], axis=0, return_index=True)[1])]
+    else:
+        chosen = spread_rows(sample.X, sample.masses(), k, loop.rng(method), method == "farthest")
+    return sample.X[chosen].astype(np.float64)
+
+
+def padded(centers: np.ndarray, k: int) -> np.ndarray:
+    """Make up k centres with copies, which attract no rows and so are reseeded by `lloyd`."""
+    return np.concatenate([centers, np.repeat(centers[:1], k - len(centers), axis=0)])

@@ -1,0 +1,1 @@
+"""The pass, the checkpointed loop, the memory budget and the cluster."""

@@ -1,0 +1,114 @@
+"""The loop: resume, step, save, report, stop. Every iterative method runs in it."""
+
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import xxhash
+
+from streamcluster.engine.progress import listener
+from streamcluster.engine.rows import Rows
+from streamcluster.sources.base import Chunk
+from streamcluster.storage.checkpoints import Checkpoints
+
+S = TypeVar("S", bound=tuple[Any, ...])
+T = TypeVar("T")
+_SAVE_SECONDS = 1.0  # between saves of steps that read no storage
+_WRITE_RATE = 200e6  # bytes a second, to tell when recomputing beats saving
+
+
+class Iteration(NamedTuple):
+    """What a `callback` is told after each iteration over all rows."""
+
+    iteration: int
+    centers: np.ndarray
+    cost: float  # of the centres that the iteration started from
+
+
+class Loop:
+    """Runs the named stages of one fit. Stages are deterministic, so any may be redone."""
+
+    def __init__(
+        self,
+        seed: int,
+        checkpoints: Checkpoints | None = None,
+        callback: Callable[[Iteration], Any] | None = None,
+        prefix: str = "",
+        quiet: bool = False,
+    ) -> None:
+        self.seed, self.checkpoints, self.callback = seed, checkpoints, callback
+        self.prefix, self.quiet = prefix, quiet
+
+    def within(self, name: str) -> "Loop":
+        """For a part of the fit that has stages and random numbers of its own."""
+        return Loop(self.seed, self.checkpoints, self.callback, f"{self.prefix}{name} ", self.quiet)
+
+    def inner(self, name: str) -> "Loop":
+        """For brief work inside a step: nothing is saved or shown."""
+        return Loop(self.seed, prefix=f"{self.prefix}{name} ", quiet=True)
+
+    def stream(self, name: str) -> int:
+        """A seed that depends only on the fit's seed and the name."""
+        return xxhash.xxh3_64_intdigest(f"{self.seed} {self.prefix}{name}".encode()) >> 1
+
+    def rng(self, name: str) -> np.random.Generator:
+        return np.random.default_rng(self.stream(name))
+
+    def once(self, name: str, compute: Callable[[], T]) -> T:
+        """A stage of one step. A tuple comes back from a checkpoint as a list."""
+        saved = self._begin(name)
+        if saved is not None:
+            return saved[0]
+        began = time.monotonic()
+        result = compute()
+        parts = result if isinstance(result, tuple) else (result,)
+        nbytes = sum(getattr(part, "nbytes", 0) for part in parts)
+        if nbytes < max(8 << 20, (time.monotonic() - began) * _WRITE_RATE):
+            self._save(name, [result])
+        return result
+
+    def run(self, name: str, step: Callable[[S], S], state: S, every_step: bool = False) -> S:
+        """Step a named tuple until its `done` is true.
+
+        It is saved about once a second, or at `every_step`, and when the run is interrupted. A
+        state with a `report()` is passed on to the callback.
+        """
+        saved = self._begin(name)
+        current: Any = state if saved is None else type(state)(*saved)
+        stored, stored_at = current, time.monotonic()
+        try:
+            while not current.done:
+                current = step(current)
+                if every_step or time.monotonic() - stored_at > _SAVE_SECONDS:
+                    self._save(name, current)
+                    stored, stored_at = current, time.monotonic()
+                if not self.quiet and hasattr(current, "report"):
+                    report = current.report()
+                    listener.get().step(f"iteration {report.iteration}, cost {report.cost:.6g}")
+                    if self.callback is not None:
+                        self.callback(report._replace(centers=report.centers.copy()))
+        finally:
+            if current is not stored:
+                self._save(name, current)
+        return current
+
+    def _begin(self, name: str) -> Any:
+        if not self.quiet:
+            listener.get().stage(self.prefix + name)
+        return self.checkpoints and self.checkpoints.load(self.prefix + name)
+
+    def _save(self, name: str, state: Any) -> None:
+        if self.checkpoints is not None:
+            self.checkpoints.save(self.prefix + name, state)
+
+
+def _digest_chunk(chunk: Chunk) -> bytes:
+    weights = b"" if chunk.weights is None else chunk.weights.data
+    return xxhash.xxh3_128_digest(chunk.X.data) + xxhash.xxh3_128_digest(weights)
+
+
+def fingerprint(rows: Rows) -> str:
+    """Identify the data: by its files' versions, or else, at the cost of a pass, by content."""
+    stamp = rows.origin.stamp() or xxhash.xxh3_128_hexdigest(b"".join(rows.collect(_digest_chunk)))
+    return f"{rows.n_rows} {rows.n_features} {rows.dtype} {stamp}"

@@ -1,0 +1,83 @@
+"""How much memory a fit may use, and what it spends it on."""
+
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import psutil
+from dask.utils import parse_bytes
+
+from streamcluster.errors import InputError
+from streamcluster.sources.base import Source
+
+IN_FLIGHT = 192 << 20  # for chunks being read, granted whatever the limit
+_SMALL = 32 << 20  # data that any process can hold: not worth asking the system
+
+
+def default_limit() -> int:
+    """Half of what this process may use, or of what is free if that is less."""
+    from distributed.system import memory_limit  # knows containers' and `ulimit`'s limits
+
+    left = memory_limit() - psutil.Process().memory_info().rss
+    return max(_SMALL, min(left, psutil.virtual_memory().available) // 2)
+
+
+def _bytes(limit: int | str) -> int:
+    with suppress(ValueError, OverflowError):
+        if any(map(str.isdigit, str(limit))) and (size := parse_bytes(limit)) > 0:
+            return size
+    raise InputError(f"memory_limit must be a size such as '2GB' or '500MiB'; got {limit!r}.")
+
+
+class Budget:
+    """The bytes of rows that may be held, here or on a cluster's workers."""
+
+    def __init__(self, limit: int | str | None, client: Any = None) -> None:
+        self._limit, self.client, self.held = None if limit is None else _bytes(limit), client, 0
+
+    @cached_property
+    def limit(self) -> int:
+        """For this process."""
+        return self._limit or default_limit()
+
+    @property
+    def band_bytes(self) -> int:
+        """The largest chunk that a task should hold."""
+        return max(IN_FLIGHT // 3, (self._limit or 1 << 30) // 4)
+
+    def reserve(self, nbytes: int, on_cluster: bool = False) -> bool:
+        """Set bytes aside for decoded rows if they fit."""
+        if on_cluster:
+            workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
+            room = sum((worker["memory_limit"] or self.limit) * 0.4 for worker in workers)
+            fits = self.held + nbytes <= min(room, self._limit or room)
+        else:
+            fits = (
+                self.held + nbytes <= min(_SMALL, self._limit or _SMALL)
+                or self.held + nbytes <= self.limit
+            )
+        self.held += nbytes * fits
+        return fits
+
+    def spare(self, wanted: int) -> int:
+        """How much of `wanted` this process may use for a while, beside what it holds."""
+        return (
+            wanted if wanted <= _SMALL else min(wanted, max(_SMALL, (self.limit - self.held) // 2))
+        )
+
+    def threads(self, source: Source, available: int) -> int:
+        """How many chunks may be in flight at once."""
+        if source.resident:
+            return available
+        rows = int(np.diff(source.bounds).max())
+        each = rows * (2 * source.n_features * source.dtype.itemsize + 32) + source.scratch_bytes
+        if each * available <= IN_FLIGHT:
+            return available
+        if source.scratch_bytes > self.limit + 2 * IN_FLIGHT:
+            raise InputError(
+                f"{source.name} has stored chunks that take {source.scratch_bytes >> 20} MiB to "
+                f"decode, but memory_limit is {self.limit >> 20} MiB. Raise it, or rewrite the "
+                "store with smaller chunks."
+            )
+        return max(1, min(available, (IN_FLIGHT + self.limit - self.held) // each))

@@ -1,0 +1,30 @@
+"""Tell whoever listens how far the work has come."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+
+class Listener:
+    """Ignores everything; subclass it to show progress."""
+
+    def stage(self, name: str) -> None:
+        """A stage of the work begins."""
+
+    def step(self, note: str) -> None:
+        """An iteration of the stage has ended."""
+
+    def rows(self, done: int, total: int) -> None:
+        """A pass has come this far."""
+
+
+listener: ContextVar[Listener] = ContextVar("listener", default=Listener())  # noqa: B039
+
+
+@contextmanager
+def listening(new: Listener) -> Iterator[None]:
+    token = listener.set(new)
+    try:
+        yield
+    finally:
+        listener.reset(token)

@@ -1,0 +1,106 @@
+"""Run a task graph on Dask's threads or on the current distributed client."""
+
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import Any, TypeVar
+
+import dask
+import dask.threaded
+from dask.system import CPU_COUNT
+from dask.task_spec import Task
+from threadpoolctl import ThreadpoolController
+
+T = TypeVar("T")
+_inside = threading.local()
+
+
+def current_client() -> Any:
+    """The default `distributed.Client`, unless we are already inside one of its tasks."""
+    distributed = sys.modules.get("distributed")
+    if distributed is None or dask.config.get("scheduler", None) not in (
+        "dask.distributed",
+        "distributed",
+    ):
+        return None
+    try:
+        distributed.get_worker()
+    except ValueError:
+        try:
+            return distributed.Client.current()
+        except ValueError:
+            pass
+    return None
+
+
+def local_threads() -> int:
+    """How many tasks may run at once in this process; one inside a task."""
+    if getattr(_inside, "task", False):
+        return 1
+    if dask.config.get("scheduler", None) in ("sync", "synchronous", "single-threaded"):
+        return 1
+    return dask.config.get("num_workers", None) or CPU_COUNT
+
+
+def as_task(function: Callable[..., T], *args: Any) -> T:
+    """Call a function so that any passes it makes stay on its own thread."""
+    before, _inside.task = getattr(_inside, "task", False), True
+    try:
+        return function(*args)
+    finally:
+        _inside.task = before
+
+
+@cache
+def _native_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Tasks already fill the cores; BLAS threads that spin beside them only steal time."""
+    with _native_pools().limit(limits=1, user_api="blas"):
+        yield
+
+
+def on_threads(
+    graph: dict[Any, Any], keys: Any, threads: int, finished: Callable[[Any], None] | None = None
+) -> Any:
+    hooks = [(None, None, None, lambda key, *_: finished(key), None)] if finished else None
+    return dask.threaded.get(graph, keys, num_workers=threads, callbacks=hooks)
+
+
+def on_cluster(
+    client: Any,
+    graph: dict[Any, Any],
+    key: Any,
+    watched: list[Any],
+    finished: Callable[[Any], None],
+) -> Any:
+    from distributed import as_completed
+
+    result, *futures = client.get(graph, [key, *watched], sync=False)
+    pending = as_completed(futures, loop=client.loop)
+    del futures  # so that workers can drop each partial result once it is merged
+    try:
+        for future in pending:
+            if future.status != "finished":
+                future.result()
+            finished(future.key)
+        return result.result()
+    finally:
+        pending.clear()
+        result.release()
+
+
+def in_parallel(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+    """Map over things in this process's memory, on its threads."""
+    items, threads = list(items), local_threads()
+    if len(items) == 1 or threads == 1:
+        return [function(item) for item in items]
+    calls = {("item", i): partial(as_task, function, item) for i, item in enumerate(items)}
+    return list(
+        on_threads({key: Task(key, call) for key, call in calls.items()}, list(calls), threads)
+    )

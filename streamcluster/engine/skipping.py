@@ -1,0 +1,168 @@
+"""Exact assignment sums that skip the rows which cannot move.
+
+A full pass at some centres, the *anchor*, may keep the rows whose margin between nearest and
+second-nearest centre is under a *reach*. While the two largest moves from the anchor add up to
+less than that, no other row can switch, so the kept rows and one summary of the rest give the
+exact sums (after Goswami, Jin and Agrawal 2004).
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamcluster.engine.rows import Rows, join
+from streamcluster.kernels.nearest import COST, COUNT, MASS, nearest
+from streamcluster.kernels.tiles import Panel, pack
+from streamcluster.sources.base import Chunk
+
+_PROBES = 2048  # rows whose margins stand for all
+_LEAST_WORK = 20_000_000  # multiply-adds in a pass below which skipping cannot pay
+_MOST_KEPT = 256 << 20
+
+
+class _Swept(NamedTuple):
+    sums: np.ndarray
+    labels: list[np.ndarray]
+    margins: list[np.ndarray]
+    kept: list[tuple[np.ndarray, Any, np.ndarray]] | None  # rows, weights, numbers; None: too many
+    kept_bytes: int
+
+
+def margins_of(X: np.ndarray, panel: Panel, rows: np.ndarray | None = None) -> np.ndarray:
+    return _margins(nearest(X, panel, rows=rows, distances=2))
+
+
+def _margins(found: Any) -> np.ndarray:
+    second = np.maximum(found.second, 0, out=found.second)
+    return np.subtract(
+        np.sqrt(second, out=second), np.sqrt(found.first, out=found.first), out=second
+    )
+
+
+def _sweep(panel: Panel, reach: float, stride: int, labels: bool, chunk: Chunk) -> _Swept:
+    X, weights, start = chunk.X, chunk.weights, chunk.start
+    found = nearest(X, panel, weights, sums=True, distances=2 if reach else 0)
+    margins = [margins_of(X, panel, np.arange(-start % stride, len(X), stride))] if stride else []
+    kept, nbytes = [], 0
+    if reach:
+        safe = _margins(found) >= reach
+        safe[0] &= start > 0  # so that some row is always kept
+        close = np.flatnonzero(~safe)
+        kept = [(X.take(close, axis=0), None if weights is None else weights[close], close + start)]
+        nbytes = kept[0][0].nbytes + close.nbytes
+    return _Swept(found.sums, [found.labels] * labels, margins, kept, nbytes)
+
+
+def _merge(most_bytes: int, a: _Swept, b: _Swept) -> _Swept:
+    nbytes = a.kept_bytes + b.kept_bytes
+    kept = None if a.kept is None or b.kept is None or nbytes > most_bytes else a.kept + b.kept
+    return _Swept(a.sums + b.sums, a.labels + b.labels, a.margins + b.margins, kept, nbytes)
+
+
+def _sweep_all(
+    rows: Rows,
+    centers: np.ndarray,
+    labels: bool,
+    reach: float = 0,
+    stride: int = 0,
+    most_bytes: int = 0,
+) -> _Swept:
+    function = partial(_sweep, pack(centers, rows.dtype), reach, stride, labels)
+    return rows.reduce(function, partial(_merge, most_bytes))
+
+
+def drift(before: np.ndarray, after: np.ndarray) -> float:
+    """The sum of the two largest moves."""
+    return float(np.sqrt(np.sort(np.einsum("ij,ij->i", after - before, after - before))[-2:]).sum())
+
+
+class Assigner:
+    """Gives the sums of `kernels.nearest` over all rows, for one set of centres after another.
+
+    Its `plan` is all that a checkpoint needs to continue with the same arithmetic, bit for bit.
+    """
+
+    def __init__(self, rows: Rows, n_clusters: int, keep_labels: bool) -> None:
+        self.rows, self.keep_labels = rows, keep_labels
+        n, d = rows.n_rows, rows.n_features
+        self._pays = n_clusters > 1 and (
+            n * (d + 8) * (n_clusters + 16) > _LEAST_WORK or not rows.in_memory
+        )
+        self._stride = max(1, n // _PROBES, 32) | 1 if self._pays else 0
+        row_bytes = d * rows.dtype.itemsize + 8
+        self._bytes = rows.budget.spare(min(_MOST_KEPT, n * row_bytes // 4)) if self._pays else 0
+        self._share = self._bytes / (n * row_bytes)
+        self._anchor: np.ndarray | None = None
+        self._kept: Rows | None = None
+        self._labels: np.ndarray | None = None
+        self._kept_labels: list[np.ndarray] = []
+
+    def first_plan(self, margins: np.ndarray, move: float) -> dict[str, Any]:
+        """From the margins of some typical rows and a guess at the first step's `drift`."""
+        return {"room": self._room(margins), "move": move} if self._pays else {}
+
+    def _room(self, margins: np.ndarray) -> float:
+        """The widest reach that the budget allows."""
+        rank = int(self._share * len(margins))
+        return max(0.0, 0.95 * float(np.partition(margins, rank)[rank])) if rank >= 4 else 0.0
+
+    def sums(self, centers: np.ndarray, plan: dict[str, Any]) -> tuple[np.ndarray, dict[str, Any]]:
+        """The sums for these centres, and the plan to pass with the next."""
+        if not self._pays:
+            return self._full_pass(centers, 0).sums, plan
+        if plan.get("reach") and drift(plan["anchor"], centers) < plan["reach"] * (1 - 1e-9):
+            if self._anchor is None:  # resumed
+                self._full_pass(plan["anchor"], plan["reach"])
+            if self._kept is not None:
+                return self._skipping_pass(centers), {**plan, "last": centers}
+        move = drift(plan["last"], centers) if "last" in plan else plan.get("move", np.inf)
+        # Keeping rows slows a pass in memory, so there it must promise several iterations.
+        reach = min(plan.get("room", 0.0), 24 * move)
+        reach = reach if reach > move * (2.5 if self.rows.in_memory else 0.5) else 0.0
+        swept = self._full_pass(centers, reach)
+        reach = reach if self._kept is not None else 0.0
+        room = self._room(np.concatenate(swept.margins))
+        return swept.sums, {"anchor": centers, "reach": reach, "room": room, "last": centers}
+
+    def labels(self) -> np.ndarray | None:
+        """For the last centres, if they were kept."""
+        if self._labels is None and self.keep_labels and self._anchor is not None:
+            self._labels = np.concatenate(self._anchor_labels)
+            if self._kept_labels:
+                self._labels[self._numbers] = np.concatenate(self._kept_labels)
+        return self._labels
+
+    def _full_pass(self, centers: np.ndarray, reach: float) -> _Swept:
+        self._kept, self._labels, self._anchor_labels, self._kept_labels = None, None, [], []
+        swept = _sweep_all(
+            self.rows, centers, self.keep_labels, reach, self._stride, 2 * self._bytes
+        )
+        self._anchor, self._anchor_labels = centers, swept.labels
+        if reach and swept.kept is not None:
+            self._numbers = np.concatenate([part[2] for part in swept.kept])
+            chunk = join([part[:2] for part in swept.kept])
+            swept.kept.clear()
+            self._kept = Rows.of(chunk, len(centers))
+            self._settled = swept.sums - _sweep_all(self._kept, centers, False).sums
+            nothing_left = self._settled[:, MASS] <= 1e-12 * swept.sums[:, MASS]
+            counts = self._settled[:, COUNT].copy()
+            self._settled[nothing_left] = 0
+            self._settled[:, COUNT] = counts
+        return swept
+
+    def _skipping_pass(self, centers: np.ndarray) -> np.ndarray:
+        assert self._kept is not None
+        swept = _sweep_all(self._kept, centers, self.keep_labels)
+        self._kept_labels, self._labels = swept.labels, None
+        settled, moves = self._settled, centers - self._anchor
+        sums = swept.sums + settled
+        sums[:, COST] -= fall_in_cost(settled, moves)
+        sums[:, : moves.shape[1]] -= settled[:, MASS, None] * moves
+        return sums
+
+
+def fall_in_cost(sums: np.ndarray, moves: np.ndarray) -> np.ndarray:
+    """By cluster, if its centre moves and its rows stay."""
+    pull = np.einsum("ij,ij->i", sums[:, : moves.shape[1]], moves)
+    return 2 * pull - sums[:, MASS] * np.einsum("ij,ij->i", moves, moves)

@@ -1,0 +1,1 @@
+"""The scikit-learn face: parameters, fitted attributes, save and load."""

@@ -1,0 +1,214 @@
+"""What all estimators share: opening input, seeds, checkpoints, per-row results, saving."""
+
+import dataclasses
+import inspect
+import operator
+import os
+import secrets
+import textwrap
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import xxhash
+from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_array
+
+from streamcluster import __version__
+from streamcluster.algorithms.labelling import Labeller, cost_of
+from streamcluster.engine.loop import Loop, fingerprint
+from streamcluster.engine.memory import Budget
+from streamcluster.engine.rows import Rows
+from streamcluster.engine.scheduling import current_client, one_blas_thread
+from streamcluster.errors import FewerClustersWarning, InputError
+from streamcluster.parameters import Parameters, checked, checked_value
+from streamcluster.sources.base import Chunk, Source
+from streamcluster.sources.derived import Weighted
+from streamcluster.sources.memory import ArraySource
+from streamcluster.sources.opening import open_source
+from streamcluster.storage.archive import write_archive
+from streamcluster.storage.checkpoints import Checkpoints
+from streamcluster.storage.location import Location
+
+
+def open_input(X: Any, missing_chunks: str, budget: Budget) -> Source:
+    source = open_source(X, missing_chunks, budget.band_bytes)
+    if source is not None:
+        return source
+    try:
+        array = check_array(
+            X, dtype="numeric", ensure_all_finite=False, ensure_2d=False, allow_nd=True
+        )
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    return ArraySource(array.astype(np.float64) if array.dtype == object else array)
+
+
+def draw_seed(random_state: Any) -> int:
+    if random_state is None:
+        return secrets.randbits(32)
+    if isinstance(random_state, np.random.RandomState | np.random.Generator):
+        return int.from_bytes(random_state.bytes(4))
+    if not str(random_state).isdecimal():
+        raise InputError(f"random_state must be a whole number from 0 up; got {random_state!r}.")
+    return int(random_state)
+
+
+def warn_if_fewer(wanted: int | None, found: int) -> None:
+    if wanted is not None and found < wanted:
+        message = (
+            f"n_clusters={wanted}, but the data has only {found} distinct row{'s' * (found != 1)} "
+            f"(rows of zero weight aside), which is as many clusters as it can have."
+        )
+        warnings.warn(message, FewerClustersWarning, stacklevel=4)
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return xxhash.xxh3_128_hexdigest(value.tobytes())
+    if callable(value):
+        from dask.base import tokenize
+
+        return tokenize(value)
+    return repr(value)
+
+
+class Estimator(Parameters, BaseEstimator):
+    """Subclasses name their parameters class and stored attributes, and write `_fit`."""
+
+    _parameters: ClassVar[type[Parameters]] = Parameters
+    _stored: ClassVar[tuple[str, ...]] = ()
+    n_features_in_: int
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        fields = sorted(dataclasses.fields(cls._parameters), key=lambda f: f.kw_only is True)
+        lines = []
+        for field in fields:
+            lines.append(f"{field.name} : default={field.default!r}")
+            lines += [f"    {line}" for line in textwrap.wrap(field.metadata["help"], 88)]
+        cls.__doc__ = inspect.cleandoc(cls.__doc__ or "").replace("{parameters}", "\n".join(lines))
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit to X: a NumPy, Dask or Zarr array, or a path or URL. `y` is ignored."""
+        with self.open_rows(X, sample_weight, fitting=True) as rows:
+            return self.fit_rows(rows)
+
+    def open_rows(self, X: Any, sample_weight: Any = None, fitting: bool = False) -> Rows:
+        """X as this estimator sees it. Jobs use this to fit and label from one cache."""
+        if fitting:
+            self._settings()
+        elif not hasattr(self, "n_features_in_"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
+        budget = Budget(self.memory_limit, current_client())
+        source = open_input(X, self.missing_chunks, budget)
+        if not fitting and source.n_features != self.n_features_in_:
+            raise InputError(
+                f"X has {source.n_features} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        if sample_weight is not None:
+            source = Weighted(source, sample_weight)
+        return Rows(self._prepare(source), budget, cache=fitting)
+
+    def fit_rows(self, rows: Rows) -> Self:
+        """`fit` for what `open_rows` gave. A failed fit leaves the estimator as it was."""
+        settings = self._settings()
+        loop = self._loop(rows, settings)
+        with one_blas_thread():
+            fitted = self._fit(rows, settings, loop)
+        rows.origin.verify()
+        resumed = loop.checkpoints is not None and loop.checkpoints.resumed
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+        self.__dict__.update(fitted, seed_=loop.seed, resumed_=resumed, n_passes_=rows.passes)
+        self.n_features_in_ = rows.n_features
+        return self
+
+    def save(self, path: str | os.PathLike[str] | Location) -> None:
+        """Write the model, atomically, to one small `.npz` file that `load_model` reads."""
+        if not hasattr(self, "n_features_in_"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
+        parameters = vars(self._settings())
+        for name in ("checkpoint", "callback"):  # they belong to one run, and URLs may hold secrets
+            parameters.pop(name, None)
+        if self.random_state is not None:
+            parameters["random_state"] = self.seed_
+        names = ("n_features_in_", "n_passes_", "seed_", *self._stored)
+        content = {name: getattr(self, name) for name in names if hasattr(self, name)}
+        content |= {"estimator": type(self).__name__, "parameters": parameters}
+        write_archive(Location.of(path), "model", {**content, "written_by": __version__})
+
+    def _settings(self) -> Any:
+        """The parameters, validated."""
+        return checked(self._parameters, self)
+
+    def _prepare(self, source: Source) -> Source:
+        return source
+
+    def _fit(self, rows: Rows, settings: Any, loop: Loop) -> dict[str, Any]:
+        """Return the fitted attributes."""
+        raise TypeError(f"{type(self).__name__} is abstract")
+
+    def _loop(self, rows: Rows, settings: Any) -> Loop:
+        seed, callback = draw_seed(settings.random_state), getattr(settings, "callback", None)
+        if settings.checkpoint is None:
+            return Loop(seed, callback=callback)
+        values = {**vars(settings), "random_state": None if settings.random_state is None else seed}
+        shaping = [f.name for f in dataclasses.fields(settings) if f.metadata["shapes_result"]]
+        identity = {
+            "data": fingerprint(rows),
+            "software": f"{type(self).__name__} {__version__}",
+            **{f"parameters ({name})": _describe(values[name]) for name in shaping},
+        }
+        checkpoints = Checkpoints(Location.of(settings.checkpoint), identity, seed)
+        return Loop(checkpoints.seed, checkpoints, callback)
+
+    @staticmethod
+    def _each_row(
+        rows: Rows, function: Callable[[Chunk], np.ndarray], dtype: Any, width: int = 0
+    ) -> Any:
+        """A NumPy array for input in memory, else a lazy Dask array."""
+        if not rows.origin.given_in_memory:
+            return rows.lazy(function, dtype, width)
+        return rows.gather(function, dtype, width)
+
+
+class Clusterer(ClusterMixin, Estimator):
+    """An estimator that labels rows."""
+
+    labels_: Any
+    cluster_sizes_: np.ndarray
+
+    def labeller(self, dtype: Any) -> Labeller:
+        """The fitted model as a function of chunks of `open_rows`."""
+        raise TypeError(f"{type(self).__name__} is abstract")
+
+    def predict(self, X: Any) -> Any:
+        """Each row's cluster: a NumPy array for input in memory, else a lazy Dask array."""
+        rows = self.open_rows(X)
+        return self._each_row(rows, self.labeller(rows.dtype).labels, np.int32)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the cost of X under this model, in one pass."""
+        rows = self.open_rows(X, sample_weight)
+        return -rows.reduce(partial(cost_of, self.labeller(rows.dtype)), operator.add)
+
+    def fit_rows(self, rows: Rows) -> Self:
+        wanted = checked_value(self._parameters, "n_clusters", getattr(self, "n_clusters", None))
+        if wanted is not None and wanted > rows.n_rows:
+            raise InputError(
+                f"n_clusters={wanted} is above the number of rows in {rows.origin.name} "
+                f"(n_samples={rows.n_rows})."
+            )
+        super().fit_rows(rows)
+        warn_if_fewer(wanted, len(self.cluster_sizes_))
+        labels = getattr(self, "labels_", None)
+        if labels is None:
+            self.labels_ = self._each_row(rows, self.labeller(rows.dtype).labels, np.int32)
+        elif not rows.origin.given_in_memory:
+            self.labels_ = rows.wrap(labels)
+        return self

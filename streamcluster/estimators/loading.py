@@ -1,0 +1,28 @@
+"""Read a saved model."""
+
+import os
+from importlib import import_module
+from typing import Any
+
+from streamcluster.errors import InputError
+from streamcluster.storage.archive import read_archive
+from streamcluster.storage.location import Location
+from streamcluster.storage.runs import RunFolder
+
+
+def estimator_class(name: str) -> Any:
+    found = getattr(import_module("streamcluster"), name, None)
+    if not hasattr(found, "fit_rows"):
+        raise InputError(f"There is no estimator {name!r} in this version of streamcluster.")
+    return found
+
+
+def load_model(path: str | os.PathLike[str] | Location) -> Any:
+    """The estimator saved in a model file, a run's folder, or an output folder's current run."""
+    where = Location.of(path)
+    if where.is_folder():
+        where = (RunFolder(where).current() or where) / "model.npz"
+    content = read_archive(where, "model")
+    model = estimator_class(content["estimator"])(**content["parameters"])
+    vars(model).update({name: value for name, value in content.items() if name.endswith("_")})
+    return model

@@ -1,0 +1,20 @@
+"""A store to try things on."""
+
+import numpy as np
+
+from streamcluster.storage.arrays import ArrayWriter
+from streamcluster.storage.location import Location, new_folder
+
+N_CLUSTERS, _COLUMNS, _CHUNK_ROWS = 12, 16, 65_536
+
+
+def write_demo_store(where: Location, n_rows: int) -> None:
+    """Gaussian clusters of unequal size. The store appears whole or not at all."""
+    rng = np.random.default_rng(0)
+    centers = rng.normal(0, 2, (N_CLUSTERS, _COLUMNS))
+    shares = rng.dirichlet(np.full(N_CLUSTERS, 4))
+    with new_folder(where) as draft:
+        writer = ArrayWriter(draft, (n_rows, _COLUMNS), np.float32, _CHUNK_ROWS)
+        for start in range(0, n_rows, _CHUNK_ROWS):
+            picks = rng.choice(N_CLUSTERS, min(_CHUNK_ROWS, n_rows - start), p=shares)
+            writer.write(start, rng.normal(centers[picks]))

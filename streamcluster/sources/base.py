@@ -1,0 +1,129 @@
+"""What every source of rows offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamcluster.errors import InputError
+from streamcluster.kernels.rowwise import sum_of_squares
+
+CHUNK_BYTES = 8 << 20  # small stored chunks are grouped up to this
+CHUNK_ROWS = 1 << 19  # bounds the per-row results of narrow data
+LARGEST_VALUE = 1e140  # squares of larger values, summed, could overflow float64
+
+Given = Mapping[Any, Any]
+
+
+class Chunk(NamedTuple):
+    """One task's rows."""
+
+    X: np.ndarray  # C-contiguous, finite, float32 or float64
+    weights: np.ndarray | None  # float64
+    start: int  # the number of its first row
+
+    def part(self, start: int, stop: int) -> "Chunk":
+        weights = None if self.weights is None else self.weights[start:stop]
+        return Chunk(self.X[start:stop], weights, self.start + start)
+
+    def masses(self) -> np.ndarray:
+        """The weights, or ones."""
+        return np.ones(len(self.X)) if self.weights is None else self.weights
+
+
+class Source(ABC):
+    """Rows in chunks that can be read in any order, any number of times."""
+
+    name: str
+    bounds: np.ndarray  # chunk i holds rows bounds[i] to bounds[i + 1]; none is empty
+    n_features: int
+    dtype: np.dtype
+    local = False  # only this process can read it
+    given_in_memory = False  # the user holds it, so per-row results fit in memory too
+    resident = False  # its chunks are in memory already
+    scratch_bytes = 0  # what reading a chunk needs beside the chunk
+    group = 0  # the chunks that a task must take, if the engine may not choose
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.bounds[-1])
+
+    @property
+    def n_chunks(self) -> int:
+        return len(self.bounds) - 1
+
+    @property
+    def nbytes(self) -> int:
+        return self.n_rows * self.n_features * self.dtype.itemsize
+
+    @abstractmethod
+    def read(self, index: int, given: Given) -> Chunk:
+        """Chunk `index`. `given` holds the results of the tasks that it `needs`."""
+
+    def graph(self) -> dict[Any, Any]:
+        """The Dask tasks behind the chunks, if any."""
+        return {}
+
+    def needs(self, index: int) -> list[Any]:
+        return []
+
+    def stamp(self) -> str | None:
+        """A token that changes whenever the data does; None if only reading it can tell."""
+        return None
+
+    def verify(self) -> None:  # noqa: B027
+        """Raise if the data has changed since it was opened."""
+
+
+def working_dtype(dtype: Any, name: str) -> np.dtype:
+    """The narrower float that holds every value of a real dtype."""
+    dtype = np.dtype(dtype)
+    if dtype.kind not in "biuf":
+        raise InputError(f"{name} holds {dtype} values; clustering needs real numbers.")
+    return np.dtype("f4" if dtype.itemsize <= (4 if dtype.kind == "f" else 2) else "f8")
+
+
+def check_shape(shape: tuple[int, ...], name: str) -> None:
+    if len(shape) != 2:
+        raise InputError(
+            f"{name} is {len(shape)}-D, with shape {shape}; clustering needs a 2-D array of rows "
+            "by columns. Reshape your data: reshape(-1, 1) makes one column, and "
+            "reshape(len(X), -1) flattens each row."
+        )
+    if 0 in shape:
+        raise InputError(f"{name} is empty: it has {shape[0]} rows and {shape[1]} columns.")
+
+
+def regular_bounds(n_rows: int, step: int) -> np.ndarray:
+    return np.append(np.arange(0, n_rows, step), n_rows)
+
+
+def rows_within(nbytes: int, row_bytes: int) -> int:
+    return max(1, min(CHUNK_ROWS, nbytes // row_bytes))
+
+
+def checked_chunk(values: np.ndarray, source: Source, start: int) -> Chunk:
+    """Bring raw values into the kernels' layout, and refuse any that cannot be clustered."""
+    if np.ma.is_masked(values):
+        values = values.astype(source.dtype).filled(np.nan)  # type: ignore[attr-defined]
+    X = np.ascontiguousarray(values, source.dtype)
+    if not sum_of_squares(X) < LARGEST_VALUE**2:
+        for row, column in np.argwhere(~(np.abs(X) <= np.float64(LARGEST_VALUE)))[:1]:
+            value = X[row, column]
+            what = (
+                "NaN (a missing value)"
+                if np.isnan(value)
+                else "infinity"
+                if np.isinf(value)
+                else f"{value:g}"
+            )
+            raise InputError(
+                f"{source.name} has {what} at row {start + row}, column {column}. Values must be "
+                f"finite and no larger than {LARGEST_VALUE:g}."
+            )
+    return Chunk(X, None, int(start))
+
+
+def changed(source: Source) -> InputError:
+    return InputError(f"{source.name} changed after it was opened. Run again once it is at rest.")

@@ -1,0 +1,75 @@
+"""A Dask array as a source."""
+
+from typing import Any
+
+import numpy as np
+
+from streamcluster.sources.base import (
+    CHUNK_BYTES,
+    Chunk,
+    Given,
+    Source,
+    changed,
+    check_shape,
+    checked_chunk,
+    rows_within,
+    working_dtype,
+)
+
+
+def with_known_chunks(array: Any) -> Any:
+    """Unknown lengths cost a pass; the user's array is left as it is."""
+    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+
+
+class DaskSource(Source):
+    """Small and empty row blocks are grouped, and column blocks joined."""
+
+    name = "The Dask array"
+    group = 1  # all the blocks that a task needs are in memory at once
+
+    def __init__(self, array: Any) -> None:
+        self.dtype = working_dtype(array.dtype, self.name)
+        if array.ndim == 2:
+            array = with_known_chunks(array)
+        check_shape(array.shape, self.name)
+        self.n_features = array.shape[1]
+        enough = rows_within(CHUNK_BYTES // 2, self.n_features * self.dtype.itemsize)
+        self._groups: list[list[int]] = []
+        sizes: list[int] = []
+        for block, size in enumerate(array.chunks[0]):
+            if size and (not sizes or sizes[-1] + size > enough):
+                self._groups.append([])
+                sizes.append(0)
+            if size:
+                self._groups[-1].append(block)
+                sizes[-1] += size
+        self.bounds = np.cumsum([0, *sizes])
+        self._key = array.name
+        self._columns = [block for block, size in enumerate(array.chunks[1]) if size]
+        self._graph = dict(array.__dask_optimize__(array.__dask_graph__(), array.__dask_keys__()))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_graph": {}}  # tasks need the layout, not the graph
+
+    def graph(self) -> dict[Any, Any]:
+        return self._graph
+
+    def needs(self, index: int) -> list[Any]:
+        return [(self._key, i, j) for i in self._groups[index] for j in self._columns]
+
+    def read(self, index: int, given: Given) -> Chunk:
+        bands = [
+            _join([given[self._key, i, j] for j in self._columns], 1) for i in self._groups[index]
+        ]
+        values = _join(bands, 0)
+        expected = (self.bounds[index + 1] - self.bounds[index], self.n_features)
+        if values.shape != expected:
+            raise changed(self)
+        return checked_chunk(values, self, self.bounds[index])
+
+
+def _join(blocks: list[Any], axis: int) -> np.ndarray:
+    if len(blocks) == 1:
+        return blocks[0]
+    return (np.ma if any(map(np.ma.is_masked, blocks)) else np).concatenate(blocks, axis)

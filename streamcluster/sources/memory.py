@@ -1,0 +1,60 @@
+"""Rows that this process holds in memory."""
+
+import numpy as np
+from dask.system import CPU_COUNT
+
+from streamcluster.sources.base import (
+    CHUNK_BYTES,
+    Chunk,
+    Given,
+    Source,
+    check_shape,
+    checked_chunk,
+    regular_bounds,
+    rows_within,
+    working_dtype,
+)
+
+
+def rows_per_piece(n_rows: int, row_bytes: int, most_bytes: int = 8 * CHUNK_BYTES) -> int:
+    """Few, equal pieces, but one for each core once that is worth a task."""
+    pieces = -(-n_rows // rows_within(most_bytes, row_bytes))
+    cores = min(CPU_COUNT, max(1, n_rows * row_bytes >> 18))
+    return -(-n_rows // (-(-pieces // cores) * cores))
+
+
+class ArraySource(Source):
+    """A NumPy array, converted chunk by chunk if it must be, and never copied whole."""
+
+    local = given_in_memory = True
+
+    def __init__(self, array: np.ndarray, name: str = "X") -> None:
+        check_shape(array.shape, name)
+        self.array, self.name, self.n_features = array, name, array.shape[1]
+        self.dtype = working_dtype(array.dtype, name)
+        self.resident = array.dtype == self.dtype and array.flags.c_contiguous
+        row_bytes = self.n_features * self.dtype.itemsize
+        step = rows_per_piece(len(array), row_bytes, CHUNK_BYTES * (8 if self.resident else 1))
+        self.bounds = regular_bounds(len(array), step)
+
+    def read(self, index: int, given: Given) -> Chunk:
+        start, stop = self.bounds[index : index + 2]
+        return checked_chunk(self.array[start:stop], self, start)
+
+
+class Decoded(Source):
+    """Consecutive chunks that are ready for the kernels, cut to at most `step` rows."""
+
+    local = resident = True
+
+    def __init__(self, chunks: list[Chunk], step: int, name: str = "the sample") -> None:
+        self.chunks = [
+            chunk.part(start, start + step)
+            for chunk in chunks
+            for start in range(0, len(chunk.X), step)
+        ]
+        self.name, self.n_features, self.dtype = name, chunks[0].X.shape[1], chunks[0].X.dtype
+        self.bounds = np.cumsum([0, *(len(chunk.X) for chunk in self.chunks)])
+
+    def read(self, index: int, given: Given) -> Chunk:
+        return self.chunks[index]

@@ -1,0 +1,46 @@
+"""The one place where a user's input becomes a source."""
+
+import os
+import sys
+from typing import Any
+
+import numpy as np
+
+from streamcluster.errors import InputError
+from streamcluster.sources.base import Source
+from streamcluster.sources.dask_array import DaskSource
+from streamcluster.sources.memory import ArraySource
+from streamcluster.storage.location import Location
+
+
+def is_instance(value: Any, module: str, name: str) -> bool:
+    """`isinstance` without importing a library that the user has not."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+
+
+def open_source(X: Any, missing_chunks: str = "error", band_bytes: int = 64 << 20) -> Source | None:
+    """A source for X, or None if X is some other array-like that the caller may convert."""
+    if isinstance(X, Source):
+        return X
+    if isinstance(X, np.ndarray):
+        return ArraySource(X) if X.dtype.kind in "biuf" and X.size else None
+    if is_instance(X, "xarray", "DataArray"):
+        return open_source(X.data)
+    if is_instance(X, "dask.array", "Array"):
+        return DaskSource(X)
+    if isinstance(X, str | os.PathLike | Location):
+        where = Location.of(X)
+        if where.name.lower().endswith(".npy"):
+            from streamcluster.sources.npy import NpySource
+
+            if not where.exists():
+                raise InputError(f"The input {where} does not exist.")
+            return NpySource(where)
+        from streamcluster.sources.zarr_array import open_zarr
+
+        X = open_zarr(where)
+    if is_instance(X, "zarr", "Array") or is_instance(X, "zarr", "Group"):
+        from streamcluster.sources.zarr_array import ZarrSource
+
+        return ZarrSource(X, missing_chunks == "fill", band_bytes)
+    return None

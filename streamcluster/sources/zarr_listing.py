@@ -1,0 +1,139 @@
+"""Check that a Zarr array's stored objects are all there, and stamp their versions.
+
+Zarr reads an absent chunk as the fill value without a word, and its metadata stays the same when
+the data is rewritten. Only a listing shows either.
+"""
+
+import asyncio
+import itertools
+import os
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import numpy as np
+import xxhash
+from zarr.abc.store import RangeByteRequest, SuffixByteRequest
+from zarr.core.buffer import default_buffer_prototype
+from zarr.core.sync import sync
+from zarr.storage import FsspecStore, LocalStore
+
+from streamcluster.errors import InputError
+from streamcluster.storage.location import version_of
+
+Entry = tuple[int | None, str | None] | None  # size and version, where known; None if absent
+
+
+def stored_objects(array: Any) -> dict[str, tuple[int, ...]]:
+    """The key and grid position of each chunk or shard."""
+    grid = [
+        range(-(-n // c)) for n, c in zip(array.shape, array.shards or array.chunks, strict=True)
+    ]
+    return {array.metadata.encode_chunk_key(at): at for at in itertools.product(*grid)}
+
+
+def base_store(array: Any) -> Any:
+    store = array.store
+    while hasattr(store, "_store"):  # wrappers that log or count
+        store = store._store
+    return store
+
+
+def _each(request: Callable[[str], Awaitable[Any]], keys: list[str]) -> list[Any]:
+    async def run() -> list[Any]:
+        results = []
+        for start in range(0, len(keys), 64):
+            results += await asyncio.gather(*map(request, keys[start : start + 64]))
+        return results
+
+    return sync(run())
+
+
+def _stat(path: str) -> Entry:
+    try:
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status.st_size, f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
+
+
+def _entries(array: Any, keys: list[str]) -> list[Entry]:
+    store, prefix = base_store(array), f"{array.path}/" if array.path else ""
+    if isinstance(store, LocalStore):
+        return [_stat(f"{store.root}/{prefix}{key}") for key in keys]
+    if not isinstance(store, FsspecStore):
+        found = _each(lambda key: store.exists(prefix + key), keys)
+        return [(None, None) if there else None for there in found]
+    root = f"{store.path.rstrip('/')}/{prefix}"
+
+    async def ask(key: str) -> Any:
+        try:
+            return await store.fs._info(root + key)
+        except FileNotFoundError:
+            return None
+
+    if "http" in store.fs.protocol:  # web servers have no reliable listing
+        infos = _each(ask, keys)
+    else:
+        store.fs.invalidate_cache()
+        listing = sync(store.fs._find(root, detail=True))
+        infos = [listing.get(root + key) for key in keys]
+    return [info and (info["size"], version_of(info)) for info in infos]
+
+
+def _stamp(array: Any, entries: list[Entry]) -> str | None:
+    if any(entry and entry[1] is None for entry in entries):
+        return None
+    layout = (array.shape, array.dtype, array.fill_value, sorted(array.attrs.items()))
+    return xxhash.xxh3_128_hexdigest(repr((layout, entries)).encode())
+
+
+def stamp_of(array: Any) -> str | None:
+    """A digest of the stored objects' versions; None if the store keeps none."""
+    return _stamp(array, _entries(array, list(stored_objects(array))))
+
+
+def check_complete(array: Any, name: str, allow_missing: bool) -> str | None:
+    """Refuse empty objects and, unless allowed, missing chunks. Return `stamp_of(array)`."""
+    objects = stored_objects(array)
+    entries = _entries(array, list(objects))
+    for key, entry in zip(objects, entries, strict=True):
+        if entry and entry[0] == 0:
+            raise InputError(f"{name}: chunk {key} is truncated to zero bytes.")
+    if not allow_missing:
+        missing = [key for key, entry in zip(objects, entries, strict=True) if not entry]
+        what = "chunk"
+        if array.shards and not missing:
+            missing, what = _shards_with_gaps(array, objects, name), "a chunk inside shard"
+        if missing:
+            row = objects[missing[0]][0] * (array.shards or array.chunks)[0]
+            raise InputError(
+                f"{name}: {what} {missing[0]} (from row {row}) is missing; {len(missing)} of "
+                f"{len(objects)} are affected. Zarr also leaves out chunks that hold only the fill "
+                f"value, {array.fill_value}. If that is the reason, pass missing_chunks='fill' "
+                "(--missing-chunks fill)."
+            )
+    return _stamp(array, entries)
+
+
+def _shards_with_gaps(array: Any, objects: dict[str, tuple[int, ...]], name: str) -> list[str]:
+    codec = array.metadata.codecs[0].to_dict()["configuration"]
+    grid = [s // c for s, c in zip(array.shards, array.chunks, strict=True)]
+    size = 16 * int(np.prod(grid))
+    checksum = 4 * any(step["name"] == "crc32c" for step in codec["index_codecs"])
+    at_end = codec["index_location"] == "end"
+    request = SuffixByteRequest(size + checksum) if at_end else RangeByteRequest(0, size)
+
+    async def has_gap(key: str) -> bool:
+        content = await (array.store_path / key).get(default_buffer_prototype(), request)
+        if content is None or len(content) < size:
+            raise InputError(f"{name}: shard {key} is truncated.")
+        offsets = np.frombuffer(content.to_bytes()[:size], "i8").reshape(*grid, 2)[..., 0]
+        inside = [
+            slice(-(-(n - at * shard) // chunk))
+            for n, at, shard, chunk in zip(
+                array.shape, objects[key], array.shards, array.chunks, strict=True
+            )
+        ]
+        return bool((offsets[tuple(inside)] == -1).any())
+
+    return list(itertools.compress(objects, _each(has_gap, list(objects))))

@@ -1,0 +1,1 @@
+"""Atomic, versioned writes, on local disks and object stores."""

@@ -1,0 +1,138 @@
+"""A path or URL that can be written atomically."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fsspec.core import url_to_fs
+from fsspec.implementations.local import LocalFileSystem
+
+from streamcluster.errors import InputError, StorageError, redact
+
+
+@dataclass(frozen=True)
+class Location:
+    """A file or folder on any fsspec file system. It prints without credentials."""
+
+    fs: Any
+    path: str
+
+    @classmethod
+    def of(cls, where: "str | os.PathLike[str] | Location") -> "Location":
+        if isinstance(where, Location):
+            return where
+        try:
+            # A cached listing would hide what other processes write.
+            return cls(*url_to_fs(os.fspath(where), use_listings_cache=False))
+        except (ImportError, TypeError, ValueError) as error:
+            raise InputError(redact(f"Cannot open {where}: {error}")) from None
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.fs, LocalFileSystem)
+
+    @property
+    def name(self) -> str:
+        return self.path.rstrip("/").rpartition("/")[2]
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(self.fs, f"{self.path.rstrip('/')}/{name}")
+
+    def __repr__(self) -> str:
+        return self.path if self.is_local else redact(self.fs.unstrip_protocol(self.path))
+
+    def exists(self) -> bool:
+        return self.fs.exists(self.path)
+
+    def is_folder(self) -> bool:
+        return self.fs.isdir(self.path)
+
+    def names(self) -> list[str]:
+        """What the folder holds; nothing if there is no such folder."""
+        if not self.is_folder():
+            return []
+        return sorted(Location(self.fs, p).name for p in self.fs.ls(self.path, detail=False))
+
+    def read(self) -> bytes:
+        return self.fs.cat_file(self.path)
+
+    def write(self, content: bytes) -> None:
+        """Readers see the old content or all of the new, even after a power cut."""
+        with writing(self):
+            if not self.is_local:
+                self.fs.pipe_file(self.path, content)
+                return
+            target = Path(self.path)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}.tmp")
+            try:
+                draft.write_bytes(content)
+                _sync(draft)
+                draft.replace(target)
+                _sync(target.parent)
+            finally:
+                draft.unlink(missing_ok=True)
+
+    def move_folder(self, target: "Location") -> None:
+        """Flush a local folder to disk, then rename it in one step."""
+        with writing(target):
+            for folder, _, files in os.walk(self.path):
+                for name in [*files, "."]:
+                    _sync(Path(folder, name))
+            Path(target.path).parent.mkdir(parents=True, exist_ok=True)
+            os.rename(self.path, target.path)
+            _sync(Path(target.path).parent)
+
+    def remove(self) -> None:
+        with suppress(FileNotFoundError):
+            self.fs.rm(self.path, recursive=True)
+
+
+def _sync(path: Path) -> None:
+    if os.name == "nt" and path.is_dir():
+        return
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def writing(where: Location) -> Iterator[None]:
+    """Turn a failed write into one message that names the place and the cause."""
+    try:
+        yield
+    except StorageError:
+        raise
+    except OSError as error:
+        raise StorageError(redact(f"Cannot write {where}: {error.strerror or error}")) from None
+
+
+@contextmanager
+def new_folder(where: Location) -> Iterator[Location]:
+    """A place to build a folder that must not exist yet. Locally it appears in one step."""
+    if where.exists():
+        raise InputError(f"{where} exists already; remove it or choose another name.")
+    parent = Location(where.fs, where.path.rstrip("/").rpartition("/")[0])
+    draft = parent / f".{where.name}.{uuid.uuid4().hex}.tmp" if where.is_local else where
+    try:
+        yield draft
+        if where.is_local:
+            draft.move_folder(where)
+    except BaseException:
+        with suppress(OSError):
+            draft.remove()
+        raise
+
+
+def version_of(info: dict[str, Any]) -> str | None:
+    """What changes in an fsspec listing when a file is rewritten, if it has such a thing."""
+    fields = ("ETag", "etag", "generation", "mtime", "created", "LastModified", "Last-Modified")
+    found = [str(info[field]) for field in fields if info.get(field)]
+    # An object's entity tag says it all, and listings round its time differently.
+    return f"{info.get('size')} {found[0] if 'ETag' in info else found}" if found else None

@@ -1,0 +1,83 @@
+"""What holds for every clusterer."""
+
+import shutil
+import time
+
+import dask.array as da
+import numpy as np
+import pytest
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import streamcluster
+from streamcluster import InputError, load_model
+from streamcluster.parameters import ALGORITHMS
+from tests.helpers import blobs, four_blobs, run_python, write_store
+
+CLUSTERERS = [getattr(streamcluster, name) for name, _ in ALGORITHMS.values()]
+each_clusterer = pytest.mark.parametrize("kind", CLUSTERERS)
+
+
+def random_draws_differ(estimator):
+    reason = "a row of weight 2 is drawn differently from two rows, as in scikit-learn's KMeans"
+    return {"check_sample_weight_equivalence_on_dense_data": reason}
+
+
+@pytest.mark.filterwarnings("ignore::streamcluster.errors.FewerClustersWarning")
+@parametrize_with_checks(
+    [kind() for kind in CLUSTERERS], expected_failed_checks=random_draws_differ
+)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+@each_clusterer
+def test_a_model_works_without_its_data(kind, tmp_path):
+    X, _ = four_blobs(30_000)
+    store = write_store(tmp_path / "x", X, (7000, 2))
+    model = kind(4, random_state=0).fit(store)
+    labels = model.labels_.compute()
+    model.save(tmp_path / "model.npz")
+    shutil.rmtree(store)
+    code = (
+        "from streamcluster import load_model; from tests.helpers import four_blobs\n"
+        f"model = load_model({str(tmp_path / 'model.npz')!r})\n"
+        "print(model.predict(four_blobs(30_000)[0]).tolist())"
+    )
+    assert run_python(code).strip() == str(labels.tolist())
+    assert (tmp_path / "model.npz").stat().st_size < (
+        8000 if hasattr(model, "transform") else 300_000
+    )
+    assert load_model(tmp_path / "model.npz").get_params() == model.get_params()
+
+
+def test_a_damaged_model_is_refused(tmp_path):
+    path = tmp_path / "model.npz"
+    streamcluster.KMeans(2).fit(four_blobs()[0]).save(path)
+    path.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(InputError, match="damaged"):
+        load_model(path)
+
+
+@each_clusterer
+@pytest.mark.parametrize("limit", [None, "1MB"])
+def test_a_cluster_gives_the_threads_labels(kind, limit, tmp_path, on_cluster):
+    store = write_store(tmp_path / "x", blobs(200_000, 24, 5), (20_000, 24))
+    expected = kind(5, random_state=0).fit(store).labels_.compute()
+    with on_cluster():
+        model = kind(5, random_state=0, memory_limit=limit).fit(store)
+        np.testing.assert_array_equal(model.labels_.compute(), expected)
+
+
+def test_twenty_fits_run_on_the_workers_and_leave_nothing(tmp_path, on_cluster):
+    store = write_store(tmp_path / "x", blobs(5000, 4, 5), (500, 4))
+    with on_cluster() as client:
+        before = sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+        models = [
+            streamcluster.KMeans(3).fit(store if i % 2 else da.from_zarr(store)) for i in range(20)
+        ]
+        after = sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+        assert after > before + len(models)
+        deadline = time.monotonic() + 10
+        while any(client.run(lambda dask_worker: len(dask_worker.data)).values()):
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
