@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from streamcluster.estimators.kmeans import KMeans as KMeans
     from streamcluster.estimators.kmeans import kmeans_parallel as kmeans_parallel
     from streamcluster.estimators.loading import load_model as load_model
+    from streamcluster.estimators.minibatch import MiniBatchKMeans as MiniBatchKMeans
+    from streamcluster.jobs.ingest import ingest as ingest
 
 __version__ = "0.1.0"
 
@@ -17,6 +19,8 @@ _HOMES = {
     "KMeans": "estimators.kmeans",
     "kmeans_parallel": "estimators.kmeans",
     "load_model": "estimators.loading",
+    "MiniBatchKMeans": "estimators.minibatch",
+    "ingest": "jobs.ingest",
 }
 __all__ = list(_HOMES)
 

@@ -1,6 +1,8 @@
 """The failures that users are told about in one message."""
 
+import difflib
 import re
+from collections.abc import Iterable
 
 
 class InputError(ValueError):
@@ -13,6 +15,14 @@ class StorageError(OSError):
 
 class FewerClustersWarning(UserWarning):
     """The data has fewer distinct rows than the clusters asked for."""
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence to follow the news that `word` is unknown."""
+    by_case = {str(choice).lower(): choice for choice in choices}
+    if close := difflib.get_close_matches(str(word).lower(), by_case, 1, 0.7):
+        return f" Did you mean {by_case[close[0]]!r}?"
+    return f" Choose from: {', '.join(map(str, list(by_case.values())[:40]))}."
 
 
 def redact(text: str) -> str:

@@ -5,14 +5,14 @@ checkpoint's identity all derive from them. Nothing heavy is imported here: `--h
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any, Literal, get_type_hints
 
 from annotated_types import Ge, Gt, Le
 
-from streamcluster.errors import InputError
+from streamcluster.errors import InputError, suggestion
 
 MOST_CLUSTERS = 1_000_000
 Count = Annotated[int, Ge(1)]
@@ -75,11 +75,6 @@ class CenterParameters(ClustererParameters):
     )
     n_init: Count = parameter(1, "Restarts. They share their passes, and the lowest cost wins.")
     max_iter: Count = parameter(300, "Most iterations over all rows.")
-    tol: Annotated[float, Ge(0)] = parameter(
-        1e-4,
-        "Stop when moving the centres would lower the cost by less than this share of it. 0 runs "
-        "until no row moves.",
-    )
     callback: Callable[..., Any] | None = parameter(
         None,
         "Called after each iteration with a named tuple of iteration, centers and cost.",
@@ -89,13 +84,40 @@ class CenterParameters(ClustererParameters):
 
 
 @dataclass(eq=False, repr=False)
-class KMeansParameters(CenterParameters):
+class MeansParameters(CenterParameters):
     metric: Literal["euclidean", "cosine"] = parameter("euclidean", "How rows are compared.")
+    local_search: bool = parameter(
+        True, "Whether to improve the seeded centres on a sample before iterating on all rows."
+    )
+
+
+@dataclass(eq=False, repr=False)
+class KMeansParameters(MeansParameters):
+    tol: Annotated[float, Ge(0)] | None = parameter(
+        None,
+        "Stop when moving the centres would lower the cost by less than this share of it. 0 runs "
+        "until no row moves. By default 1e-4, or 1e-3 after mini-batches.",
+    )
+
+
+@dataclass(eq=False, repr=False)
+class MiniBatchKMeansParameters(MeansParameters):
+    max_iter: Count = parameter(5, "Most epochs: rows drawn, over the number of rows.")
+    batch_size: Count | None = parameter(
+        None, "Rows in a mini-batch; by default at least 1024, and 8 for each cluster."
+    )
+    half_life: Annotated[float, Gt(0)] | None = parameter(
+        None,
+        "For partial_fit on drifting data: the number of rows after which a row counts half. By "
+        "default nothing is forgotten.",
+        option="-",
+    )
 
 
 # The name that commands and configs use, the estimator, and its parameters.
 ALGORITHMS: dict[str, tuple[str, type[Parameters]]] = {
     "kmeans": ("KMeans", KMeansParameters),
+    "minibatch": ("MiniBatchKMeans", MiniBatchKMeansParameters),
 }
 
 
@@ -106,6 +128,19 @@ def _validators(kind: Any) -> dict[str, Any]:
     types = get_type_hints(kind, include_extras=True)
     config = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)
     return {f.name: TypeAdapter(types[f.name], config=config) for f in dataclasses.fields(kind)}
+
+
+def algorithm_named(name: str, given: Iterable[str] = ()) -> tuple[str, type[Parameters]]:
+    """An entry of `ALGORITHMS`, provided that it takes the `given` parameters."""
+    if name not in ALGORITHMS:
+        raise InputError(f"There is no algorithm {name!r}.{suggestion(name, ALGORITHMS)}")
+    known = [field.name for field in dataclasses.fields(ALGORITHMS[name][1])]
+    for key in given:
+        if key not in known:
+            raise InputError(
+                f"The {name} algorithm has no parameter {key!r}.{suggestion(key, known)}"
+            )
+    return ALGORITHMS[name]
 
 
 def checked_value(kind: Any, name: str, value: Any) -> Any:

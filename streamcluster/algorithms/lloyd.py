@@ -7,7 +7,7 @@ import numpy as np
 
 from streamcluster.engine.loop import Iteration, Loop
 from streamcluster.engine.rows import Rows
-from streamcluster.engine.skipping import Assigner, fall_in_cost
+from streamcluster.engine.skipping import Assigner, fall_in_cost, sweep
 from streamcluster.kernels.nearest import COST, COUNT, MASS, TIES, nearest
 from streamcluster.kernels.tiles import Panel, pack
 from streamcluster.sources.base import Chunk
@@ -16,6 +16,7 @@ from streamcluster.sources.base import Chunk
 class Clustering(NamedTuple):
     centers: np.ndarray
     sizes: np.ndarray  # rows nearest each centre
+    masses: np.ndarray  # and their weight
     cost: float  # of exactly these centres
     n_iter: int
     history: list[float]  # the cost at each iteration
@@ -68,11 +69,11 @@ def lloyd(
             moved = (
                 state.centers.copy()
                 if steps >= max_iter
-                else _means(state.centers, _without(far, state.centers, sums), spherical)
+                else means_of(state.centers, _without(far, state.centers, sums), spherical)
             )
             moved[np.flatnonzero(empty)[: len(far.X)]] = far.X
             return _State(moved, plan, history)
-        moved = _means(state.centers, sums, spherical)
+        moved = means_of(state.centers, sums, spherical)
         moves = moved - state.centers
         rounding = 2 * np.abs(np.spacing(moved)) + 1e-13 * np.sqrt(
             np.abs(sums[:, COST, None]) / sums[:, MASS, None]
@@ -89,11 +90,18 @@ def lloyd(
     sizes, tied = end.tallies[:, COUNT].astype(np.int64), bool(end.tallies[:, TIES].any())
     n_iter = min(len(end.history), max_iter)
     return Clustering(
-        end.centers, sizes, end.history[-1], n_iter, end.history, assigner.labels(), tied
+        end.centers,
+        sizes,
+        end.tallies[:, MASS].copy(),
+        end.history[-1],
+        n_iter,
+        end.history,
+        assigner.labels(),
+        tied,
     )
 
 
-def _means(centers: np.ndarray, sums: np.ndarray, spherical: bool) -> np.ndarray:
+def means_of(centers: np.ndarray, sums: np.ndarray, spherical: bool = False) -> np.ndarray:
     mass = sums[:, MASS, None]
     means = centers + sums[:, : centers.shape[1]] / np.where(mass > 0, mass, np.inf)
     return on_sphere(means, centers) if spherical else means
@@ -149,11 +157,12 @@ def by_falling_size(rows: Rows, result: Clustering) -> Clustering:
     order = np.argsort(-result.sizes, kind="stable")
     if (order == np.arange(len(order))).all():
         return result
-    centers, sizes, labels = result.centers[order], result.sizes[order], result.labels
+    centers, sizes, masses = (values[order] for values in result[:3])
+    labels = result.labels
     if result.tied:  # ties go to the lower number, which may now be the other centre
-        assigner = Assigner(rows, len(order), labels is not None)
-        sizes = assigner.sums(centers, {})[0][:, COUNT].astype(np.int64)
-        labels = assigner.labels()
+        swept = sweep(rows, centers, labels is not None)
+        sizes, masses = swept.sums[:, COUNT].astype(np.int64), swept.sums[:, MASS].copy()
+        labels = np.concatenate(swept.labels) if swept.labels else None
     elif labels is not None:
         labels = np.argsort(order).astype(np.int32).take(labels)
-    return result._replace(centers=centers, sizes=sizes, labels=labels)
+    return result._replace(centers=centers, sizes=sizes, masses=masses, labels=labels)

@@ -26,7 +26,7 @@ def with_weight(chunk: Chunk) -> Chunk:
         return chunk
     if not chunk.weights.any():
         raise InputError("sample_weight is zero for every row.")
-    return Chunk(chunk.X[chunk.weights > 0], chunk.weights[chunk.weights > 0], 0)
+    return chunk.select(chunk.weights > 0)
 
 
 class Drawn(NamedTuple):
@@ -101,6 +101,15 @@ def importance_sample(rows: Rows, survey: Chunk, rough: np.ndarray, size: int, s
         drawn = draw.over(rows)
     threshold = drawn.priorities.min() if len(drawn.X) == draw.most else draw.threshold
     return with_weight(Chunk(drawn.X, drawn.weights * np.maximum(1, threshold / drawn.scores), 0))
+
+
+def thinned(sample: Chunk, size: int, rng: np.random.Generator) -> Chunk:
+    """A smaller importance sample of a sample, by distance to a few of its rows."""
+    if len(sample.X) <= 2 * size:
+        return sample
+    survey = sample.select(slice(None, None, len(sample.X) // 8192 + 1))
+    rough = survey.X[rng.choice(len(survey.X), 12, p=survey.masses() / survey.masses().sum())]
+    return importance_sample(Rows.of(sample), survey, rough, size, int(rng.integers(1 << 62)))
 
 
 def masses_nearest(panel: Panel, chunk: Chunk) -> np.ndarray:

@@ -22,14 +22,8 @@ class _Rounds(NamedTuple):
     done: bool = False
 
 
-def kmeans_parallel(
-    rows: Rows, k: int, loop: Loop, oversampling: float = 2, rounds: int = 5
-) -> np.ndarray:
-    """k-means|| (Bahmani et al. 2012), in `rounds` + 2 passes; fewer centres if rows run out.
-
-    Each round draws `oversampling * k` rows by squared distance to the candidates so far. Drawing
-    a fixed number spares the pass that would total the cost first.
-    """
+def _candidates(rows: Rows, k: int, loop: Loop, oversampling: float, rounds: int) -> np.ndarray:
+    """Drawing a fixed number a round spares the pass that would total the cost first."""
 
     def step(state: _Rounds) -> _Rounds:
         seed, known = loop.stream(f"round {state.rounds}"), state.candidates
@@ -42,20 +36,35 @@ def kmeans_parallel(
         enough = state.rounds >= rounds and len(known) + len(new) >= k
         return _Rounds(np.concatenate([known, new]), state.rounds + 1, enough or not len(new))
 
+    none = _Rounds(np.empty((0, rows.n_features), rows.dtype))
+    return loop.run("seeding rounds", step, none, every_step=True).candidates
+
+
+def kmeans_parallel(rows: Rows, k: int, loop: Loop, oversampling: float, rounds: int) -> np.ndarray:
+    """k-means|| (Bahmani et al. 2012), in `rounds` + 2 passes; fewer centres if rows run out.
+
+    Each round draws `oversampling * k` rows by squared distance to the candidates so far.
+    """
+    candidates = _candidates(rows, k, loop, oversampling, rounds)
+
     def recluster() -> np.ndarray:
         weighted = with_weight(Chunk(candidates, count_nearest(rows, candidates), 0))
         centers = seed_centers(weighted, k, "k-means++", loop)
-        return lloyd(Rows.of(weighted, k), centers, loop.inner("candidates"), 10, 1e-3).centers
+        return lloyd(Rows.of(weighted, k), centers, loop.inner("candidates"), 5, 1e-2).centers
 
-    none = _Rounds(np.empty((0, rows.n_features), rows.dtype))
-    candidates = loop.run("seeding rounds", step, none, every_step=True).candidates
     return loop.once("reclustering", recluster)
 
 
-def seed_centers(sample: Chunk, k: int, method: str, loop: Loop) -> np.ndarray:
-    """Up to k distinct centres for rows in memory, all of which have weight."""
+def seed_centers(sample: Chunk, k: int, method: str, loop: Loop, hurry: bool = False) -> np.ndarray:
+    """Up to k distinct centres for rows in memory, all of which have weight.
+
+    In a `hurry`, k-means|| draws just k candidates and so needs no reclustering.
+    """
     if method == "k-means||":
-        return kmeans_parallel(Rows.of(sample, 4 * k), k, loop.inner("seeding"))
+        rows, quiet = Rows.of(sample, k if hurry else 4 * k), loop.inner("seeding")
+        if hurry:
+            return _candidates(rows, k, quiet, 0.25, 4)[:k].astype(np.float64)
+        return kmeans_parallel(rows, k, quiet, 1, 3)
     if method == "random":
         keys = loop.rng(method).exponential(size=len(sample.X)) / sample.masses()
         chosen = np.argsort(keys)[:k]

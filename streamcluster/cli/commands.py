@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from streamcluster import __version__
 from streamcluster.cli.options import given, with_parameters
+from streamcluster.parameters import ALGORITHMS
 
 app = typer.Typer(
     add_completion=False,
@@ -56,6 +57,7 @@ def fit(
         str, Option("-k", "--n-clusters", metavar="K", help="The number of clusters.")
     ],
     output: Output,
+    algorithm: Annotated[str, Option(metavar="NAME", help=f"{', '.join(ALGORITHMS)}.")] = "kmeans",
     as_json: AsJson = False,
     **parameters: Any,
 ) -> None:
@@ -65,7 +67,7 @@ def fit(
 
     with reporting():
         chosen = {"n_clusters": n_clusters, "random_state": 0, **given(parameters)}
-        summary = fit_job(source, output, "kmeans", chosen)
+        summary = fit_job(source, output, algorithm, chosen)
     _conclude(summary, as_json)
 
 
@@ -85,6 +87,21 @@ def predict(
     with reporting():
         summary = predict_job(model, source, output, given(parameters))
     _conclude(summary, as_json)
+
+
+@app.command()
+@with_parameters("memory_limit", "missing_chunks")
+def ingest(
+    source: Input,
+    output: Annotated[str, Argument(metavar="OUT.zarr", help="The new store.")],
+    **parameters: Any,
+) -> None:
+    """Copy INPUT into a Zarr store of the layout that is fastest to cluster."""
+    from streamcluster.cli.console import reporting
+    from streamcluster.jobs.ingest import ingest
+
+    with reporting():
+        ingest(source, output, **given(parameters))
 
 
 @app.command()

@@ -2,30 +2,35 @@
 
 from typing import Any
 
+import numpy as np
+
 from streamcluster.sources.base import Chunk, Given, Source
 from streamcluster.sources.derived import Derived
 from streamcluster.sources.memory import Decoded, rows_per_piece
 
 
 class LocalCache(Derived):
-    """Keeps each chunk as a pass reads it."""
+    """Gathers the chunks into one array as a pass reads them."""
 
     def __init__(self, parent: Source) -> None:
         super().__init__(parent)
-        self._chunks: dict[int, Chunk] = {}
+        shape = (self.n_rows, self.n_features)
+        self._X = np.empty(shape, self.dtype) if parent.ready is None else parent.ready
+        self._weights, self._weighted = np.empty(self.n_rows), False  # costs nothing until written
 
     def read(self, index: int, given: Given) -> Chunk:
-        self._chunks[index] = super().read(index, given)
-        return self._chunks[index]
+        span = slice(*self.bounds[index : index + 2])
+        if self.parent.ready is None:
+            chunk = self.parent.read_into(self._X[span], index, given)
+        else:
+            chunk = self.parent.read(index, given)
+        if chunk.weights is not None:
+            self._weights[span], self._weighted = chunk.weights, True
+        return chunk
 
     def decoded(self) -> Decoded:
-        step = rows_per_piece(self.n_rows, self.n_features * self.dtype.itemsize)
-        # Only a step that divides the chunks keeps equal chunks equal, which writers rely on.
-        size = int(self.bounds[1])
-        if self.n_chunks > 1:
-            least = -(-size // step)
-            step = size // next((n for n in range(least, 4 * least) if size % n == 0), 1)
-        return Decoded([self._chunks[i] for i in range(self.n_chunks)], step, self.name)
+        whole = Chunk(self._X, self._weights if self._weighted else None, 0)
+        return Decoded(whole, rows_per_piece(self.n_rows, self._X[0].nbytes), self.name)
 
 
 class OnWorkers(Source):

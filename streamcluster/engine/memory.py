@@ -11,7 +11,8 @@ from dask.utils import parse_bytes
 from streamcluster.errors import InputError
 from streamcluster.sources.base import Source
 
-IN_FLIGHT = 192 << 20  # for chunks being read, granted whatever the limit
+IN_FLIGHT = 128 << 20  # for chunks being read, granted whatever the limit
+_SCRATCH = 96 << 20  # for mini-batches, kept rows and labels, likewise
 _SMALL = 32 << 20  # data that any process can hold: not worth asking the system
 
 
@@ -44,7 +45,7 @@ class Budget:
     @property
     def band_bytes(self) -> int:
         """The largest chunk that a task should hold."""
-        return max(IN_FLIGHT // 3, (self._limit or 1 << 30) // 4)
+        return max(IN_FLIGHT // 4, (self._limit or 1 << 30) // 4)
 
     def reserve(self, nbytes: int, on_cluster: bool = False) -> bool:
         """Set bytes aside for decoded rows if they fit."""
@@ -62,9 +63,7 @@ class Budget:
 
     def spare(self, wanted: int) -> int:
         """How much of `wanted` this process may use for a while, beside what it holds."""
-        return (
-            wanted if wanted <= _SMALL else min(wanted, max(_SMALL, (self.limit - self.held) // 2))
-        )
+        return wanted if wanted <= _SCRATCH else min(wanted, max(_SCRATCH, self.limit - self.held))
 
     def threads(self, source: Source, available: int) -> int:
         """How many chunks may be in flight at once."""
@@ -74,7 +73,7 @@ class Budget:
         each = rows * (2 * source.n_features * source.dtype.itemsize + 32) + source.scratch_bytes
         if each * available <= IN_FLIGHT:
             return available
-        if source.scratch_bytes > self.limit + 2 * IN_FLIGHT:
+        if source.scratch_bytes > self.limit + IN_FLIGHT:
             raise InputError(
                 f"{source.name} has stored chunks that take {source.scratch_bytes >> 20} MiB to "
                 f"decode, but memory_limit is {self.limit >> 20} MiB. Raise it, or rewrite the "

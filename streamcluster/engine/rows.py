@@ -21,7 +21,7 @@ from streamcluster.sources.memory import Decoded
 T = TypeVar("T")
 _FAN_IN = 8
 _TASK_BYTES = 256 << 20  # a task reads at most this, so that progress shows and little is redone
-_TASK_WORK = 30_000_000  # multiply-adds that repay starting a task
+_TASK_WORK = 15_000_000  # multiply-adds that repay starting a task
 
 
 def fold(merge: Callable[[T, T], T], items: Iterable[T]) -> T:
@@ -89,6 +89,11 @@ def join(parts: list[tuple[np.ndarray, np.ndarray | None]]) -> Chunk:
     return Chunk(np.concatenate(X), None if weights[0] is None else np.concatenate(weights), 0)
 
 
+def pieces_for(n: int, d: int, n_centers: int) -> int:
+    """Among how many cores a search is worth sharing."""
+    return min(CPU_COUNT, max(1, n * (d + 8) * (n_centers + 16) // _TASK_WORK))
+
+
 def _unchanged(chunk: Chunk) -> Chunk:
     return chunk
 
@@ -118,9 +123,8 @@ class Rows:
     @classmethod
     def of(cls, chunk: Chunk, n_centers: int = 1) -> "Rows":
         """Rows in memory, split among the cores if a search of `n_centers` is worth it."""
-        n, d = chunk.X.shape
-        pieces = min(CPU_COUNT, max(1, n * (d + 8) * (n_centers + 16) // _TASK_WORK))
-        return cls(Decoded([chunk._replace(start=0)], -(-n // pieces)), Budget(None))
+        step = -(-len(chunk.X) // pieces_for(len(chunk.X), chunk.X.shape[1], n_centers))
+        return cls(Decoded(chunk, step), Budget(None))
 
     def __enter__(self) -> "Rows":
         return self
@@ -136,6 +140,13 @@ class Rows:
     def in_memory(self) -> bool:
         """Whether this process holds, or after one pass will hold, all rows."""
         return self.client is None and (self.cached or self._caching)
+
+    @property
+    def can_hold_labels(self) -> bool:
+        """Whether this process may keep every label, which spares a pass to recompute them."""
+        if self.origin.given_in_memory or self.in_memory:
+            return True
+        return self.client is None and self.budget.spare(12 * self.n_rows) == 12 * self.n_rows
 
     def derive(
         self, function: Callable[[Chunk], np.ndarray], n_features: int, dtype: Any
@@ -171,13 +182,27 @@ class Rows:
 
     def take(self, numbers: np.ndarray) -> Chunk:
         """One pass: the rows with these rising numbers."""
-        if (
-            self.cached
-            and isinstance(self.source, Decoded)
-            and len(numbers) * self.n_features < 1 << 19
-        ):
-            return join([_pick(numbers, chunk) for chunk in self.source.chunks])
-        return join(self.collect(partial(_pick, numbers)))
+        if self.in_memory:
+            return self.whole().select(numbers)
+        if self.client is not None:
+            return join(self.collect(partial(_pick, numbers)))
+        X, weights = np.empty((len(numbers), self.n_features), self.dtype), np.empty(len(numbers))
+
+        def fill(chunk: Chunk) -> bool:
+            first = np.searchsorted(numbers, chunk.start)
+            picked, masses = _pick(numbers, chunk)
+            X[first : first + len(picked)] = picked
+            weights[first : first + len(picked)] = 1 if masses is None else masses
+            return masses is not None
+
+        return Chunk(X, weights if self.reduce(fill, max) else None, 0)
+
+    def whole(self) -> Chunk:
+        """All rows as one chunk, without a copy, for rows that are `in_memory`."""
+        if not self.cached:
+            self.collect(len)
+        assert isinstance(self.source, Decoded)
+        return self.source.whole
 
     def lazy(self, function: Callable[[Chunk], np.ndarray], dtype: Any, width: int = 0) -> Any:
         """A Dask array of per-row results that reads the source, if unchanged, when computed."""

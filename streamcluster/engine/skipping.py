@@ -21,7 +21,7 @@ _LEAST_WORK = 20_000_000  # multiply-adds in a pass below which skipping cannot 
 _MOST_KEPT = 256 << 20
 
 
-class _Swept(NamedTuple):
+class Swept(NamedTuple):
     sums: np.ndarray
     labels: list[np.ndarray]
     margins: list[np.ndarray]
@@ -29,8 +29,11 @@ class _Swept(NamedTuple):
     kept_bytes: int
 
 
-def margins_of(X: np.ndarray, panel: Panel, rows: np.ndarray | None = None) -> np.ndarray:
-    return _margins(nearest(X, panel, rows=rows, distances=2))
+def probe(X: np.ndarray, centers: np.ndarray) -> tuple[np.ndarray, float]:
+    """The margins of some rows, and their typical distance from a centre."""
+    found = nearest(X, pack(centers, X.dtype), distances=2)
+    radius = float(found.first.mean()) ** 0.5
+    return _margins(found), radius
 
 
 def _margins(found: Any) -> np.ndarray:
@@ -40,10 +43,13 @@ def _margins(found: Any) -> np.ndarray:
     )
 
 
-def _sweep(panel: Panel, reach: float, stride: int, labels: bool, chunk: Chunk) -> _Swept:
+def _sweep_chunk(panel: Panel, reach: float, stride: int, labels: bool, chunk: Chunk) -> Swept:
     X, weights, start = chunk.X, chunk.weights, chunk.start
     found = nearest(X, panel, weights, sums=True, distances=2 if reach else 0)
-    margins = [margins_of(X, panel, np.arange(-start % stride, len(X), stride))] if stride else []
+    margins = []
+    if stride:
+        probes = np.arange(-start % stride, len(X), stride)
+        margins = [_margins(nearest(X, panel, rows=probes, distances=2))] if len(probes) else []
     kept, nbytes = [], 0
     if reach:
         safe = _margins(found) >= reach
@@ -51,24 +57,25 @@ def _sweep(panel: Panel, reach: float, stride: int, labels: bool, chunk: Chunk) 
         close = np.flatnonzero(~safe)
         kept = [(X.take(close, axis=0), None if weights is None else weights[close], close + start)]
         nbytes = kept[0][0].nbytes + close.nbytes
-    return _Swept(found.sums, [found.labels] * labels, margins, kept, nbytes)
+    return Swept(found.sums, [found.labels] * labels, margins, kept, nbytes)
 
 
-def _merge(most_bytes: int, a: _Swept, b: _Swept) -> _Swept:
+def _merge(most_bytes: int, a: Swept, b: Swept) -> Swept:
     nbytes = a.kept_bytes + b.kept_bytes
     kept = None if a.kept is None or b.kept is None or nbytes > most_bytes else a.kept + b.kept
-    return _Swept(a.sums + b.sums, a.labels + b.labels, a.margins + b.margins, kept, nbytes)
+    return Swept(a.sums + b.sums, a.labels + b.labels, a.margins + b.margins, kept, nbytes)
 
 
-def _sweep_all(
+def sweep(
     rows: Rows,
     centers: np.ndarray,
     labels: bool,
     reach: float = 0,
     stride: int = 0,
     most_bytes: int = 0,
-) -> _Swept:
-    function = partial(_sweep, pack(centers, rows.dtype), reach, stride, labels)
+) -> Swept:
+    """One pass: the sums for these centres and, if asked, each chunk's labels."""
+    function = partial(_sweep_chunk, pack(centers, rows.dtype), reach, stride, labels)
     return rows.reduce(function, partial(_merge, most_bytes))
 
 
@@ -91,7 +98,8 @@ class Assigner:
         )
         self._stride = max(1, n // _PROBES, 32) | 1 if self._pays else 0
         row_bytes = d * rows.dtype.itemsize + 8
-        self._bytes = rows.budget.spare(min(_MOST_KEPT, n * row_bytes // 4)) if self._pays else 0
+        # A third of what is spare: kept rows arrive in pieces, are joined, and sit beside labels.
+        self._bytes = rows.budget.spare(3 * min(_MOST_KEPT, n * row_bytes // 4)) // 3
         self._share = self._bytes / (n * row_bytes)
         self._anchor: np.ndarray | None = None
         self._kept: Rows | None = None
@@ -133,18 +141,16 @@ class Assigner:
                 self._labels[self._numbers] = np.concatenate(self._kept_labels)
         return self._labels
 
-    def _full_pass(self, centers: np.ndarray, reach: float) -> _Swept:
+    def _full_pass(self, centers: np.ndarray, reach: float) -> Swept:
         self._kept, self._labels, self._anchor_labels, self._kept_labels = None, None, [], []
-        swept = _sweep_all(
-            self.rows, centers, self.keep_labels, reach, self._stride, 2 * self._bytes
-        )
+        swept = sweep(self.rows, centers, self.keep_labels, reach, self._stride, 2 * self._bytes)
         self._anchor, self._anchor_labels = centers, swept.labels
         if reach and swept.kept is not None:
             self._numbers = np.concatenate([part[2] for part in swept.kept])
             chunk = join([part[:2] for part in swept.kept])
             swept.kept.clear()
             self._kept = Rows.of(chunk, len(centers))
-            self._settled = swept.sums - _sweep_all(self._kept, centers, False).sums
+            self._settled = swept.sums - sweep(self._kept, centers, False).sums
             nothing_left = self._settled[:, MASS] <= 1e-12 * swept.sums[:, MASS]
             counts = self._settled[:, COUNT].copy()
             self._settled[nothing_left] = 0
@@ -153,7 +159,7 @@ class Assigner:
 
     def _skipping_pass(self, centers: np.ndarray) -> np.ndarray:
         assert self._kept is not None
-        swept = _sweep_all(self._kept, centers, self.keep_labels)
+        swept = sweep(self._kept, centers, self.keep_labels)
         self._kept_labels, self._labels = swept.labels, None
         settled, moves = self._settled, centers - self._anchor
         sums = swept.sums + settled

@@ -15,7 +15,6 @@ import numpy as np
 import xxhash
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import check_array
 
 from streamcluster import __version__
 from streamcluster.algorithms.labelling import Labeller, cost_of
@@ -27,24 +26,10 @@ from streamcluster.errors import FewerClustersWarning, InputError
 from streamcluster.parameters import Parameters, checked, checked_value
 from streamcluster.sources.base import Chunk, Source
 from streamcluster.sources.derived import Weighted
-from streamcluster.sources.memory import ArraySource
 from streamcluster.sources.opening import open_source
 from streamcluster.storage.archive import write_archive
 from streamcluster.storage.checkpoints import Checkpoints
 from streamcluster.storage.location import Location
-
-
-def open_input(X: Any, missing_chunks: str, budget: Budget) -> Source:
-    source = open_source(X, missing_chunks, budget.band_bytes)
-    if source is not None:
-        return source
-    try:
-        array = check_array(
-            X, dtype="numeric", ensure_all_finite=False, ensure_2d=False, allow_nd=True
-        )
-    except ValueError as error:
-        raise InputError(str(error)) from None
-    return ArraySource(array.astype(np.float64) if array.dtype == object else array)
 
 
 def draw_seed(random_state: Any) -> int:
@@ -55,6 +40,14 @@ def draw_seed(random_state: Any) -> int:
     if not str(random_state).isdecimal():
         raise InputError(f"random_state must be a whole number from 0 up; got {random_state!r}.")
     return int(random_state)
+
+
+def check_enough_rows(rows: Rows, wanted: int | None) -> None:
+    if wanted is not None and wanted > rows.n_rows:
+        raise InputError(
+            f"n_clusters={wanted} is above the number of rows in {rows.origin.name} "
+            f"(n_samples={rows.n_rows})."
+        )
 
 
 def warn_if_fewer(wanted: int | None, found: int) -> None:
@@ -82,6 +75,8 @@ class Estimator(Parameters, BaseEstimator):
     _parameters: ClassVar[type[Parameters]] = Parameters
     _stored: ClassVar[tuple[str, ...]] = ()
     n_features_in_: int
+    n_passes_: int
+    seed_: int
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -97,14 +92,16 @@ class Estimator(Parameters, BaseEstimator):
         with self.open_rows(X, sample_weight, fitting=True) as rows:
             return self.fit_rows(rows)
 
-    def open_rows(self, X: Any, sample_weight: Any = None, fitting: bool = False) -> Rows:
+    def open_rows(
+        self, X: Any, sample_weight: Any = None, fitting: bool = False, cache: bool = False
+    ) -> Rows:
         """X as this estimator sees it. Jobs use this to fit and label from one cache."""
         if fitting:
             self._settings()
         elif not hasattr(self, "n_features_in_"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
         budget = Budget(self.memory_limit, current_client())
-        source = open_input(X, self.missing_chunks, budget)
+        source = open_source(X, self.missing_chunks, budget.band_bytes)
         if not fitting and source.n_features != self.n_features_in_:
             raise InputError(
                 f"X has {source.n_features} features, but {type(self).__name__} is expecting "
@@ -112,7 +109,7 @@ class Estimator(Parameters, BaseEstimator):
             )
         if sample_weight is not None:
             source = Weighted(source, sample_weight)
-        return Rows(self._prepare(source), budget, cache=fitting)
+        return Rows(self._prepare(source), budget, cache=fitting or cache)
 
     def fit_rows(self, rows: Rows) -> Self:
         """`fit` for what `open_rows` gave. A failed fit leaves the estimator as it was."""
@@ -199,16 +196,14 @@ class Clusterer(ClusterMixin, Estimator):
 
     def fit_rows(self, rows: Rows) -> Self:
         wanted = checked_value(self._parameters, "n_clusters", getattr(self, "n_clusters", None))
-        if wanted is not None and wanted > rows.n_rows:
-            raise InputError(
-                f"n_clusters={wanted} is above the number of rows in {rows.origin.name} "
-                f"(n_samples={rows.n_rows})."
-            )
+        check_enough_rows(rows, wanted)
         super().fit_rows(rows)
         warn_if_fewer(wanted, len(self.cluster_sizes_))
-        labels = getattr(self, "labels_", None)
-        if labels is None:
-            self.labels_ = self._each_row(rows, self.labeller(rows.dtype).labels, np.int32)
-        elif not rows.origin.given_in_memory:
-            self.labels_ = rows.wrap(labels)
+        self._set_labels(rows, getattr(self, "labels_", None))
         return self
+
+    def _set_labels(self, rows: Rows, known: np.ndarray | None) -> None:
+        if known is None:
+            self.labels_ = self._each_row(rows, self.labeller(rows.dtype).labels, np.int32)
+        else:
+            self.labels_ = known if rows.origin.given_in_memory else rows.wrap(known)

@@ -76,7 +76,8 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
                 f"init has shape {settings.init.shape}, but n_clusters and X need {shape}."
             )
 
-    def _attributes(self, result: Clustering, scale: float = 1.0) -> dict[str, Any]:
+    def _attributes(self, result: Clustering) -> dict[str, Any]:
+        scale = 0.5 if self.metric == "cosine" else 1.0
         return {
             "cluster_centers_": result.centers,
             "cluster_sizes_": result.sizes,
@@ -90,9 +91,10 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
 class KMeans(KMeansParameters, CenterClusterer):
     """K-means for data of any size.
 
-    Two passes draw a weighted sample, on which the starting centres are chosen. Lloyd's iteration
-    then runs on all rows, so labels, sizes and cost are exact. With an array as `init` it is plain
-    Lloyd. Data that fits `memory_limit` is read once.
+    Two passes draw a weighted sample, on which a local search chooses the starting centres; with
+    many centres, annealed mini-batches refine them. Lloyd's iteration then runs on all rows, so
+    labels, sizes and cost are exact. With an array as `init` it is plain Lloyd. Data that fits
+    `memory_limit` is read once, and larger data usually three times.
 
     Parameters
     ----------
@@ -120,8 +122,8 @@ class KMeans(KMeansParameters, CenterClusterer):
 
     def _fit(self, rows: Rows, settings: Any, loop: Loop) -> dict[str, Any]:
         self._check_init(rows, settings)
-        result = fit_kmeans(rows, settings, loop, keep_labels=rows.in_memory)
-        return self._attributes(result, 0.5 if settings.metric == "cosine" else 1.0)
+        result = fit_kmeans(rows, settings, loop)
+        return self._attributes(result)
 
 
 def kmeans_parallel(

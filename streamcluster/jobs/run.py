@@ -13,8 +13,8 @@ from streamcluster.engine.progress import listener
 from streamcluster.engine.rows import Rows, add_each
 from streamcluster.errors import FewerClustersWarning, InputError
 from streamcluster.estimators.loading import estimator_class, load_model
-from streamcluster.parameters import ALGORITHMS
-from streamcluster.sources.base import Chunk
+from streamcluster.parameters import algorithm_named
+from streamcluster.sources.base import CHUNK_ROWS, Chunk
 from streamcluster.storage.arrays import ArrayWriter
 from streamcluster.storage.location import Location
 from streamcluster.storage.runs import RunFolder
@@ -22,7 +22,7 @@ from streamcluster.storage.runs import RunFolder
 
 def fit_job(X: Any, output: str, algorithm: str, parameters: dict[str, Any]) -> dict[str, Any]:
     """Fit a model, resuming from the output's checkpoint, and return the run's summary."""
-    model = estimator_class(ALGORITHMS[algorithm][0])(**parameters)
+    model = estimator_class(algorithm_named(algorithm, parameters)[0])(**parameters)
     return _run(model, X, output, fitting=True)
 
 
@@ -69,17 +69,23 @@ def _fit(model: Any, rows: Rows) -> None:
 
 def _write_labels(rows: Rows, model: Any, draft: Location) -> tuple[np.ndarray, float]:
     listener.get().stage("labelling")
-    shape, step = (rows.n_rows,), int(rows.source.bounds[1])
+    shape, step = (rows.n_rows,), min(CHUNK_ROWS, int(np.diff(rows.source.bounds).max()))
     writers = (
         ArrayWriter(draft / "labels.zarr", shape, np.int32, step),
         ArrayWriter(draft / "distances.zarr", shape, rows.dtype, step),
     )
     k = len(model.cluster_sizes_)
-    return rows.reduce(partial(_label, model.labeller(rows.dtype), k, writers), add_each)
+    function = partial(_label, model.labeller(rows.dtype), k, writers)
+    return rows.reduce(function, partial(_merge, writers))[:2]
 
 
-def _label(labeller: Labeller, k: int, writers: Any, chunk: Chunk) -> tuple[np.ndarray, float]:
+def _label(labeller: Labeller, k: int, writers: Any, chunk: Chunk) -> tuple[Any, ...]:
     labels, distances, cost = labeller.measure(chunk)
-    writers[0].write(chunk.start, labels)
-    writers[1].write(chunk.start, distances)
-    return np.bincount(labels, minlength=k), cost
+    ends = [
+        w.write(chunk.start, values) for w, values in zip(writers, (labels, distances), strict=True)
+    ]
+    return np.bincount(labels, minlength=k), cost, ends
+
+
+def _merge(writers: Any, a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
+    return *add_each(a[:2], b[:2]), list(map(ArrayWriter.merge, writers, a[2], b[2]))

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamcluster.kernels.coarse import coarse_bound, coarse_six, round_tile
 from streamcluster.kernels.jit import inline, kernel
 from streamcluster.kernels.tiles import (
     BLOCK,
@@ -11,6 +12,7 @@ from streamcluster.kernels.tiles import (
     aligned,
     build_tile,
     locate_rows,
+    longest_within,
     rounding_bound,
     score_six,
     squared_distance,
@@ -93,22 +95,23 @@ def _lowest_two(one: Any, other: Any) -> Any:
 @inline
 def _settle(
     X: np.ndarray, row: int, centers: np.ndarray, lows: np.ndarray, group: int, limit: float
-) -> tuple[int, float, float]:
+) -> tuple[int, float, float, int]:
     """Search by direct differences, for a row whose scores are too close to call.
 
     Blocks whose lowest score, `lows[block * group]`, is above the limit cannot win.
     """
-    label, best, second = 0, np.inf, np.inf
+    label, best, second, tried = 0, np.inf, np.inf, 0
     for start in range(0, len(centers), BLOCK):
         if limit < np.inf and at(lows, start // BLOCK * group) > limit:
             continue
+        tried += BLOCK
         for j in range(start, min(start + BLOCK, len(centers))):
             distance = squared_distance(X, row, centers, j)
             if distance < best:
                 label, best, second = j, distance, best
             elif distance < second:
                 second = distance
-    return label, best, second
+    return label, best, second, tried
 
 
 @inline
@@ -143,6 +146,8 @@ def _search(
     shift: np.ndarray,
     factors: np.ndarray,
     norms: np.ndarray,
+    pairs: np.ndarray,
+    steps: np.ndarray,
     longest: float,
     labels: np.ndarray,
     first: np.ndarray,
@@ -161,6 +166,8 @@ def _search(
     lengths, bests = aligned(group, X), aligned(group, X)
     seconds, winners = aligned(group, X), aligned(group, X)
     zero = full_like(broadcast(shift, 0), 0)
+    coarse, wasted = len(pairs) > 0 and not overflow, 0
+    rounded, row_steps = aligned(group * pairs.shape[1] * coarse, labels), aligned(group, X)
     offsets, found = np.empty(group, np.intp), np.empty(group, np.int32)
     for start in range(0, n, group):
         count = min(group, n - start)
@@ -168,6 +175,8 @@ def _search(
         for t in range(0, count, width):
             length = build_tile(X, offsets, t, shift, tiles)
             store(lengths, t, length)
+            if coarse:
+                store(row_steps, t, round_tile(tiles, t, d, length, rounded))
             store(bests, t, full_like(length, np.inf))
             store(seconds, t, full_like(length, np.inf))
             store(winners, t, full_like(length, 0))
@@ -175,7 +184,12 @@ def _search(
         ahead = (start + group) * d
         for j in range(0, k, BLOCK):
             for t in range(0, count, width):
-                a, b, c, e, g, h = score_six(tiles, t, factors, norms, j, X, ahead, stride)
+                if coarse:
+                    a, b, c, e, g, h = coarse_six(
+                        rounded, t, row_steps, pairs, steps, norms, j, X, ahead, stride
+                    )
+                else:
+                    a, b, c, e, g, h = score_six(tiles, t, factors, norms, j, X, ahead, stride)
                 ahead += d * stride if ahead < (start + 2 * group) * d else 0
                 two = _lowest_two(_ordered(tag(a, 0), tag(b, 1)), _ordered(tag(c, 2), tag(e, 3)))
                 two = _lowest_two(two, _ordered(tag(g, 4), tag(h, 5)))
@@ -191,7 +205,10 @@ def _search(
         doubts = zero
         for t in range(0, count, width):
             length, best, runner = load(lengths, t), load(bests, t), load(seconds, t)
-            error = rounding_bound(length, runner + length, full_like(best, longest), X)
+            center = longest_within(length, runner + length, longest)
+            error = rounding_bound(length, center, X)
+            if coarse:
+                error = error + coarse_bound(load(row_steps, t), center, d)
             limit, label = best + error + error, full_like(best, -1)
             if not overflow:
                 label = if_less(limit, runner, load(winners, t) + tag_of(best), label)
@@ -206,13 +223,17 @@ def _search(
             for r in range(count):
                 if at(found, r) < 0:
                     bar = np.float64(at(bests, r)) if narrowing and not overflow else np.inf
-                    j, distance, other = _settle(X, at(offsets, r), centers, lows[r:], group, bar)
-                    found[r] = j
+                    j, distance, other, tried = _settle(
+                        X, at(offsets, r), centers, lows[r:], group, bar
+                    )
+                    found[r], wasted = j, wasted + tried
                     if len(second):
                         second[start + r] = other
                     if len(sums) and distance == other:
                         sums[j, TIES] += 1
 
+        # A direct distance costs what 16 bits save on some twenty scores.
+        coarse = coarse and wasted * 20 < (start + 4 * group) * k
         for r in range(count):
             labels[np.uintp(start + r)] = at(found, r)
         for r in range(start + group, min(start + 2 * group, len(rows))):

@@ -9,6 +9,7 @@ from streamcluster.kernels.tiles import (
     aligned,
     build_tile,
     locate_rows,
+    longest_within,
     rounding_bound,
     score_six,
     squared_distance,
@@ -31,6 +32,8 @@ def _pairwise(
     shift: np.ndarray,
     factors: np.ndarray,
     norms: np.ndarray,
+    pairs: np.ndarray,
+    steps: np.ndarray,
     longest: float,
     out: np.ndarray,
 ) -> None:
@@ -44,7 +47,7 @@ def _pairwise(
         locate_rows(rows, start, count, d, offsets)
         length = build_tile(X, offsets, 0, shift, tile)
         doubts = zero = full_like(length, 0)
-        least = rounding_bound(length, length, full_like(length, longest), X) * full_like(
+        least = rounding_bound(length, longest_within(length, length, longest), X) * full_like(
             zero, trust
         )
         for j in range(0, k, BLOCK):

@@ -11,6 +11,7 @@ import numpy as np
 
 from streamcluster.kernels.jit import inline, kernel
 from streamcluster.kernels.vectors import (
+    FAST_PAIRS,
     at,
     broadcast,
     column,
@@ -29,6 +30,7 @@ from streamcluster.kernels.vectors import (
 )
 
 BLOCK = 6  # centres scored at once: their accumulators fill three quarters of the registers
+STEPS = 32_000  # the length of a row or centre in 16 bits: products cannot overflow 32
 
 
 class Panel(NamedTuple):
@@ -38,7 +40,10 @@ class Panel(NamedTuple):
     shift: np.ndarray  # (d,) subtracted from rows and centres
     factors: np.ndarray  # (blocks, d, BLOCK): -2 times the shifted centres
     norms: np.ndarray  # (blocks * BLOCK,) their squared lengths; huge in the padding
-    longest: float  # the largest of those
+    # For a first look in 16 bits, where that pays; else both are empty.
+    pairs: np.ndarray  # (blocks, d / 2, BLOCK) int32: the factors in steps, two columns to a value
+    steps: np.ndarray  # (blocks * BLOCK,) each centre's step
+    longest: float  # the largest squared length
 
 
 def pack(centers: np.ndarray, dtype: Any) -> Panel:
@@ -49,11 +54,24 @@ def pack(centers: np.ndarray, dtype: Any) -> Panel:
     factors = np.zeros((blocks, d, BLOCK), dtype)
     padded = np.zeros((k, d + -d % 4))
     padded[:, :d] = centers
-    return Panel(padded, shift, factors, norms, _pack(padded, shift, factors, norms))
+    coarse = blocks * (FAST_PAIRS and d >= 16 and k * shift.itemsize >= 160)
+    pairs, steps = (
+        np.zeros((coarse, (d + 1) // 2, BLOCK), np.int32),
+        np.zeros(coarse * BLOCK, dtype),
+    )
+    arrays = padded, shift, factors, norms, pairs, steps
+    return Panel(*arrays, _pack(*arrays))
 
 
-@kernel("shift", "factors", "norms")
-def _pack(centers: np.ndarray, shift: np.ndarray, factors: np.ndarray, norms: np.ndarray) -> float:
+@kernel("shift", "factors", "norms", "pairs", "steps")
+def _pack(
+    centers: np.ndarray,
+    shift: np.ndarray,
+    factors: np.ndarray,
+    norms: np.ndarray,
+    pairs: np.ndarray,
+    steps: np.ndarray,
+) -> float:
     k, d = len(centers), len(shift)
     # The median of a few centres: unlike the mean, a far outlier cannot drag it off the bulk.
     count = min(k, 7)
@@ -75,6 +93,12 @@ def _pack(centers: np.ndarray, shift: np.ndarray, factors: np.ndarray, norms: np
             factors[block, f, slot] = -2 * value
             norm += value * value
         norms[j] = norm
+        if len(pairs) and norm > 0:
+            steps[j] = -2 * np.sqrt(norm) / STEPS
+            scale = STEPS / np.sqrt(norm)
+            for f in range(d):
+                rounded = np.int32(np.rint((centers[j, f] - shift[f]) * scale)) & 0xFFFF
+                pairs[block, f >> 1, slot] |= rounded << 16 * (f & 1)
         longest = norm if norm > longest else longest
     return longest
 
@@ -159,19 +183,18 @@ def score_six(
 
 
 @inline
-def rounding_bound(length: Any, distance: Any, longest: Any, X: np.ndarray) -> Any:
-    """Bound the error of the scores of all centres within a squared `distance` of each row.
+def longest_within(length: Any, distance: Any, longest: float) -> Any:
+    """Bound the squared length of the centres within a squared `distance` of each row."""
+    near, most = (length + distance) * full_like(length, 2.1), full_like(length, longest)
+    return if_less(near, most, near, most)
 
-    A score is off by at most (d + 22) roundings, tags included, of 2 |x|^2 + 2 |c|^2.
-    Such a centre is no longer
-    than the longest, nor than |x| plus its distance.
-    """
+
+@inline
+def rounding_bound(length: Any, center: Any, X: np.ndarray) -> Any:
+    """A score is off by at most d + 22 roundings, tags included, of 2 |x|^2 + 2 |c|^2."""
     d, single = X.shape[1], X.itemsize == 4
-    near = (length + distance) * full_like(length, 2.1)
-    center = if_less(near, longest, near, longest)
-    unit = full_like(length, (d + 22) * (2.0**-24 if single else 2.0**-53))
-    underflow = full_like(length, d * (1e-37 if single else 1e-307))
-    return fma(length + length + center + center, unit, underflow)
+    unit = full_like(length, (d + 22) * (2.0**-23 if single else 2.0**-52))
+    return fma(length + center, unit, full_like(length, d * (1e-37 if single else 1e-307)))
 
 
 @inline

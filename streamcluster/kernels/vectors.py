@@ -30,6 +30,9 @@ def _wide_bytes() -> int:
 
 
 WIDE_BYTES = _wide_bytes()
+# x86 multiplies pairs of 16-bit integers at up to twice the rate of float32.
+_PAIR_LANES = 16 if "+avx512bw" in target_cpu()[2] else 8 if "+avx2" in target_cpu()[2] else 0
+FAST_PAIRS = _PAIR_LANES > 0
 
 
 class Vector(types.Type):
@@ -64,6 +67,13 @@ def _load(builder: Any, address: Any, element: Any, count: int) -> Any:
 def _shuffle(builder: Any, a: Any, b: Any, order: Any) -> Any:
     order = list(order)
     return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(order)), order))
+
+
+def _join(builder: Any, parts: list[Any]) -> Any:
+    if len(parts) == 1:
+        return parts[0]
+    left, right = _join(builder, parts[: len(parts) // 2]), _join(builder, parts[len(parts) // 2 :])
+    return _shuffle(builder, left, right, range(2 * left.type.count))
 
 
 def _splat(builder: Any, value: Any, count: int) -> Any:
@@ -150,7 +160,7 @@ def store(typer: Any, array: Any, position: Any, vector: Any) -> _Typed:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address, values = _address(context, builder, array, *args[:2]), args[2]
-        if isinstance(array.dtype, types.Integer):
+        if isinstance(array.dtype, types.Integer) and isinstance(vector.dtype, types.Float):
             integers = ir.VectorType(context.get_value_type(array.dtype), vector.count)
             values = builder.fptosi(values, integers)
         builder.store(values, builder.bitcast(address, values.type.as_pointer()), align=1)
@@ -235,12 +245,6 @@ def four_columns(typer: Any, array: Any, offsets: Any, first: Any, index: Any) -
             _load(builder, a, element, 4) for a in _row_addresses(context, builder, signature, args)
         ]
 
-        def join(parts: list[Any]) -> Any:
-            if len(parts) == 1:
-                return parts[0]
-            left, right = join(parts[: len(parts) // 2]), join(parts[len(parts) // 2 :])
-            return _shuffle(builder, left, right, range(2 * left.type.count))
-
         def mix(a: Any, b: Any, pattern: tuple[int, ...]) -> Any:
             order = [
                 group + p % 4 + wide.count * (p // 4)
@@ -249,7 +253,7 @@ def four_columns(typer: Any, array: Any, offsets: Any, first: Any, index: Any) -
             ]
             return _shuffle(builder, a, b, order)
 
-        a, b, c, d = (join(rows[i::4]) for i in range(4))
+        a, b, c, d = (_join(builder, rows[i::4]) for i in range(4))
         columns = [
             mix(mix(a, b, pair), mix(c, d, pair), half)
             for pair in ((0, 4, 1, 5), (2, 6, 3, 7))
@@ -311,6 +315,55 @@ def tag_of(typer: Any, vector: Any) -> _Typed:
 
 
 @intrinsic
+def round_pair(typer: Any, a: Any, b: Any) -> _Typed:
+    """Two vectors rounded to 16-bit integers, side by side in 32-bit lanes."""
+    integers = ir.VectorType(_I32, a.count)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        low, high = (builder.fptosi(_call(builder, "rint", x), integers) for x in args)
+        low = builder.and_(low, ir.Constant(integers, [0xFFFF] * a.count))
+        return builder.or_(low, builder.shl(high, ir.Constant(integers, [16] * a.count)))
+
+    return Vector(types.int32, a.count)(a, b), build
+
+
+@intrinsic
+def load_pairs(typer: Any, array: Any, position: Any, like: Any) -> _Typed:
+    """As many 32-bit integers as the vector `like` has lanes."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _load(builder, _address(context, builder, array, *args[:2]), _I32, like.count)
+
+    return Vector(types.int32, like.count)(array, types.intp, like), build
+
+
+@intrinsic
+def add_pair_products(typer: Any, pairs: Any, pair: Any, sums: Any) -> _Typed:
+    """`sums` plus each lane's dot product with one 16-bit `pair`. Only if FAST_PAIRS."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if not FAST_PAIRS:
+            return args[2]
+        count = _PAIR_LANES
+        halves = ir.VectorType(ir.IntType(16), 2 * count)
+        kind = ir.FunctionType(ir.VectorType(_I32, count), [halves, halves])
+        name = "llvm.x86.avx512.pmaddw.d.512" if count == 16 else "llvm.x86.avx2.pmadd.wd"
+        multiply = cgutils.get_or_insert_function(builder.module, kind, name)
+        factor, products = builder.bitcast(_splat(builder, args[1], count), halves), []
+        for start in range(0, pairs.count, count):
+            register = _shuffle(builder, args[0], args[0], range(start, start + count))
+            products.append(builder.call(multiply, [builder.bitcast(register, halves), factor]))
+        return builder.add(args[2], _join(builder, products))
+
+    return sums(pairs, types.int32, sums), build
+
+
+@intrinsic
+def to_floats(typer: Any, integers: Any, like: Any) -> _Typed:
+    return like(integers, like), lambda _, builder, __, args: builder.sitofp(args[0], args[1].type)
+
+
+@intrinsic
 def total(typer: Any, vector: Any) -> _Typed:
     """The sum of the lanes, in a fixed order."""
 
@@ -337,3 +390,4 @@ def _define_operator(symbol: Any, instruction: str) -> None:
 _define_operator(operator.add, "fadd")
 _define_operator(operator.sub, "fsub")
 _define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")

@@ -27,6 +27,11 @@ class Chunk(NamedTuple):
         weights = None if self.weights is None else self.weights[start:stop]
         return Chunk(self.X[start:stop], weights, self.start + start)
 
+    def select(self, which: Any) -> "Chunk":
+        """By positions, a mask or a slice."""
+        weights = None if self.weights is None else np.ascontiguousarray(self.weights[which])
+        return Chunk(np.ascontiguousarray(self.X[which]), weights, 0)
+
     def masses(self) -> np.ndarray:
         """The weights, or ones."""
         return np.ones(len(self.X)) if self.weights is None else self.weights
@@ -42,6 +47,7 @@ class Source(ABC):
     local = False  # only this process can read it
     given_in_memory = False  # the user holds it, so per-row results fit in memory too
     resident = False  # its chunks are in memory already
+    ready: np.ndarray | None = None  # all rows, if they need no conversion
     scratch_bytes = 0  # what reading a chunk needs beside the chunk
     group = 0  # the chunks that a task must take, if the engine may not choose
 
@@ -60,6 +66,12 @@ class Source(ABC):
     @abstractmethod
     def read(self, index: int, given: Given) -> Chunk:
         """Chunk `index`. `given` holds the results of the tasks that it `needs`."""
+
+    def read_into(self, out: np.ndarray, index: int, given: Given) -> Chunk:
+        """As `read`, leaving the rows in `out` too."""
+        chunk = self.read(index, given)
+        out[:] = chunk.X
+        return chunk
 
     def graph(self) -> dict[Any, Any]:
         """The Dask tasks behind the chunks, if any."""

@@ -73,7 +73,7 @@ class Weighted(Derived):
 
     def __init__(self, parent: Source, weights: Any) -> None:
         super().__init__(parent)
-        self.resident, self._graph, self._key = parent.resident, {}, None
+        self.resident, self.ready, self._graph, self._key = parent.resident, parent.ready, {}, None
         if hasattr(weights, "to_dask_array"):
             weights = weights.to_dask_array()
         if hasattr(weights, "__dask_graph__"):

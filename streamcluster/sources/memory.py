@@ -33,6 +33,7 @@ class ArraySource(Source):
         self.array, self.name, self.n_features = array, name, array.shape[1]
         self.dtype = working_dtype(array.dtype, name)
         self.resident = array.dtype == self.dtype and array.flags.c_contiguous
+        self.ready = np.asarray(array) if self.resident else None
         row_bytes = self.n_features * self.dtype.itemsize
         step = rows_per_piece(len(array), row_bytes, CHUNK_BYTES * (8 if self.resident else 1))
         self.bounds = regular_bounds(len(array), step)
@@ -43,18 +44,13 @@ class ArraySource(Source):
 
 
 class Decoded(Source):
-    """Consecutive chunks that are ready for the kernels, cut to at most `step` rows."""
+    """Rows that are ready for the kernels, in chunks of `step`."""
 
     local = resident = True
 
-    def __init__(self, chunks: list[Chunk], step: int, name: str = "the sample") -> None:
-        self.chunks = [
-            chunk.part(start, start + step)
-            for chunk in chunks
-            for start in range(0, len(chunk.X), step)
-        ]
-        self.name, self.n_features, self.dtype = name, chunks[0].X.shape[1], chunks[0].X.dtype
-        self.bounds = np.cumsum([0, *(len(chunk.X) for chunk in self.chunks)])
+    def __init__(self, whole: Chunk, step: int, name: str = "the sample") -> None:
+        self.whole, self.name, self.dtype = whole._replace(start=0), name, whole.X.dtype
+        self.n_features, self.bounds = whole.X.shape[1], regular_bounds(len(whole.X), step)
 
     def read(self, index: int, given: Given) -> Chunk:
-        return self.chunks[index]
+        return self.whole.part(*self.bounds[index : index + 2].tolist())

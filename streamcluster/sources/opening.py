@@ -18,12 +18,12 @@ def is_instance(value: Any, module: str, name: str) -> bool:
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
 
 
-def open_source(X: Any, missing_chunks: str = "error", band_bytes: int = 64 << 20) -> Source | None:
-    """A source for X, or None if X is some other array-like that the caller may convert."""
+def open_source(X: Any, missing_chunks: str = "error", band_bytes: int = 64 << 20) -> Source:
+    """A source for an array of any library, a path, a URL or nested lists."""
     if isinstance(X, Source):
         return X
-    if isinstance(X, np.ndarray):
-        return ArraySource(X) if X.dtype.kind in "biuf" and X.size else None
+    if isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.size:
+        return ArraySource(X)
     if is_instance(X, "xarray", "DataArray"):
         return open_source(X.data)
     if is_instance(X, "dask.array", "Array"):
@@ -43,4 +43,10 @@ def open_source(X: Any, missing_chunks: str = "error", band_bytes: int = 64 << 2
         from streamcluster.sources.zarr_array import ZarrSource
 
         return ZarrSource(X, missing_chunks == "fill", band_bytes)
-    return None
+    from sklearn.utils import check_array
+
+    try:
+        array = check_array(X, ensure_all_finite=False, ensure_2d=False, allow_nd=True)
+        return ArraySource(array.astype(np.float64) if array.dtype == object else array)
+    except ValueError as error:
+        raise InputError(str(error)) from None

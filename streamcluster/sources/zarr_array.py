@@ -2,10 +2,12 @@
 
 import base64
 import threading
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import zarr
+from zarr.core.buffer import default_buffer_prototype
 from zarr.storage import FsspecStore, LocalStore
 
 from streamcluster.errors import InputError, redact
@@ -79,13 +81,21 @@ class ZarrSource(Source):
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_reader": None}
 
+    def read_into(self, out: np.ndarray, index: int, given: Given) -> Chunk:
+        if self._packing or self.array.dtype != out.dtype:
+            return super().read_into(out, index, given)
+        return self._decode(index, default_buffer_prototype().nd_buffer.from_numpy_array(out))
+
     def read(self, index: int, given: Given) -> Chunk:
+        return self._decode(index, None)
+
+    def _decode(self, index: int, out: Any) -> Chunk:
         start, stop = map(int, self.bounds[index : index + 2])
         with _configuring:
             if self._reader is None:
-                self._reader = self.array
+                self._reader = _fastest_reader(self.array)
         try:
-            values = self._reader[start:stop]
+            values = self._reader.get_basic_selection(slice(start, stop), out=out)
         except Exception as error:  # each codec has its own kind
             raise InputError(self._describe_failure(start, stop, error)) from None
         return checked_chunk(_unpack(values, self._packing), self, start)
@@ -101,7 +111,7 @@ class ZarrSource(Source):
             except Exception:
                 place = f"chunk {key} (from row {i * rows})"
                 break
-        cause = "cannot be read" if isinstance(error, OSError) else "is truncated or damaged"
+        cause = "cannot be read" if getattr(error, "errno", None) else "is truncated or damaged"
         return redact(f"{self.name}: {place} {cause} ({error}).")
 
     def stamp(self) -> str | None:
@@ -110,6 +120,23 @@ class ZarrSource(Source):
     def verify(self) -> None:
         if self._stamp is not None and zarr_listing.stamp_of(self.array) != self._stamp:
             raise changed(self)
+
+
+def _fastest_reader(array: Any) -> Any:
+    """The array on the zarrs pipeline where that applies: it decodes small chunks several times
+    faster, and frees the GIL."""
+    plain = array.metadata.zarr_format == 3 or (array.order == "C" and not array.filters)
+    if type(array.store) is not LocalStore or not array.dtype.isnative or not plain:
+        return array
+    settings = {
+        "codec_pipeline.path": "zarrs.ZarrsCodecPipeline",
+        "codec_pipeline.strict": True,
+        "codec_pipeline.chunk_concurrent_maximum": 1,  # tasks are the parallelism
+        "codec_pipeline.chunk_concurrent_minimum": 1,
+    }
+    with zarr.config.set(settings), suppress(Exception):  # a codec that zarrs lacks
+        return zarr.Array(zarr.AsyncArray(array.metadata, array.store_path))
+    return array
 
 
 def _packing(array: Any) -> dict[str, Any]:

@@ -8,6 +8,8 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 
 from streamcluster.storage.location import Location, writing
 
+Fragments = list[tuple[int, np.ndarray]]  # first row and values
+
 
 def zarr_store(where: Location, read_only: bool) -> Any:
     if where.is_local:
@@ -17,14 +19,19 @@ def zarr_store(where: Location, read_only: bool) -> Any:
 
 
 class ArrayWriter:
-    """A new array that tasks fill, each writing whole chunks of `chunk_rows` rows.
+    """A new array that tasks fill. One call writes each chunk: two that shared one would lose rows.
 
     Every chunk is stored and checksummed, and the fill value is one that no result has, so a
     lost or damaged chunk cannot pass for data.
     """
 
     def __init__(
-        self, where: Location, shape: tuple[int, ...], dtype: Any, chunk_rows: int
+        self,
+        where: Location,
+        shape: tuple[int, ...],
+        dtype: Any,
+        chunk_rows: int,
+        compress: bool = True,
     ) -> None:
         self.where = where
         with writing(where):
@@ -34,13 +41,26 @@ class ArrayWriter:
                 chunks=(chunk_rows, *shape[1:]),
                 dtype=dtype,
                 fill_value=np.nan if np.dtype(dtype).kind == "f" else -1,
-                compressors=[BloscCodec(cname="lz4", clevel=3, shuffle="shuffle"), Crc32cCodec()],
+                compressors=[
+                    *[BloscCodec(cname="lz4", clevel=3, shuffle="shuffle")] * compress,
+                    Crc32cCodec(),
+                ],
                 config={"write_empty_chunks": True},
             )
 
-    def write(self, start: int, values: np.ndarray) -> None:
+    def write(self, start: int, values: np.ndarray) -> Fragments:
+        """Store the whole chunks among these rows, and return the ends for `merge`."""
         stop, step = start + len(values), self._array.chunks[0]
-        if start % step or (stop % step and stop != self._array.shape[0]):
-            raise RuntimeError("Tasks that share a stored chunk would lose each other's rows.")
-        with writing(self.where):
-            self._array[start:stop] = values
+        first = min(stop, start + -start % step)
+        last = max(first, stop if stop == self._array.shape[0] else stop - stop % step)
+        if first < last:
+            with writing(self.where):
+                self._array[first:last] = values[first - start : last - start]
+        ends = [(start, values[: first - start]), (last, values[last - start :])]
+        return [(at, rows.copy()) for at, rows in ends if len(rows)]
+
+    def merge(self, a: Fragments, b: Fragments) -> Fragments:
+        """Join the ends where two neighbouring stretches meet. Nothing is left after the last."""
+        if not (a and b and a[-1][0] + len(a[-1][1]) == b[0][0]):
+            return a + b
+        return a[:-1] + self.write(a[-1][0], np.concatenate([a[-1][1], b[0][1]])) + b[1:]

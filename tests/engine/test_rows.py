@@ -15,7 +15,7 @@ from streamcluster.sources.memory import Decoded
 
 @pytest.mark.parametrize("n_chunks", [1, 2, 13, 64, 203])
 def test_the_merge_tree_is_the_same_for_any_threads(n_chunks):
-    source = Decoded([Chunk(np.zeros((n_chunks, 1)), None, 0)], 1)
+    source = Decoded(Chunk(np.zeros((n_chunks, 1)), None, 0), 1)
     trees = set()
     for threads in (1, 2, 5):
         with dask.config.set(num_workers=threads):
@@ -56,7 +56,7 @@ def test_tasks_a_pass_depend_on_neither_k_nor_iteration(monkeypatch):
 
 
 def test_chunks_too_large_for_the_limit_are_refused():
-    source = Decoded([Chunk(np.zeros((1, 1)), None, 0)], 1)
+    source = Decoded(Chunk(np.zeros((1, 1)), None, 0), 1)
     source.resident, source.scratch_bytes = False, 2 << 30
     with pytest.raises(InputError, match=r"2048 MiB.*memory_limit is 100 MiB"):
         Budget("100MiB").threads(source, 2)

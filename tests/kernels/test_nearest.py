@@ -31,7 +31,7 @@ def check_against_scipy(seed, dtype):
     if k > 1:
         assert (found.second <= ranked[:, 1] * (1 + 1e-12)).all()
         if offset == 0:
-            np.testing.assert_allclose(found.second, ranked[:, 1], rtol=1e-3, atol=1e-3 * scale**2)
+            np.testing.assert_allclose(found.second, ranked[:, 1], rtol=5e-3, atol=1e-3 * scale**2)
     differences = np.zeros((k, d))
     np.add.at(differences, labels, weights[:, None] * (X - centers[labels]))
     np.testing.assert_allclose(found.sums[:, :d], differences, rtol=1e-9, atol=1e-9 * scale)

@@ -1,0 +1,73 @@
+"""K-means on an endless stream, whose past is known only through the centres and their masses."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamcluster.algorithms.batches import Batches
+from streamcluster.algorithms.lloyd import means_of
+from streamcluster.algorithms.minibatch import absorb, survey_batch
+from streamcluster.algorithms.search import best_splits, cheapest_merges, take_census
+from streamcluster.engine.loop import Loop
+from streamcluster.engine.rows import Rows
+from streamcluster.kernels.nearest import COST, MASS
+from streamcluster.sources.base import Chunk
+
+
+class Stream(NamedTuple):
+    centers: np.ndarray
+    masses: np.ndarray
+    batches: int = 0
+    distortion: float = 0.0  # the last batch's cost for each unit of weight
+
+
+def follow(
+    rows: Rows, state: Stream, loop: Loop, size: int, half_life: float | None, spherical: bool
+) -> Stream:
+    """Learn from every row once. Without forgetting, a centre is the mean of all it has won."""
+    batches = Batches(rows, size, rows.n_rows, lambda name: loop.rng(f"{name} {state.batches}"))
+    centers, masses, t, distortion = state
+    for turn in range(batches.per_epoch):
+        block, positions = batches[turn]
+        sums = survey_batch(block, positions, centers)[0]
+        surprised = sums[:, COST].sum() > 1.5 * distortion * sums[:, MASS].sum()
+        for attempt in range(8 * (len(centers) > 1 and (surprised or t % 16 == 0))):
+            before, rng = centers, loop.rng(f"room {t} {attempt}")
+            centers, masses = _make_room(block.select(positions), centers, masses, rng)
+            if (centers == before).all():
+                break
+            sums = survey_batch(block, positions, centers)[0]
+        keep = 0.5 ** (len(positions) / half_life) if half_life else 1.0
+        centers, masses = absorb(centers, masses, sums, keep, spherical)
+        t, distortion = t + 1, float(sums[:, COST].sum() / (sums[:, MASS].sum() or 1))
+    return Stream(centers, masses, t, distortion)
+
+
+def _make_room(
+    batch: Chunk, centers: np.ndarray, masses: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Merge centres where that costs past and present rows under half of what this batch gains."""
+    rows = Rows.of(batch, len(centers))
+    census = take_census(rows, centers)
+    _, targets, gains = best_splits(rows, census, rng)
+    # Rows far from the centre that won them may be a new cluster, rather than half of one.
+    means, won = means_of(centers, census.sums), census.sums[:, MASS]
+    apart = (
+        masses * (won / np.maximum(masses + won, 1e-300)) * np.square(means - centers).sum(axis=1)
+    )
+    targets, gains = np.where((apart > gains)[:, None], means, targets), np.maximum(apart, gains)
+    partners, losses = cheapest_merges(centers, masses + won)
+    centers, masses, busy = centers.copy(), masses.copy(), set()
+    needy = np.argsort(gains, kind="stable").tolist()
+    for j in np.argsort(losses, kind="stable").tolist():
+        i, partner = needy[-1], int(partners[j])
+        if not gains[i] > 2 * losses[j]:
+            break
+        if j != i and j not in busy and (partner not in busy or masses[j] + won[j] == 0):
+            masses[partner] += masses[j]
+            centers[partner] += (centers[j] - centers[partner]) * (
+                masses[j] / (masses[partner] or 1)
+            )
+            centers[j], masses[j] = targets[i], 0
+            busy |= {j, partner, needy.pop()}
+    return centers, masses

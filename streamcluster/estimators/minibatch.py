@@ -1,0 +1,94 @@
+"""Mini-batch k-means, for stores and for endless streams."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from streamcluster.algorithms.kmeans import best_start, fit_minibatch, unit
+from streamcluster.algorithms.minibatch import default_batch_size
+from streamcluster.algorithms.streams import Stream, follow
+from streamcluster.engine.loop import Loop
+from streamcluster.engine.rows import Rows
+from streamcluster.engine.scheduling import one_blas_thread
+from streamcluster.engine.skipping import sweep
+from streamcluster.estimators.base import check_enough_rows, draw_seed
+from streamcluster.estimators.kmeans import CenterClusterer
+from streamcluster.kernels.nearest import COST, COUNT
+from streamcluster.parameters import MiniBatchKMeansParameters
+
+
+class MiniBatchKMeans(MiniBatchKMeansParameters, CenterClusterer):
+    """K-means by mini-batches: approximate centres, without iterating on all rows.
+
+    Every batch is drawn from the whole input, so the order of rows does not matter. `fit` starts
+    as `KMeans` does, anneals the step, and revives starved centres. Its last pass makes labels,
+    sizes and cost exact. Out of core it takes four passes if the batches fit `memory_limit`.
+
+    Parameters
+    ----------
+    {parameters}
+
+    Attributes
+    ----------
+    cluster_centers_, cluster_sizes_, labels_, inertia_, n_passes_
+        As for `KMeans`. After `partial_fit`, sizes, labels and cost describe its last input.
+    cluster_masses_ : (n_clusters,) float64
+        The weight that each centre remembers.
+    n_iter_, n_steps_ : int
+        The epochs of `fit`, and the batches of `partial_fit`.
+    """
+
+    _parameters = MiniBatchKMeansParameters
+    _stored = (*CenterClusterer._stored, "cluster_masses_", "n_steps_", "batch_distortion_")
+    cluster_masses_: np.ndarray
+    n_steps_: int
+    batch_distortion_: float
+
+    def _fit(self, rows: Rows, settings: Any, loop: Loop) -> dict[str, Any]:
+        self._check_init(rows, settings)
+        result = fit_minibatch(rows, settings, loop)
+        memory = {"n_steps_": 0, "batch_distortion_": result.cost / result.masses.sum()}
+        return {**self._attributes(result), **memory, "cluster_masses_": result.masses}
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from more rows, of any size and kind. It continues after `save` and `load_model`.
+
+        Clusters keep their numbers, except that a centre which has become redundant moves to
+        where a new cluster appears. Set `half_life` to follow drifting data.
+        """
+        settings, fresh = self._settings(), not hasattr(self, "cluster_masses_")
+        k, spherical = settings.n_clusters, settings.metric == "cosine"
+        size = settings.batch_size or max(4096, default_batch_size(k))
+        loop = Loop(draw_seed(settings.random_state) if fresh else self.seed_)
+        with self.open_rows(X, sample_weight, fitting=fresh, cache=True) as rows, one_blas_thread():
+            if fresh:
+                state = Stream(self._first_centers(rows, settings, loop), np.zeros(k))
+            else:
+                state = Stream(
+                    self.cluster_centers_,
+                    self.cluster_masses_,
+                    self.n_steps_,
+                    self.batch_distortion_,
+                )
+            state = follow(rows, state, loop, size, settings.half_life, spherical)
+            swept = sweep(rows, state.centers, rows.in_memory)
+            rows.origin.verify()
+            self.cluster_centers_, self.cluster_masses_, self.n_steps_, self.batch_distortion_ = (
+                state
+            )
+            self.n_features_in_, self.n_passes_, self.seed_ = (
+                rows.n_features,
+                rows.passes,
+                loop.seed,
+            )
+            self.cluster_sizes_ = swept.sums[:, COUNT].astype(np.int64)
+            self.inertia_ = float(swept.sums[:, COST].sum()) / (1 + spherical)
+            self._set_labels(rows, np.concatenate(swept.labels) if swept.labels else None)
+        return self
+
+    def _first_centers(self, rows: Rows, settings: Any, loop: Loop) -> np.ndarray:
+        self._check_init(rows, settings)
+        if not isinstance(settings.init, str):
+            return unit(settings.init) if settings.metric == "cosine" else settings.init
+        check_enough_rows(rows, settings.n_clusters)
+        return best_start(rows, settings, loop, size=1, draws=0)[0]

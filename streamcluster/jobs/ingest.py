@@ -1,0 +1,39 @@
+"""Copy any input into the Zarr layout that is fastest to read."""
+
+import logging
+from functools import partial
+from typing import Any
+
+from streamcluster.engine.memory import Budget
+from streamcluster.engine.progress import listener
+from streamcluster.engine.rows import Rows
+from streamcluster.engine.scheduling import current_client
+from streamcluster.parameters import Parameters, checked_value
+from streamcluster.sources.base import Chunk, rows_within
+from streamcluster.sources.opening import open_source
+from streamcluster.storage.arrays import ArrayWriter, Fragments
+from streamcluster.storage.location import Location, new_folder
+
+log = logging.getLogger(__name__)
+
+
+def ingest(X: Any, output: Any, *, memory_limit: Any = None, missing_chunks: str = "error") -> None:
+    """Stream X into a new Zarr store, in one pass. An existing `output` is never touched.
+
+    Values become float32 where that is exact, else float64.
+    """
+    budget = Budget(memory_limit, current_client())
+    missing_chunks = checked_value(Parameters, "missing_chunks", missing_chunks)
+    source, where = open_source(X, missing_chunks, budget.band_bytes), Location.of(output)
+    shape = (source.n_rows, source.n_features)
+    step = min(shape[0], rows_within(2 << 20, shape[1] * source.dtype.itemsize))
+    listener.get().stage("ingesting")
+    with new_folder(where) as draft:
+        writer = ArrayWriter(draft, shape, source.dtype, step, compress=False)
+        Rows(source, budget, cache=False).reduce(partial(_write, writer), writer.merge)
+        source.verify()
+    log.info("Wrote %s x %s %s values to %s", f"{shape[0]:,}", shape[1], source.dtype, where)
+
+
+def _write(writer: ArrayWriter, chunk: Chunk) -> Fragments:
+    return writer.write(chunk.start, chunk.X)

@@ -1,0 +1,36 @@
+"""Split every cluster in two at once."""
+
+import numpy as np
+
+from streamcluster.kernels.jit import kernel
+from streamcluster.kernels.vectors import fma, load_quad, load_tail, quad, store, total
+
+
+@kernel("pulls", "masses")
+def sum_beyond(
+    X: np.ndarray,
+    rows: np.ndarray,
+    weights: np.ndarray,
+    labels: np.ndarray,
+    normals: np.ndarray,
+    offsets: np.ndarray,
+    pulls: np.ndarray,
+    masses: np.ndarray,
+) -> None:
+    """Add to `pulls` and `masses` the weighted `rows` (all, if none) beyond their cluster's plane.
+
+    A plane is `normal . x = offset`. `normals` and `pulls` are padded like a panel's centres.
+    """
+    d, padded = X.shape[1], normals.shape[1]
+    for i in range(len(labels)):
+        row = d * (rows[i] if len(rows) else i)
+        j, products = labels[i], quad(0.0, 0.0, 0.0, 0.0)
+        for f in range(0, d, 4):
+            x = load_tail(X, row + f, d - f)
+            products = fma(x, load_quad(normals, j * padded + f), products)
+        weight = weights[i] * (total(products) > offsets[j])
+        masses[j] += weight
+        scale = quad(weight, weight, weight, weight)
+        for f in range(0, d, 4):
+            place = j * padded + f
+            store(pulls, place, fma(load_tail(X, row + f, d - f), scale, load_quad(pulls, place)))
