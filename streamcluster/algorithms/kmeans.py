@@ -149,7 +149,8 @@ def fit_kmeans(rows: Rows, settings: KMeansParameters, loop: Loop) -> Clustering
     margins, radius = probe(summary.typical, centers)
     move = 4 * radius * (k / max(len(summary.sample.X), draws / 2)) ** 0.5
     if draws and settings.tol is None:
-        tol = 1e-3  # after annealing, a Lloyd step buys a tenth of what an epoch did
+        # After annealing, further steps buy little: take them only while they are quick.
+        tol = 2e-4 if pass_work(rows.n_rows, rows.n_features, k) < 3 * _LEAST_SEARCH else 1e-3
     del summary
     return by_falling_size(rows, finish(rows, centers, loop, tol=tol, hint=(margins, move)))
 
