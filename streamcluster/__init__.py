@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from streamcluster.estimators.kmeans import kmeans_parallel as kmeans_parallel
     from streamcluster.estimators.loading import load_model as load_model
     from streamcluster.estimators.minibatch import MiniBatchKMeans as MiniBatchKMeans
+    from streamcluster.estimators.spectral import SpectralClustering as SpectralClustering
+    from streamcluster.estimators.spectral import SpectralEmbedding as SpectralEmbedding
     from streamcluster.jobs.ingest import ingest as ingest
 
 __version__ = "0.1.0"
@@ -20,6 +22,8 @@ _HOMES = {
     "kmeans_parallel": "estimators.kmeans",
     "load_model": "estimators.loading",
     "MiniBatchKMeans": "estimators.minibatch",
+    "SpectralClustering": "estimators.spectral",
+    "SpectralEmbedding": "estimators.spectral",
     "ingest": "jobs.ingest",
 }
 __all__ = list(_HOMES)

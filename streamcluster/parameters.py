@@ -15,6 +15,7 @@ from annotated_types import Ge, Gt, Le
 from streamcluster.errors import InputError, suggestion
 
 MOST_CLUSTERS = 1_000_000
+MOST_LANDMARKS = 10_000
 Count = Annotated[int, Ge(1)]
 Share = Annotated[float, Ge(0), Le(1)]
 
@@ -96,7 +97,7 @@ class KMeansParameters(MeansParameters):
     tol: Annotated[float, Ge(0)] | None = parameter(
         None,
         "Stop when moving the centres would lower the cost by less than this share of it. 0 runs "
-        "until no row moves. By default 1e-4, or 1e-3 after mini-batches.",
+        "until no row moves. By default 1e-4, or up to 1e-3 after mini-batches.",
     )
 
 
@@ -114,10 +115,52 @@ class MiniBatchKMeansParameters(MeansParameters):
     )
 
 
+@dataclass(eq=False, repr=False)
+class SpectralParameters(Parameters):
+    affinity: (
+        Literal["nearest_neighbors", "rbf", "exponential", "precomputed"] | Callable[..., Any]
+    ) = parameter(
+        "nearest_neighbors",
+        "'nearest_neighbors' ties each row to its nearest landmarks. 'rbf' is exp(-gamma * "
+        "distance^2) and 'exponential' exp(-gamma * distance). With 'precomputed', the input is an "
+        "adjacency matrix. In Python, also a function that gives the similarities of two arrays.",
+    )
+    n_landmarks: Annotated[int, Ge(2), Le(MOST_LANDMARKS)] | None = parameter(
+        None, "By default 1000 (at most half the rows) for 'nearest_neighbors', else 500."
+    )
+    n_neighbors: Annotated[int, Ge(2), Le(500)] = parameter(
+        20, "The landmarks that a row is tied to."
+    )
+    gamma: Annotated[float, Gt(0)] | None = parameter(
+        None, "For 'rbf' and 'exponential'. By default it follows the spacing of the landmarks."
+    )
+    laplacian: Literal["normalized", "unnormalized"] = parameter(
+        "normalized", "'normalized' is I - D^-1/2 A D^-1/2, and 'unnormalized' D - A."
+    )
+
+
+@dataclass(eq=False, repr=False)
+class SpectralEmbeddingParameters(SpectralParameters):
+    n_components: Annotated[int, Ge(1), Le(MOST_LANDMARKS // 8)] = parameter(
+        2, "How many eigenvectors, the trivial first one included.", first=True
+    )
+
+
+@dataclass(eq=False, repr=False)
+class SpectralClusteringParameters(SpectralParameters):
+    n_clusters: Annotated[int, Ge(1), Le(MOST_LANDMARKS // 8)] | Literal["auto"] = parameter(
+        8,
+        "The number of clusters, or 'auto' for the eigengap's suggestion.",
+        option="-",
+        first=True,
+    )
+
+
 # The name that commands and configs use, the estimator, and its parameters.
 ALGORITHMS: dict[str, tuple[str, type[Parameters]]] = {
     "kmeans": ("KMeans", KMeansParameters),
     "minibatch": ("MiniBatchKMeans", MiniBatchKMeansParameters),
+    "spectral": ("SpectralClustering", SpectralClusteringParameters),
 }
 
 

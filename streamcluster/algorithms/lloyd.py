@@ -21,7 +21,8 @@ class Clustering(NamedTuple):
     n_iter: int
     history: list[float]  # the cost at each iteration
     labels: np.ndarray | None  # if they were kept
-    tied: bool  # whether some row is equally near two centres
+    tied: bool = False  # whether some row is equally near two centres
+    spherical: bool = False
 
 
 class _State(NamedTuple):
@@ -98,6 +99,7 @@ def lloyd(
         end.history,
         assigner.labels(),
         tied,
+        spherical,
     )
 
 

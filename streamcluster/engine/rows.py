@@ -204,6 +204,13 @@ class Rows:
         assert isinstance(self.source, Decoded)
         return self.source.whole
 
+    def weights(self) -> np.ndarray | None:
+        """Of all rows, for results that are in this process already."""
+        if self.in_memory:
+            return self.whole().weights
+        parts = self.collect(operator.attrgetter("weights"))
+        return None if parts[0] is None else np.concatenate(parts)
+
     def lazy(self, function: Callable[[Chunk], np.ndarray], dtype: Any, width: int = 0) -> Any:
         """A Dask array of per-row results that reads the source, if unchanged, when computed."""
         import dask.array
@@ -229,8 +236,7 @@ class Rows:
         step = max(1024, (1 << 18) // max(1, width))  # results stay in the cache until copied
 
         def fill(chunk: Chunk) -> None:
-            for start in range(0, len(chunk.X), step):
-                part = chunk.part(start, start + step)
+            for part in chunk.tiles(step):
                 out[part.start : part.start + len(part.X)] = function(part)
 
         self.collect(fill)

@@ -18,6 +18,7 @@ from sklearn.exceptions import NotFittedError
 
 from streamcluster import __version__
 from streamcluster.algorithms.labelling import Labeller, cost_of
+from streamcluster.algorithms.lloyd import Clustering
 from streamcluster.engine.loop import Loop, fingerprint
 from streamcluster.engine.memory import Budget
 from streamcluster.engine.rows import Rows
@@ -123,6 +124,7 @@ class Estimator(Parameters, BaseEstimator):
             delattr(self, name)
         self.__dict__.update(fitted, seed_=loop.seed, resumed_=resumed, n_passes_=rows.passes)
         self.n_features_in_ = rows.n_features
+        self._restore()
         return self
 
     def save(self, path: str | os.PathLike[str] | Location) -> None:
@@ -132,16 +134,26 @@ class Estimator(Parameters, BaseEstimator):
         parameters = vars(self._settings())
         for name in ("checkpoint", "callback"):  # they belong to one run, and URLs may hold secrets
             parameters.pop(name, None)
+        # Code is never stored: `load_model` asks for a user's function again.
+        functions = [name for name, value in parameters.items() if callable(value)]
+        parameters = {name: value for name, value in parameters.items() if name not in functions}
         if self.random_state is not None:
             parameters["random_state"] = self.seed_
         names = ("n_features_in_", "n_passes_", "seed_", *self._stored)
         content = {name: getattr(self, name) for name in names if hasattr(self, name)}
-        content |= {"estimator": type(self).__name__, "parameters": parameters}
+        content |= {
+            "estimator": type(self).__name__,
+            "parameters": parameters,
+            "functions": functions,
+        }
         write_archive(Location.of(path), "model", {**content, "written_by": __version__})
 
     def _settings(self) -> Any:
         """The parameters, validated."""
         return checked(self._parameters, self)
+
+    def _restore(self) -> None:
+        """Rebuild what follows from the stored attributes, after fitting or loading."""
 
     def _prepare(self, source: Source) -> Source:
         return source
@@ -196,11 +208,23 @@ class Clusterer(ClusterMixin, Estimator):
 
     def fit_rows(self, rows: Rows) -> Self:
         wanted = checked_value(self._parameters, "n_clusters", getattr(self, "n_clusters", None))
+        wanted = None if wanted == "auto" else wanted
         check_enough_rows(rows, wanted)
         super().fit_rows(rows)
         warn_if_fewer(wanted, len(self.cluster_sizes_))
         self._set_labels(rows, getattr(self, "labels_", None))
         return self
+
+    def _attributes(self, result: Clustering, centers: str = "cluster_centers_") -> dict[str, Any]:
+        scale = 0.5 if result.spherical else 1.0
+        return {
+            centers: result.centers,
+            "cluster_sizes_": result.sizes,
+            "inertia_": result.cost * scale,
+            "n_iter_": result.n_iter,
+            "cost_history_": np.array(result.history) * scale,
+            "labels_": result.labels,
+        }
 
     def _set_labels(self, rows: Rows, known: np.ndarray | None) -> None:
         if known is None:

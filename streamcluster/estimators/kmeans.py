@@ -8,7 +8,6 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from streamcluster.algorithms import seeding
 from streamcluster.algorithms.kmeans import fit_kmeans
 from streamcluster.algorithms.labelling import NearestCenter
-from streamcluster.algorithms.lloyd import Clustering
 from streamcluster.engine.loop import Loop
 from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
@@ -75,17 +74,6 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
             raise InputError(
                 f"init has shape {settings.init.shape}, but n_clusters and X need {shape}."
             )
-
-    def _attributes(self, result: Clustering) -> dict[str, Any]:
-        scale = 0.5 if self.metric == "cosine" else 1.0
-        return {
-            "cluster_centers_": result.centers,
-            "cluster_sizes_": result.sizes,
-            "inertia_": result.cost * scale,
-            "n_iter_": result.n_iter,
-            "cost_history_": np.array(result.history) * scale,
-            "labels_": result.labels,
-        }
 
 
 class KMeans(KMeansParameters, CenterClusterer):

@@ -17,12 +17,22 @@ def estimator_class(name: str) -> Any:
     return found
 
 
-def load_model(path: str | os.PathLike[str] | Location) -> Any:
-    """The estimator saved in a model file, a run's folder, or an output folder's current run."""
+def load_model(path: str | os.PathLike[str] | Location, **functions: Any) -> Any:
+    """The estimator saved in a model file, a run's folder, or an output folder's current run.
+
+    Files hold no code. If the model was fitted with a function of yours, pass it again by the
+    parameter's name, as in `load_model(path, affinity=my_similarity)`.
+    """
     where = Location.of(path)
     if where.is_folder():
         where = (RunFolder(where).current() or where) / "model.npz"
     content = read_archive(where, "model")
-    model = estimator_class(content["estimator"])(**content["parameters"])
+    if set(functions) != set(content["functions"]):
+        needed = "".join(f", {name}=..." for name in content["functions"])
+        raise InputError(
+            f"A model file holds no functions. Call load_model({str(where)!r}{needed})."
+        )
+    model = estimator_class(content["estimator"])(**content["parameters"], **functions)
     vars(model).update({name: value for name, value in content.items() if name.endswith("_")})
+    model._restore()
     return model

@@ -1,7 +1,7 @@
 """What every source of rows offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +26,9 @@ class Chunk(NamedTuple):
     def part(self, start: int, stop: int) -> "Chunk":
         weights = None if self.weights is None else self.weights[start:stop]
         return Chunk(self.X[start:stop], weights, self.start + start)
+
+    def tiles(self, size: int) -> Iterator["Chunk"]:
+        return (self.part(start, start + size) for start in range(0, len(self.X), size))
 
     def select(self, which: Any) -> "Chunk":
         """By positions, a mask or a slice."""

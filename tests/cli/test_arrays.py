@@ -121,6 +121,17 @@ def test_help_imports_nothing_heavy():
     assert not {"numpy", "pydantic", "dask"} & set(loaded)
 
 
+def test_the_spectral_pipeline_and_command(cli, tmp_path):
+    store = write_store(tmp_path / "x", X[:3000], (1000, 16))
+    subprocess.check_call(
+        [sys.executable, ROOT / "pipelines/spectral_shapes.py", store, "4", tmp_path]
+    )
+    cli("fit", store, "-k", 4, "--algorithm", "spectral", "-o", tmp_path / "out")
+    np.testing.assert_array_equal(
+        labels_in(tmp_path / "out"), load_model(tmp_path / "model.npz").predict(X[:3000])
+    )
+
+
 def test_the_checkpointed_pipeline(store, tmp_path):
     command = [sys.executable, ROOT / "pipelines/checkpointed_fit.py", store, "4", tmp_path]
     assert "Fitted" in subprocess.check_output(command, text=True)

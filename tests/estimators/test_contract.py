@@ -14,6 +14,7 @@ from streamcluster.parameters import ALGORITHMS
 from tests.helpers import blobs, four_blobs, run_python, write_store
 
 CLUSTERERS = [getattr(streamcluster, name) for name, _ in ALGORITHMS.values()]
+ESTIMATORS = [*CLUSTERERS, streamcluster.SpectralEmbedding]
 each_clusterer = pytest.mark.parametrize("kind", CLUSTERERS)
 
 
@@ -24,7 +25,7 @@ def random_draws_differ(estimator):
 
 @pytest.mark.filterwarnings("ignore::streamcluster.errors.FewerClustersWarning")
 @parametrize_with_checks(
-    [kind() for kind in CLUSTERERS], expected_failed_checks=random_draws_differ
+    [kind() for kind in ESTIMATORS], expected_failed_checks=random_draws_differ
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

@@ -1,0 +1,160 @@
+"""Landmarks, and the sparse graph that ties each row to its nearest few.
+
+With Z the row-by-landmark ties, each row summing to 1, R the rows' strengths and S the column sums
+of R Z, the affinity is R Z S^-1 Z' R (after Chen and Cai 2011; Huang et al. 2020). Its degrees are
+R, and its eigenproblem is landmark-sized. Rows in sparse places are weaker, so that noise between
+clusters does not join them. For the unnormalised Laplacian every strength is 1.
+"""
+
+import operator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from streamcluster.algorithms.graphs import Spectrum, spectrum
+from streamcluster.algorithms.lloyd import lloyd
+from streamcluster.algorithms.seeding import seed_centers
+from streamcluster.engine.loop import Loop
+from streamcluster.engine.rows import Rows
+from streamcluster.kernels.links import add_products, blend, nearest_few
+from streamcluster.kernels.nearest import nearest
+from streamcluster.kernels.pairwise import pairwise
+from streamcluster.kernels.tiles import pack
+from streamcluster.sources.base import Chunk
+
+_TILE_ROWS = 4096
+_RANK = 6
+_FADE = 8.0  # the exponent of a tie one bandwidth beyond the nearest
+_WEAKEST = 20.0  # ties below exp(-this) of a row's strongest are dropped
+
+
+def choose_landmarks(sample: Chunk, count: int, loop: Loop) -> np.ndarray:
+    """K-means centres of the sample."""
+    few = sample.select(np.sort(loop.rng("landmarks").permutation(len(sample.X))[: 4 * count]))
+    start = seed_centers(few, min(count, len(few.X)), "k-means++", loop)
+    found = lloyd(Rows.of(sample, count), start, loop.inner("landmarks"), 6, 1e-2)
+    # Where most landmarks have many rows, one with a row or two would only cut those off.
+    keep = found.sizes >= min(3, np.median(found.sizes) // 2)
+    return found.centers[keep if keep.sum() > 50 else slice(None)]
+
+
+class Neighbors:
+    """Finds rows' nearest landmarks: exactly in few dimensions, nearly so in many."""
+
+    def __init__(self, landmarks: np.ndarray, few: int) -> None:
+        self.few = min(few, len(landmarks))
+        self._panels = {size: pack(landmarks, f"f{size}") for size in (4, 8)}
+        width = min(len(landmarks), 6 * self.few + 30)
+        exact, around, gaps = self._panels[8], [], []
+        for start in range(0, len(landmarks), 512):
+            distances = pairwise(landmarks[start : start + 512], exact)
+            near = np.argpartition(distances, width - 1, axis=1)[:, :width]
+            distances = np.take_along_axis(distances, near, axis=1)
+            order = distances.argsort(axis=1)
+            around.append(np.take_along_axis(near, order, axis=1))
+            gaps.append(np.take_along_axis(distances, order, axis=1))
+        self.around, self.gaps = np.concatenate(around).astype(np.int32), np.concatenate(gaps)
+
+    def of(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Landmark numbers and squared distances, nearest first."""
+        numbers, squares = np.empty((len(X), self.few), np.int32), np.empty((len(X), self.few))
+        panel = self._panels[X.itemsize]
+        nearest_few(
+            X, nearest(X, panel).labels, panel.centers, self.around, self.gaps, numbers, squares
+        )
+        return numbers, squares
+
+
+class Ties(NamedTuple):
+    """Gaussian ties, whose bandwidth is each row's own distance to its sixth nearest landmark."""
+
+    neighbors: Neighbors
+    typical: float  # the squared bandwidth above which rows weaken; 0 if none does
+
+    def bandwidths(self, squares: np.ndarray) -> np.ndarray:
+        return squares[:, min(_RANK, squares.shape[1]) - 1] + 1e-300
+
+    def of(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Landmark numbers, falling values that sum to 1, and each row's strength."""
+        numbers, squares = self.neighbors.of(X)
+        bandwidths = self.bandwidths(squares)
+        strengths = np.ones(len(X))
+        if self.typical:
+            strengths = np.maximum(self.typical / np.maximum(bandwidths, self.typical), 1e-4)
+        squares -= squares[:, :1].copy()
+        squares *= (-_FADE / bandwidths)[:, None]
+        values = np.exp(np.maximum(squares, -2 * _WEAKEST).astype(np.float32)) * (
+            squares > -_WEAKEST
+        )
+        return numbers, values / np.einsum("ij->i", values, dtype=np.float64)[:, None], strengths
+
+
+def _products(ties: Ties, chunk: Chunk) -> Any:
+    half = np.zeros((len(ties.neighbors.gaps),) * 2)
+    for part in chunk.tiles(_TILE_ROWS):
+        numbers, values, strengths = ties.of(part.X)
+        add_products(numbers, values, strengths * part.masses(), half)
+    return sparse.csr_array(half)
+
+
+def solve(
+    rows: Rows, sample: Chunk, landmarks: np.ndarray, few: int, count: int, weaken: bool, loop: Loop
+) -> tuple[Spectrum, dict[str, Any]]:
+    """One pass: the spectrum of Z' R Z, and the arguments of `SparseEmbedder.of` but the table."""
+    ties = Ties(Neighbors(landmarks, few), 0.0)
+    if weaken:
+        squares = ties.neighbors.of(sample.X[:: len(sample.X) // 4096 + 1].copy())[1]
+        ties = ties._replace(typical=float(np.median(ties.bandwidths(squares))))
+
+    def graph() -> tuple[np.ndarray, ...]:
+        half = rows.reduce(partial(_products, ties), operator.add)
+        return half.data, half.indices, half.indptr
+
+    half = sparse.csr_array(tuple(loop.once("graph", graph)), shape=(len(landmarks),) * 2)
+    return spectrum(half + half.T, count, True), {
+        "landmarks": landmarks,
+        "few": few,
+        "typical": ties.typical,
+    }
+
+
+def landmark_table(found: Spectrum, landmarks: np.ndarray, count: int) -> np.ndarray:
+    """What Z is multiplied by to give the first `count` eigenvectors of the rows' graph.
+
+    Components beyond the first `count` would be all zeros; they follow their nearest landmark.
+    """
+    degrees = np.where(found.degrees > 0, found.degrees, np.inf)
+    strengths = np.maximum(1 - found.values[:count], 1e-9)
+    table = found.vectors[:, :count] / np.sqrt(degrees[:, None] * strengths)
+    left_out = (found.components >= count) | (found.degrees == 0)
+    if left_out.any():
+        kept = np.flatnonzero(~left_out)
+        closest = nearest(landmarks, pack(landmarks[kept], np.float64), distances=1)
+        for part in np.unique(found.components[left_out]):
+            members = np.flatnonzero(found.components == part)
+            table[members] = table[kept[closest.labels[members[closest.first[members].argmin()]]]]
+    return table
+
+
+@dataclass(frozen=True)
+class SparseEmbedder:
+    ties: Ties
+    table: np.ndarray
+
+    @classmethod
+    def of(
+        cls, landmarks: np.ndarray, few: int, typical: float, table: np.ndarray
+    ) -> "SparseEmbedder":
+        return cls(Ties(Neighbors(landmarks, few), typical), np.ascontiguousarray(table))
+
+    def __call__(self, chunk: Chunk) -> np.ndarray:
+        out = np.zeros((len(chunk.X), self.table.shape[1]))
+        for start in range(0, len(out), _TILE_ROWS):
+            span = slice(start, start + _TILE_ROWS)
+            numbers, values, strengths = self.ties.of(chunk.X[span])
+            blend(numbers, values, self.table, out[span])
+            out[span] *= np.sqrt(strengths)[:, None]
+        return out
