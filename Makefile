@@ -8,7 +8,7 @@ demo: $(VENV)/.run
 	$(BIN)/streamcluster demo
 
 test: $(VENV)/.test
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from streamcluster.errors import HeldBackError as HeldBackError
     from streamcluster.errors import InputError as InputError
     from streamcluster.estimators.kmeans import KMeans as KMeans
     from streamcluster.estimators.kmeans import kmeans_parallel as kmeans_parallel
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from streamcluster.estimators.spectral import SpectralClustering as SpectralClustering
     from streamcluster.estimators.spectral import SpectralEmbedding as SpectralEmbedding
     from streamcluster.jobs.ingest import ingest as ingest
+    from streamcluster.jobs.run import run_job as run_job
 
 __version__ = "0.1.0"
 
@@ -24,6 +26,8 @@ _HOMES = {
     "MiniBatchKMeans": "estimators.minibatch",
     "SpectralClustering": "estimators.spectral",
     "SpectralEmbedding": "estimators.spectral",
+    "HeldBackError": "errors",
+    "run_job": "jobs.run",
     "ingest": "jobs.ingest",
 }
 __all__ = list(_HOMES)

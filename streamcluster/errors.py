@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable
+from typing import Any
 
 
 class InputError(ValueError):
@@ -11,6 +12,18 @@ class InputError(ValueError):
 
 class StorageError(OSError):
     """A result or checkpoint could not be written."""
+
+
+class HeldBackError(RuntimeError):
+    """A run failed a gate and was not published. `summary` describes it."""
+
+    def __init__(self, summary: dict[str, Any]) -> None:
+        super().__init__(summary)
+        self.summary = summary
+
+    def __str__(self) -> str:
+        reasons = "; ".join(self.summary["held_back"])
+        return f"The run was held back: {reasons}. It is in {self.summary['path']}"
 
 
 class FewerClustersWarning(UserWarning):

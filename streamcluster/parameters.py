@@ -48,6 +48,12 @@ class Parameters:
         option="-",
         shapes_result=False,
     )
+    table: Any = parameter(
+        None,
+        "For tables: a dict of settings such as id, columns and features. By default every useful "
+        "column is imputed, scaled and encoded; {'prepare': False} takes numbers as they are.",
+        option="-",
+    )
     missing_chunks: Literal["error", "fill"] = parameter(
         "error",
         "Whether a chunk missing from a Zarr store is an 'error' or means its 'fill' value.",
@@ -155,6 +161,19 @@ class SpectralClusteringParameters(SpectralParameters):
         first=True,
     )
 
+
+TABLE_HELP = {
+    "id": "The column that identifies each row.",
+    "columns": "Cluster on these columns only.",
+    "exclude": "Columns to leave out.",
+    "prepare": "true or false: whether columns are imputed, scaled and encoded.",
+    "missing_values": "More spellings of a missing value.",
+    "delimiter": "Of a CSV file.",
+    "encoding": "Of a CSV file that is not Unicode, such as cp1252.",
+    "header_row": "The line of a CSV file that names the columns; 0 if none does.",
+    "decimal": "The decimal mark in numbers kept as text.",
+    "date_order": "How to read 01/02/2027: dmy or mdy.",
+}
 
 # The name that commands and configs use, the estimator, and its parameters.
 ALGORITHMS: dict[str, tuple[str, type[Parameters]]] = {

@@ -42,6 +42,18 @@ class NearestCenter(NamedTuple):
         return np.square(distances) / 2 if self.cosine else distances
 
 
+class Renumbered(NamedTuple):
+    inner: Labeller
+    ids: np.ndarray
+
+    def labels(self, chunk: Chunk) -> np.ndarray:
+        return self.ids[self.inner.labels(chunk)]
+
+    def measure(self, chunk: Chunk) -> Labelled:
+        found = self.inner.measure(chunk)
+        return found._replace(labels=self.ids[found.labels])
+
+
 def total(chunk: Chunk, values: np.ndarray) -> float:
     return float((values if chunk.weights is None else values * chunk.weights).sum())
 

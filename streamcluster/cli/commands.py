@@ -1,14 +1,13 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
 import json
-import sys
 from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from streamcluster import __version__
-from streamcluster.cli.options import given, with_parameters
+from streamcluster.cli.options import READING, job_settings, sort_options, with_options
 from streamcluster.parameters import ALGORITHMS
 
 app = typer.Typer(
@@ -19,7 +18,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 
-Input = Annotated[str, Argument(metavar="INPUT", help="A Zarr store or .npy file: a path or URL.")]
+Input = Annotated[
+    str, Argument(metavar="INPUT", help="Zarr, .npy, Parquet or CSV: a path, pattern or URL.")
+]
 Output = Annotated[str, Option("-o", "--output", help="The folder or URL for runs.")]
 AsJson = Annotated[bool, Option("--json", help="Print the summary to stdout.")]
 
@@ -39,69 +40,103 @@ def _streamcluster(
     """Cluster data larger than memory."""
 
 
-def _conclude(summary: dict[str, Any], as_json: bool) -> None:
-    print(
-        "{n_rows:,} rows in {n_clusters} clusters, inertia {inertia:.6g}, {seconds:.1f} s.\n"
-        "Results are in {path}".format(**summary),
-        file=sys.stderr,
-    )
+def _run(config: Any, as_json: bool, run_date: str | None = None) -> None:
+    from streamcluster.cli.console import log, reporting
+    from streamcluster.errors import HeldBackError
+    from streamcluster.jobs.config import load_config
+
+    with reporting():
+        settings = load_config(config() if callable(config) else config, run_date)
+        from streamcluster.jobs.run import run_job
+
+        try:
+            summary = run_job(settings)
+        except HeldBackError as held:
+            if as_json:
+                print(json.dumps(held.summary, indent=2))
+            raise
+        line = "{n_rows:,} rows in {n_clusters} clusters, inertia {inertia:.6g}, {seconds:.1f} s."
+        log.info(line.format(**summary))
+        log.info("Results are in %s", summary["path"])
     if as_json:
         print(json.dumps(summary, indent=2))
 
 
 @app.command()
-@with_parameters()
+@with_options()
 def fit(
     source: Input,
-    n_clusters: Annotated[
-        str, Option("-k", "--n-clusters", metavar="K", help="The number of clusters.")
-    ],
     output: Output,
+    n_clusters: Annotated[
+        str | None,
+        Option("-k", "--n-clusters", metavar="K", help="The number of clusters, or auto."),
+    ] = None,
     algorithm: Annotated[str, Option(metavar="NAME", help=f"{', '.join(ALGORITHMS)}.")] = "kmeans",
+    name: Annotated[
+        list[str] | None, Option(metavar="N=NAME", help="Name a segment. May be repeated.")
+    ] = None,
     as_json: AsJson = False,
-    **parameters: Any,
+    **options: Any,
 ) -> None:
-    """Cluster INPUT and label every row. The same command resumes an interrupted run."""
-    from streamcluster.cli.console import reporting
-    from streamcluster.jobs.run import fit_job
+    """Cluster INPUT and label every row.
 
-    with reporting():
-        chosen = {"n_clusters": n_clusters, "random_state": 0, **given(parameters)}
-        summary = fit_job(source, output, algorithm, chosen)
-    _conclude(summary, as_json)
+    The same command resumes an interrupted run. Segments keep the numbers that they had in the
+    output's last run.
+    """
+    names = dict(item.partition("=")[::2] for item in name or [])
+    own = {
+        "input": source,
+        "output": output,
+        "algorithm": algorithm,
+        "n_clusters": n_clusters,
+        "names": names,
+    }
+    _run(own | job_settings(options), as_json)
 
 
 @app.command()
-@with_parameters("memory_limit", "missing_chunks")
+@with_options("id", "memory_limit", "missing_chunks", *READING)
 def predict(
     model: Annotated[str, Argument(metavar="MODEL", help="A model.npz, or a fit's output folder.")],
     source: Input,
     output: Output,
     as_json: AsJson = False,
-    **parameters: Any,
+    **options: Any,
 ) -> None:
     """Label the rows of INPUT with a saved model."""
-    from streamcluster.cli.console import reporting
-    from streamcluster.jobs.run import predict_job
-
-    with reporting():
-        summary = predict_job(model, source, output, given(parameters))
-    _conclude(summary, as_json)
+    _run(
+        {"input": source, "output": output, "mode": "score", "model": model}
+        | job_settings(options),
+        as_json,
+    )
 
 
 @app.command()
-@with_parameters("memory_limit", "missing_chunks")
+def run(
+    config: Annotated[str, Argument(metavar="CONFIG.yaml", help="The job's settings.")],
+    run_date: Annotated[
+        str | None, Option(metavar="YYYY-MM-DD", help="For ${run_date}; by default today.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run the job that a config describes."""
+    _run(config, as_json, run_date)
+
+
+@app.command()
+@with_options("columns", "exclude", "prepare", "memory_limit", "missing_chunks", *READING)
 def ingest(
     source: Input,
     output: Annotated[str, Argument(metavar="OUT.zarr", help="The new store.")],
-    **parameters: Any,
+    **options: Any,
 ) -> None:
-    """Copy INPUT into a Zarr store of the layout that is fastest to cluster."""
+    """Copy INPUT into the Zarr layout that is fastest to cluster."""
     from streamcluster.cli.console import reporting
     from streamcluster.jobs.ingest import ingest
 
     with reporting():
-        ingest(source, output, **given(parameters))
+        table, parameters = sort_options(options)
+        ingest(source, output, table=table, **parameters)
 
 
 @app.command()
@@ -111,17 +146,9 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Generate a Zarr store and cluster it."""
-    from streamcluster.cli.console import reporting
-    from streamcluster.jobs.demo import N_CLUSTERS, write_demo_store
-    from streamcluster.jobs.run import fit_job
-    from streamcluster.storage.location import Location
+    from streamcluster.jobs.demo import demo_job
 
-    with reporting():
-        store = Location.of(output) / f"blobs-{rows}.zarr"
-        if not store.exists():
-            write_demo_store(store, rows)
-        summary = fit_job(store, output, "kmeans", {"n_clusters": N_CLUSTERS, "random_state": 0})
-    _conclude(summary, as_json)
+    _run(lambda: demo_job(output, rows), as_json)
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from streamcluster.engine.progress import Listener, listening
-from streamcluster.errors import InputError, redact
+from streamcluster.errors import HeldBackError, InputError, redact
 
 log = logging.getLogger("streamcluster")
 
@@ -69,8 +69,8 @@ def reporting() -> Iterator[None]:
         else:
             with listening(_Lines()):
                 yield
-    except (InputError, OSError) as error:
+    except (InputError, OSError, HeldBackError) as error:
         log.error("Error: %s", error)
-        raise SystemExit(2 if isinstance(error, InputError) else 1) from None
+        raise SystemExit({InputError: 2, HeldBackError: 3}.get(type(error), 1)) from None
     finally:
         log.removeHandler(handler)

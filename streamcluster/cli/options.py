@@ -1,4 +1,4 @@
-"""Command-line options made from the parameter definitions."""
+"""Command-line options made from the definitions of parameters and table settings."""
 
 import dataclasses
 import inspect
@@ -7,43 +7,74 @@ from typing import Annotated, Any
 
 import typer
 
-from streamcluster.parameters import ALGORITHMS
+from streamcluster.parameters import ALGORITHMS, TABLE_HELP
+
+READING = ("missing_values", "delimiter", "encoding", "header_row", "decimal", "date_order")
+_LISTS = ("columns", "exclude", "missing_values")
 
 
-def with_parameters(*only: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Replace a command's `**parameters` by an option for each, or for `only` these.
-
-    Values stay text, or None when not given: the estimator parses and checks them.
-    """
+def _parameter_options() -> dict[str, Any]:
     fields: dict[str, dict[str, Any]] = {}
     for algorithm, (_, kind) in ALGORITHMS.items():
         for field in dataclasses.fields(kind):
-            if field.metadata["option"] != "-" and (not only or field.name in only):
+            if field.metadata["option"] != "-":
                 fields.setdefault(field.name, {})[algorithm] = field
+    options = {}
+    for name, users in fields.items():
+        field = next(iter(users.values()))
+        only = "" if len(users) == len(ALGORITHMS) else f" For {', '.join(users)}."
+        shared = len({f.default for f in users.values()}) == 1 and field.default is not None
+        flag, shown = (
+            field.metadata["option"] or "--" + name.replace("_", "-"),
+            shared and str(field.default),
+        )
+        options[name] = typer.Option(
+            flag, help=field.metadata["help"] + only, metavar="VALUE", show_default=shown
+        )
+    return options
 
-    def option(name: str) -> inspect.Parameter:
-        field = next(iter(fields[name].values()))
-        flag = field.metadata["option"] or "--" + name.replace("_", "-")
-        users = "" if len(fields[name]) == len(ALGORITHMS) else f" For {', '.join(fields[name])}."
-        shared = len({f.default for f in fields[name].values()}) == 1 and field.default is not None
-        info = typer.Option(
-            flag,
-            help=field.metadata["help"] + users,
-            metavar="VALUE",
-            show_default=str(field.default) if shared else False,
+
+def with_options(*only: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Replace a command's `**options` by one for each table setting and parameter, or `only` these.
+
+    Values stay text, or None when not given: the config parses and checks them.
+    """
+    table = {
+        name: typer.Option(help=text, metavar="A,B" if name in _LISTS else "VALUE")
+        for name, text in TABLE_HELP.items()
+    }
+    added = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[str | None, option],
         )
-        annotation = Annotated[str | None, info]
-        return inspect.Parameter(
-            name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
-        )
+        for name, option in (table | _parameter_options()).items()
+        if not only or name in only
+    ]
 
     def decorate(command: Any) -> Any:
         *own, _ = inspect.signature(command).parameters.values()
-        command.__signature__ = inspect.Signature([*own, *map(option, fields)])
+        command.__signature__ = inspect.Signature([*own, *added])
         return command
 
     return decorate
 
 
-def given(parameters: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in parameters.items() if value is not None}
+def sort_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those given, as table settings and estimator parameters."""
+    given = {name: value for name, value in options.items() if value is not None}
+    table = {name: given.pop(name) for name in TABLE_HELP if name in given}
+    for name in set(_LISTS) & set(table):
+        table[name] = [item.strip() for item in table[name].split(",") if item.strip()]
+    if table.get("delimiter") in ("\\t", "tab"):
+        table["delimiter"] = "\t"
+    return table, given
+
+
+def job_settings(options: dict[str, Any]) -> dict[str, Any]:
+    table, parameters = sort_options(options)
+    renamed = {"random_state": "seed", "memory_limit": "memory_limit"}
+    shared = {key: parameters.pop(name) for name, key in renamed.items() if name in parameters}
+    return {**table, **shared, "parameters": parameters}

@@ -7,6 +7,7 @@ import numpy as np
 from streamcluster.sources.base import Chunk, Given, Source
 from streamcluster.sources.derived import Derived
 from streamcluster.sources.memory import Decoded, rows_per_piece
+from streamcluster.storage.scratch import Scratch
 
 
 class LocalCache(Derived):
@@ -31,6 +32,41 @@ class LocalCache(Derived):
     def decoded(self) -> Decoded:
         whole = Chunk(self._X, self._weights if self._weighted else None, 0)
         return Decoded(whole, rows_per_piece(self.n_rows, self._X[0].nbytes), self.name)
+
+
+class DiskCache(Derived):
+    """Keeps each chunk in a temporary file as a pass reads it."""
+
+    def __init__(self, parent: Source) -> None:
+        super().__init__(parent)
+        self._scratch = Scratch()
+        self._places: dict[int, Any] = {}
+
+    def read(self, index: int, given: Given) -> Chunk:
+        chunk = super().read(index, given)
+        self._places[index] = [self._scratch.append(part) for part in chunk[:2] if part is not None]
+        return chunk
+
+    def decoded(self) -> Source:
+        return _OnDisk(self, self._scratch, self._places)
+
+
+class _OnDisk(Source):
+    local = True
+
+    def __init__(self, source: Source, scratch: Scratch, places: dict[int, Any]) -> None:
+        self.name, self.bounds, self._scratch, self._places = (
+            source.name,
+            source.bounds,
+            scratch,
+            places,
+        )
+        self.n_features, self.dtype = source.n_features, source.dtype
+
+    def read(self, index: int, given: Given) -> Chunk:
+        X, *weights = map(self._scratch.read, self._places[index])
+        X = X.view(self.dtype).reshape(-1, self.n_features)
+        return Chunk(X, weights[0].view(np.float64) if weights else None, int(self.bounds[index]))
 
 
 class OnWorkers(Source):

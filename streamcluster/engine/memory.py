@@ -1,7 +1,9 @@
 """How much memory a fit may use, and what it spends it on."""
 
+import tempfile
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -31,6 +33,23 @@ def _bytes(limit: int | str) -> int:
     raise InputError(f"memory_limit must be a size such as '2GB' or '500MiB'; got {limit!r}.")
 
 
+def _in_flight(source: Source) -> int:
+    """What one task needs: its chunk, a copy, and results for each row."""
+    rows = int(np.diff(source.bounds).max())
+    return rows * (2 * source.n_features * source.dtype.itemsize + 32) + source.scratch_bytes
+
+
+def disk_can_hold(nbytes: int) -> bool:
+    """With room to spare, in a temporary folder that is not itself memory."""
+    folder = tempfile.gettempdir()
+    mounts = [
+        p for p in psutil.disk_partitions(all=True) if Path(folder).is_relative_to(p.mountpoint)
+    ]
+    if mounts and max(mounts, key=lambda p: len(p.mountpoint)).fstype in ("tmpfs", "ramfs"):
+        return False
+    return 2 * nbytes < psutil.disk_usage(folder).free
+
+
 class Budget:
     """The bytes of rows that may be held, here or on a cluster's workers."""
 
@@ -47,17 +66,16 @@ class Budget:
         """The largest chunk that a task should hold."""
         return max(IN_FLIGHT // 4, (self._limit or 1 << 30) // 4)
 
-    def reserve(self, nbytes: int, on_cluster: bool = False) -> bool:
+    def reserve(self, source: Source, on_cluster: bool = False) -> bool:
         """Set bytes aside for decoded rows if they fit."""
+        nbytes = source.nbytes
         if on_cluster:
             workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
             room = sum((worker["memory_limit"] or self.limit) * 0.4 for worker in workers)
             fits = self.held + nbytes <= min(room, self._limit or room)
         else:
-            fits = (
-                self.held + nbytes <= min(_SMALL, self._limit or _SMALL)
-                or self.held + nbytes <= self.limit
-            )
+            needed = self.held + nbytes + max(0, 2 * _in_flight(source) - IN_FLIGHT)
+            fits = needed <= min(_SMALL, self._limit or _SMALL) or needed <= self.limit
         self.held += nbytes * fits
         return fits
 
@@ -69,8 +87,7 @@ class Budget:
         """How many chunks may be in flight at once."""
         if source.resident:
             return available
-        rows = int(np.diff(source.bounds).max())
-        each = rows * (2 * source.n_features * source.dtype.itemsize + 32) + source.scratch_bytes
+        each = _in_flight(source)
         if each * available <= IN_FLIGHT:
             return available
         if source.scratch_bytes > self.limit + IN_FLIGHT:

@@ -10,8 +10,8 @@ import numpy as np
 from dask.system import CPU_COUNT
 from dask.task_spec import DataNode, Task, TaskRef
 
-from streamcluster.engine.caching import LocalCache, OnWorkers
-from streamcluster.engine.memory import Budget
+from streamcluster.engine.caching import DiskCache, LocalCache, OnWorkers
+from streamcluster.engine.memory import Budget, disk_can_hold
 from streamcluster.engine.progress import listener
 from streamcluster.engine.scheduling import as_task, local_threads, on_cluster, on_threads
 from streamcluster.sources.base import Chunk, Source
@@ -94,8 +94,8 @@ def pieces_for(n: int, d: int, n_centers: int) -> int:
     return min(CPU_COUNT, max(1, n * (d + 8) * (n_centers + 16) // _TASK_WORK))
 
 
-def _unchanged(chunk: Chunk) -> Chunk:
-    return chunk
+def _bare(chunk: Chunk) -> Chunk:
+    return chunk._replace(records=None)
 
 
 class Rows:
@@ -112,12 +112,19 @@ class Rows:
         self.passes = 0  # reads of the source itself
         self._parent: Rows | None = None
         self._recipe: Any = None
+        self._counter: Rows | None = None
         self._children: list[Rows] = []
         self.cached = isinstance(source, Decoded)
-        self._caching = (
-            cache
-            and not self.cached
-            and (source.resident or budget.reserve(source.nbytes, self.client is not None))
+        wanted = cache and not self.cached
+        self._caching = wanted and (
+            source.resident or budget.reserve(source, self.client is not None)
+        )
+        self._spilling = (
+            wanted
+            and not self._caching
+            and source.spills
+            and self.client is None
+            and disk_can_hold(source.nbytes)
         )
 
     @classmethod
@@ -139,7 +146,7 @@ class Rows:
     @property
     def in_memory(self) -> bool:
         """Whether this process holds, or after one pass will hold, all rows."""
-        return self.client is None and (self.cached or self._caching)
+        return self.client is None and (self._caching or isinstance(self.source, Decoded))
 
     @property
     def can_hold_labels(self) -> bool:
@@ -165,7 +172,13 @@ class Rows:
             )  # the parent may be cached by now
         if self._caching and self.client is not None:
             self._persist()
-        filling = LocalCache(self.source) if self._caching else None
+        filling: Any = (
+            LocalCache(self.source)
+            if self._caching
+            else DiskCache(self.source)
+            if self._spilling
+            else None
+        )
         job = _Job(filling or self.source, function, merge)
         if self.client is None and job.source.n_chunks == 1 and not job.source.needs(0):
             result = function(job.source.read(0, {}))
@@ -173,7 +186,8 @@ class Rows:
             result = self._run(job)
         self._count_pass()
         if filling is not None:
-            self.source, self.cached, self._caching = filling.decoded(), True, False
+            self.source, self.cached = filling.decoded(), True
+            self._caching = self._spilling = False
         return result
 
     def collect(self, function: Callable[[Chunk], T]) -> list[T]:
@@ -203,6 +217,14 @@ class Rows:
             self.collect(len)
         assert isinstance(self.source, Decoded)
         return self.source.whole
+
+    def with_records(self) -> "Rows":
+        """These rows straight from their source, so that a table's chunks have their records."""
+        if self.origin.features is None:
+            return self
+        again = Rows(self.origin, self.budget, cache=False)
+        again._counter = self
+        return again
 
     def weights(self) -> np.ndarray | None:
         """Of all rows, for results that are in this process already."""
@@ -248,12 +270,15 @@ class Rows:
 
         name = f"streamcluster-{uuid.uuid4().hex}"
         parts = np.split(values, self.origin.bounds[1:-1])
-        graph = {(name, i): DataNode((name, i), part) for i, part in enumerate(parts)}
-        return dask.array.Array(graph, name, (tuple(map(len, parts)),), meta=values[:0])
+        keys = [(name, i, *[0] * (values.ndim - 1)) for i in range(len(parts))]
+        graph = {key: DataNode(key, part) for key, part in zip(keys, parts, strict=True)}
+        return dask.array.Array(
+            graph, name, (tuple(map(len, parts)), *zip(values.shape[1:])), meta=values[:0]
+        )
 
     def _count_pass(self) -> None:
         if not self.cached:
-            self.passes += 1
+            (self._counter or self).passes += 1
             if self._parent is not None:
                 self._parent._count_pass()
 
@@ -272,7 +297,7 @@ class Rows:
 
     def _run(self, job: _Job) -> Any:
         source, threads, token = job.source, self._threads(), uuid.uuid4().hex
-        if threads == 1 and self.cached and self.client is None:
+        if threads == 1 and isinstance(source, Decoded):
             return job.run(range(source.n_chunks))
         graph, groups = job.graph(f"pass-{token}", self._group(source, threads))
         level = list(groups)
@@ -296,7 +321,7 @@ class Rows:
     def _persist(self) -> None:
         assert self.client is not None
         group = self._group(self.source, self._threads())
-        job = _Job(self.source, partial(_listed, _unchanged), operator.add)
+        job = _Job(self.source, partial(_listed, _bare), operator.add)
         graph, groups = job.graph(f"rows-{uuid.uuid4().hex}", group)
         futures = self.client.get(graph, list(groups), sync=False)
         self._count_pass()

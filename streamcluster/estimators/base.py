@@ -17,13 +17,14 @@ from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.exceptions import NotFittedError
 
 from streamcluster import __version__
-from streamcluster.algorithms.labelling import Labeller, cost_of
+from streamcluster.algorithms.labelling import Labeller, Renumbered, cost_of
 from streamcluster.algorithms.lloyd import Clustering
 from streamcluster.engine.loop import Loop, fingerprint
 from streamcluster.engine.memory import Budget
 from streamcluster.engine.rows import Rows
 from streamcluster.engine.scheduling import current_client, one_blas_thread
 from streamcluster.errors import FewerClustersWarning, InputError
+from streamcluster.estimators.tables import as_features
 from streamcluster.parameters import Parameters, checked, checked_value
 from streamcluster.sources.base import Chunk, Source
 from streamcluster.sources.derived import Weighted
@@ -31,6 +32,7 @@ from streamcluster.sources.opening import open_source
 from streamcluster.storage.archive import write_archive
 from streamcluster.storage.checkpoints import Checkpoints
 from streamcluster.storage.location import Location
+from streamcluster.table_options import TableOptions
 
 
 def draw_seed(random_state: Any) -> int:
@@ -94,23 +96,38 @@ class Estimator(Parameters, BaseEstimator):
             return self.fit_rows(rows)
 
     def open_rows(
-        self, X: Any, sample_weight: Any = None, fitting: bool = False, cache: bool = False
+        self,
+        X: Any,
+        sample_weight: Any = None,
+        fitting: bool = False,
+        cache: bool = False,
+        earlier: Any = None,
     ) -> Rows:
-        """X as this estimator sees it. Jobs use this to fit and label from one cache."""
+        """X as this estimator sees it. Jobs use this to fit and label from one cache.
+
+        `earlier` holds the features of the last run on a table like this.
+        """
         if fitting:
             self._settings()
         elif not hasattr(self, "n_features_in_"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
         budget = Budget(self.memory_limit, current_client())
-        source = open_source(X, self.missing_chunks, budget.band_bytes)
-        if not fitting and source.n_features != self.n_features_in_:
+        given = open_source(X, self.missing_chunks, budget.band_bytes, self.table)
+        source = as_features(given, self, fitting, budget, earlier)
+        if (
+            not fitting
+            and not hasattr(self, "features_")
+            and source.n_features != self.n_features_in_
+        ):
             raise InputError(
                 f"X has {source.n_features} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
         if sample_weight is not None:
             source = Weighted(source, sample_weight)
-        return Rows(self._prepare(source), budget, cache=fitting or cache)
+        rows = Rows(self._prepare(source), budget, cache=fitting or cache)
+        rows.passes += fitting and given.is_table  # the survey of the columns
+        return rows
 
     def fit_rows(self, rows: Rows) -> Self:
         """`fit` for what `open_rows` gave. A failed fit leaves the estimator as it was."""
@@ -123,7 +140,7 @@ class Estimator(Parameters, BaseEstimator):
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         self.__dict__.update(fitted, seed_=loop.seed, resumed_=resumed, n_passes_=rows.passes)
-        self.n_features_in_ = rows.n_features
+        self._note_columns(rows)
         self._restore()
         return self
 
@@ -139,8 +156,10 @@ class Estimator(Parameters, BaseEstimator):
         parameters = {name: value for name, value in parameters.items() if name not in functions}
         if self.random_state is not None:
             parameters["random_state"] = self.seed_
-        names = ("n_features_in_", "n_passes_", "seed_", *self._stored)
+        names = ("n_features_in_", "n_passes_", "seed_", "segment_ids_", "segments_", *self._stored)
         content = {name: getattr(self, name) for name in names if hasattr(self, name)}
+        if hasattr(self, "features_"):
+            content["features"] = self.features_.stored()
         content |= {
             "estimator": type(self).__name__,
             "parameters": parameters,
@@ -150,7 +169,18 @@ class Estimator(Parameters, BaseEstimator):
 
     def _settings(self) -> Any:
         """The parameters, validated."""
-        return checked(self._parameters, self)
+        settings = checked(self._parameters, self)
+        if settings.table is not None:
+            settings.table = TableOptions.parse(settings.table, "table").model_dump(
+                exclude_defaults=True
+            )
+        return settings
+
+    def _note_columns(self, rows: Rows) -> None:
+        self.n_features_in_ = rows.n_features
+        if (features := rows.origin.features) is not None:
+            self.features_, self.feature_names_in_ = features, np.array(features.given, object)
+            self.n_features_in_ = len(features.given)
 
     def _restore(self) -> None:
         """Rebuild what follows from the stored attributes, after fitting or loading."""
@@ -181,14 +211,17 @@ class Estimator(Parameters, BaseEstimator):
         rows: Rows, function: Callable[[Chunk], np.ndarray], dtype: Any, width: int = 0
     ) -> Any:
         """A NumPy array for input in memory, else a lazy Dask array."""
-        if not rows.origin.given_in_memory:
-            return rows.lazy(function, dtype, width)
-        return rows.gather(function, dtype, width)
+        if rows.origin.given_in_memory:
+            return rows.gather(function, dtype, width)
+        if rows.origin.local and rows.budget.client is not None:  # workers could not read it
+            return rows.wrap(rows.gather(function, dtype, width))
+        return rows.lazy(function, dtype, width)
 
 
 class Clusterer(ClusterMixin, Estimator):
     """An estimator that labels rows."""
 
+    _by_cluster: ClassVar[tuple[str, ...]] = ("cluster_centers_", "cluster_sizes_")
     labels_: Any
     cluster_sizes_: np.ndarray
 
@@ -196,10 +229,26 @@ class Clusterer(ClusterMixin, Estimator):
         """The fitted model as a function of chunks of `open_rows`."""
         raise TypeError(f"{type(self).__name__} is abstract")
 
+    def segmenter(self, dtype: Any) -> Labeller:
+        """As `labeller`, with the lasting numbers that a job gave to the clusters."""
+        ids = getattr(self, "segment_ids_", None)
+        return self.labeller(dtype) if ids is None else Renumbered(self.labeller(dtype), ids)
+
+    def renumber(self, ids: np.ndarray) -> None:
+        """Give cluster i the number `ids[i]`. Attributes follow the order of rising numbers."""
+        order = np.argsort(ids)
+        self._reorder(order)
+        self.segment_ids_ = ids[order].astype(np.int32)
+        self.__dict__.pop("labels_", None)
+
+    def _reorder(self, order: np.ndarray) -> None:
+        for name in self._by_cluster:
+            setattr(self, name, getattr(self, name)[order])
+
     def predict(self, X: Any) -> Any:
         """Each row's cluster: a NumPy array for input in memory, else a lazy Dask array."""
         rows = self.open_rows(X)
-        return self._each_row(rows, self.labeller(rows.dtype).labels, np.int32)
+        return self._each_row(rows, self.segmenter(rows.dtype).labels, np.int32)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the cost of X under this model, in one pass."""
@@ -228,6 +277,7 @@ class Clusterer(ClusterMixin, Estimator):
 
     def _set_labels(self, rows: Rows, known: np.ndarray | None) -> None:
         if known is None:
-            self.labels_ = self._each_row(rows, self.labeller(rows.dtype).labels, np.int32)
+            self.labels_ = self._each_row(rows, self.segmenter(rows.dtype).labels, np.int32)
         else:
+            known = self.segment_ids_[known] if hasattr(self, "segment_ids_") else known
             self.labels_ = known if rows.origin.given_in_memory else rows.wrap(known)

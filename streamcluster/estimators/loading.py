@@ -4,6 +4,8 @@ import os
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
 from streamcluster.errors import InputError
 from streamcluster.storage.archive import read_archive
 from streamcluster.storage.location import Location
@@ -34,5 +36,10 @@ def load_model(path: str | os.PathLike[str] | Location, **functions: Any) -> Any
         )
     model = estimator_class(content["estimator"])(**content["parameters"], **functions)
     vars(model).update({name: value for name, value in content.items() if name.endswith("_")})
+    if "features" in content:
+        from streamcluster.features.encoding import Features
+
+        model.features_ = Features.of(content["features"])
+        model.feature_names_in_ = np.array(model.features_.given, object)
     model._restore()
     return model

@@ -40,6 +40,7 @@ class MiniBatchKMeans(MiniBatchKMeansParameters, CenterClusterer):
 
     _parameters = MiniBatchKMeansParameters
     _stored = (*CenterClusterer._stored, "cluster_masses_", "n_steps_", "batch_distortion_")
+    _by_cluster = (*CenterClusterer._by_cluster, "cluster_masses_")
     cluster_masses_: np.ndarray
     n_steps_: int
     batch_distortion_: float
@@ -76,11 +77,9 @@ class MiniBatchKMeans(MiniBatchKMeansParameters, CenterClusterer):
             self.cluster_centers_, self.cluster_masses_, self.n_steps_, self.batch_distortion_ = (
                 state
             )
-            self.n_features_in_, self.n_passes_, self.seed_ = (
-                rows.n_features,
-                rows.passes,
-                loop.seed,
-            )
+            self.n_passes_, self.seed_ = rows.passes, loop.seed
+            if fresh:
+                self._note_columns(rows)
             self.cluster_sizes_ = swept.sums[:, COUNT].astype(np.int64)
             self.inertia_ = float(swept.sums[:, COST].sum()) / (1 + spherical)
             self._set_labels(rows, np.concatenate(swept.labels) if swept.labels else None)

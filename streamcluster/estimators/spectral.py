@@ -31,14 +31,12 @@ class _Spectral(Estimator):
     extension_: dict[str, Any]
     embedding_: Any
 
-    def open_rows(
-        self, X: Any, sample_weight: Any = None, fitting: bool = False, cache: bool = False
-    ) -> Rows:
+    def open_rows(self, X: Any, sample_weight: Any = None, *args: Any, **options: Any) -> Rows:
         if self.affinity == "precomputed":
             if sample_weight is not None:
                 raise InputError("A precomputed affinity takes no sample_weight: weight its links.")
-            X = SparseGraph(X) if sparse.issparse(X) else X
-        return super().open_rows(X, sample_weight, fitting, cache)
+            X = SparseGraph(X) if sparse.issparse(X) else X.to_numpy() if hasattr(X, "iloc") else X
+        return super().open_rows(X, sample_weight, *args, **options)
 
     def _restore(self) -> None:
         self._embedder = spectral.embedder_for(self._settings(), self.extension_)
@@ -151,6 +149,7 @@ class SpectralClustering(SpectralClusteringParameters, _Spectral, Clusterer):
         "n_iter_",
         "cost_history_",
     )
+    _by_cluster = ("embedding_centers_", "cluster_sizes_")
     embedding_centers_: np.ndarray
     embedding_scales_: np.ndarray
 

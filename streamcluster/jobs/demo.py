@@ -1,5 +1,7 @@
 """A store to try things on."""
 
+from typing import Any
+
 import numpy as np
 
 from streamcluster.storage.arrays import ArrayWriter
@@ -8,7 +10,14 @@ from streamcluster.storage.location import Location, new_folder
 N_CLUSTERS, _COLUMNS, _CHUNK_ROWS = 12, 16, 65_536
 
 
-def write_demo_store(where: Location, n_rows: int) -> None:
+def demo_job(output: str, n_rows: int) -> dict[str, Any]:
+    store = Location.of(output) / f"blobs-{n_rows}.zarr"
+    if not store.exists():
+        _write_store(store, n_rows)
+    return {"input": store, "output": output, "n_clusters": N_CLUSTERS}
+
+
+def _write_store(where: Location, n_rows: int) -> None:
     """Gaussian clusters of unequal size. The store appears whole or not at all."""
     rng = np.random.default_rng(0)
     centers = rng.normal(0, 2, (N_CLUSTERS, _COLUMNS))

@@ -13,23 +13,39 @@ from streamcluster.sources.base import Chunk, rows_within
 from streamcluster.sources.opening import open_source
 from streamcluster.storage.arrays import ArrayWriter, Fragments
 from streamcluster.storage.location import Location, new_folder
+from streamcluster.table_options import TableOptions
 
 log = logging.getLogger(__name__)
 
 
-def ingest(X: Any, output: Any, *, memory_limit: Any = None, missing_chunks: str = "error") -> None:
-    """Stream X into a new Zarr store, in one pass. An existing `output` is never touched.
+def ingest(
+    X: Any,
+    output: Any,
+    *,
+    memory_limit: Any = None,
+    missing_chunks: str = "error",
+    table: Any = None,
+) -> None:
+    """Stream X into a new Zarr store. An existing `output` is never touched.
 
-    Values become float32 where that is exact, else float64.
+    Values become float32 where that is exact, else float64. A table's numbers are copied as they
+    are, unless its settings (as for `KMeans`) have `prepare` true; the store's attributes name the
+    columns.
     """
-    budget = Budget(memory_limit, current_client())
+    budget, where = Budget(memory_limit, current_client()), Location.of(output)
     missing_chunks = checked_value(Parameters, "missing_chunks", missing_chunks)
-    source, where = open_source(X, missing_chunks, budget.band_bytes), Location.of(output)
+    options = TableOptions.parse({"prepare": False, **(table or {})}, "table")
+    source: Any = open_source(X, missing_chunks, budget.band_bytes, options)
+    if source.is_table:
+        from streamcluster.features.fitting import fit_features
+
+        source = fit_features(source, options, budget)
+    names = source.features and {"columns": source.features.names()}
     shape = (source.n_rows, source.n_features)
     step = min(shape[0], rows_within(2 << 20, shape[1] * source.dtype.itemsize))
     listener.get().stage("ingesting")
     with new_folder(where) as draft:
-        writer = ArrayWriter(draft, shape, source.dtype, step, compress=False)
+        writer = ArrayWriter(draft, shape, source.dtype, step, compress=False, attributes=names)
         Rows(source, budget, cache=False).reduce(partial(_write, writer), writer.merge)
         source.verify()
     log.info("Wrote %s x %s %s values to %s", f"{shape[0]:,}", shape[1], source.dtype, where)

@@ -1,91 +1,204 @@
-"""Fit or score, label every row, and publish the run."""
+"""One job: fit or load a model, label every row, and publish the run."""
 
 import json
+import logging
+import os
 import time
-import warnings
-from functools import partial
+from datetime import date
 from typing import Any
 
 import numpy as np
+import xxhash
 
-from streamcluster.algorithms.labelling import Labeller
+from streamcluster import __version__
 from streamcluster.engine.progress import listener
-from streamcluster.engine.rows import Rows, add_each
-from streamcluster.errors import FewerClustersWarning, InputError
+from streamcluster.engine.rows import Rows
+from streamcluster.errors import HeldBackError, InputError
 from streamcluster.estimators.loading import estimator_class, load_model
-from streamcluster.parameters import algorithm_named
-from streamcluster.sources.base import CHUNK_ROWS, Chunk
-from streamcluster.storage.arrays import ArrayWriter
+from streamcluster.jobs import fitting, identity, profiles
+from streamcluster.jobs import summary as findings
+from streamcluster.jobs.config import JobConfig, load_config
+from streamcluster.jobs.labelling import label_rows
+from streamcluster.parameters import ALGORITHMS
+from streamcluster.report.page import render_report
+from streamcluster.sources.opening import stamp_of
 from streamcluster.storage.location import Location
 from streamcluster.storage.runs import RunFolder
 
-
-def fit_job(X: Any, output: str, algorithm: str, parameters: dict[str, Any]) -> dict[str, Any]:
-    """Fit a model, resuming from the output's checkpoint, and return the run's summary."""
-    model = estimator_class(algorithm_named(algorithm, parameters)[0])(**parameters)
-    return _run(model, X, output, fitting=True)
+log = logging.getLogger(__name__)
 
 
-def predict_job(model_path: str, X: Any, output: str, parameters: dict[str, Any]) -> dict[str, Any]:
-    """Label rows with a saved model, and return the run's summary."""
-    return _run(load_model(model_path).set_params(**parameters), X, output, fitting=False)
+def run_job(config: Any, *, run_date: date | str | None = None) -> dict[str, Any]:
+    """Run a job from a YAML file or a dict, and return its summary with its `path`.
 
+    In a dict, `input` may also be an array or frame. An interrupted job resumes, and a finished
+    one whose input and settings are unchanged does nothing (`skipped` is then true). A run that
+    fails a gate raises `HeldBackError`, and the last good one stays current.
+    """
+    began, settings = time.monotonic(), load_config(config, run_date)
+    folder, stamp = RunFolder(Location.of(settings.output)), stamp_of(settings.input)
+    given = settings.model is not None and load_model(settings.model)
+    with folder.draft() as draft:
+        current = folder.current()
+        last = json.loads((current / "summary.json").read()) if current else None
+        model = given or _model(settings, current)
+        request = _request(settings, stamp, model)
+        if last and request and last["request"] == request:
+            log.info("Nothing to do: the input and settings are those of the current run.")
+            folder.settle()
+            return {**last, "path": str(current), "skipped": True}
 
-def _run(model: Any, X: Any, output: str, fitting: bool) -> dict[str, Any]:
-    began, folder = time.monotonic(), RunFolder(Location.of(output))
-    with model.open_rows(X, fitting=fitting) as rows, folder.draft() as draft:
-        if fitting:
-            _fit(model.set_params(checkpoint=folder.checkpoint), rows)
-        sizes, cost = _write_labels(rows, model, draft)
-        rows.origin.verify()
-        model.save(draft / "model.npz")
-        summary = {
-            "run": draft.name,
-            "n_rows": rows.n_rows,
-            "n_clusters": len(sizes),
-            "inertia": cost,
-            "distortion": cost / rows.n_rows,
-            "sizes": sizes.tolist(),
-            "n_iter": model.n_iter_ if fitting else 0,
-            "n_passes": rows.passes,
-            "seed": model.seed_,
-            "resumed": fitting and model.resumed_,
-            "seconds": round(time.monotonic() - began, 3),
+        summary = _write_run(settings, model, folder, draft, last)
+        summary |= {
+            "request": request,
+            "held_back": findings.failed_gates(settings.gates, summary, last),
         }
-        (draft / "summary.json").write(json.dumps(summary, indent=2).encode())
-        run = folder.publish(draft)
-        if fitting:
-            folder.clear_checkpoint()
-    return {**summary, "path": str(run)}
+        report = summary.pop("report")
+        (draft / "report.html").write(report(summary).encode())
+        summary["seconds"] = round(time.monotonic() - began, 3)
+        (draft / "summary.json").write(json.dumps(summary, indent=2, allow_nan=False).encode())
+        if summary["held_back"]:
+            raise HeldBackError({**summary, "path": str(folder.hold(draft))})
+        run = folder.publish(draft, after=current)
+        if settings.keep_runs:
+            folder.keep_newest(settings.keep_runs)
+    return {**summary, "path": str(run), "skipped": False}
 
 
-def _fit(model: Any, rows: Rows) -> None:
-    with warnings.catch_warnings(action="error", category=FewerClustersWarning):
-        try:
-            model.fit_rows(rows)
-        except FewerClustersWarning as shortfall:  # nobody reads a scheduled job's warnings
-            raise InputError(str(shortfall)) from None
+def _model(settings: JobConfig, current: Location | None) -> Any:
+    if settings.mode == "retrain":
+        return estimator_class(ALGORITHMS[settings.algorithm][0])()
+    if current is None:
+        raise InputError(
+            f"There is no model to score with: set model, as {Location.of(settings.output)} has "
+            f"no run."
+        )
+    return load_model(current)
 
 
-def _write_labels(rows: Rows, model: Any, draft: Location) -> tuple[np.ndarray, float]:
-    listener.get().stage("labelling")
-    shape, step = (rows.n_rows,), min(CHUNK_ROWS, int(np.diff(rows.source.bounds).max()))
-    writers = (
-        ArrayWriter(draft / "labels.zarr", shape, np.int32, step),
-        ArrayWriter(draft / "distances.zarr", shape, rows.dtype, step),
+def _request(settings: JobConfig, stamp: str | None, model: Any) -> str | None:
+    """Identifies all that shapes the result."""
+    if stamp is None:
+        return None
+    shaping = settings.model_dump(exclude={"input", "output", "model", "memory_limit", "keep_runs"})
+    fitted = [getattr(model, name, None) for name in ("seed_", "inertia_", "segment_ids_")]
+    return xxhash.xxh3_128_hexdigest(
+        json.dumps([shaping, stamp, fitted, __version__], default=_plain).encode()
     )
-    k = len(model.cluster_sizes_)
-    function = partial(_label, model.labeller(rows.dtype), k, writers)
-    return rows.reduce(function, partial(_merge, writers))[:2]
 
 
-def _label(labeller: Labeller, k: int, writers: Any, chunk: Chunk) -> tuple[Any, ...]:
-    labels, distances, cost = labeller.measure(chunk)
-    ends = [
-        w.write(chunk.start, values) for w, values in zip(writers, (labels, distances), strict=True)
-    ]
-    return np.bincount(labels, minlength=k), cost, ends
+def _plain(value: Any) -> Any:
+    return (
+        os.fspath(value)
+        if isinstance(value, os.PathLike)
+        else np.asarray(value, object).tolist()
+        if hasattr(value, "__array__")
+        else repr(value)
+    )
 
 
-def _merge(writers: Any, a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
-    return *add_each(a[:2], b[:2]), list(map(ArrayWriter.merge, writers, a[2], b[2]))
+def _write_run(
+    settings: JobConfig, model: Any, folder: RunFolder, draft: Location, last: dict[str, Any] | None
+) -> dict[str, Any]:
+    retraining = settings.mode == "retrain"
+    earlier = load_model(folder.root) if last and retraining else None
+    model.set_params(**settings.estimator_parameters())
+    with model.open_rows(
+        settings.input, fitting=retraining, earlier=getattr(earlier, "features_", None)
+    ) as rows:
+        if rows.origin.id_column in findings.RESERVED_COLUMNS:
+            raise InputError(
+                f"The id column may not be named {rows.origin.id_column!r}: the assignments use "
+                f"that."
+            )
+        next_id = last["next_segment"] if last else 0
+        if retraining:
+            fitted = fitting.retrain(model, rows, earlier, next_id, folder.checkpoint)
+        else:
+            fitted = fitting.frozen(model, rows)
+        summary = _describe(settings, fitted, rows, draft, earlier, last)
+        rows.origin.verify()
+    if (
+        last
+        and summary.get("id")
+        and last.get("id")
+        and (not retraining or fitted.drifts is not None)
+    ):
+        from streamcluster.jobs.assignments import migration
+
+        summary |= {
+            "migration": migration(folder.root / "runs" / last["run"], draft),
+            "migration_by": "id",
+        }
+    return summary
+
+
+def _describe(
+    settings: JobConfig,
+    fitted: fitting.Fitted,
+    rows: Rows,
+    draft: Location,
+    earlier: Any,
+    last: dict[str, Any] | None,
+) -> dict[str, Any]:
+    """Label the rows, store the model and the profiles, and sum them up."""
+    model, drifts, ids = fitted.model, fitted.drifts, identity.ids_of(fitted.model)
+    scoring = fitted.start == "frozen"
+    remembered = getattr(
+        model if scoring else earlier if drifts is not None else None, "segments_", {}
+    )
+    names = {
+        n: name for n, name in [*remembered.get("names", []), *settings.names.items()] if n in ids
+    }
+    for unknown in sorted(set(settings.names) - set(names)):
+        log.warning("There is no segment %s to name %r.", unknown, settings.names[unknown])
+    totals, sample = label_rows(rows, model, fitted.fences, names, draft)
+
+    listener.get().stage("profiling")
+    means, weights = (
+        totals.sums / np.maximum(totals.sizes, 1)[:, None],
+        sample.weights(totals.sizes),
+    )
+    if scoring and remembered:
+        moved = identity.drift_of(sample.X, sample.labels, weights, means, remembered["means"])
+        drifts, means = (
+            dict(zip(ids.tolist(), (moved * (totals.sizes > 0)).tolist(), strict=True)),
+            remembered["means"],
+        )
+    model.segments_ = {"means": means, "fences": fitted.fences, "names": list(names.items())}
+    model.save(draft / "model.npz")
+    traits = profiles.traits_of(totals, sample, rows.origin.features)
+    segments = findings.describe_segments(
+        ids, totals, names, profiles.what_sets_apart(traits, len(ids)), drifts, last
+    )
+    (draft / "profile.csv").write(profiles.profile_csv(segments, traits))
+    compared = last if last and drifts is not None else None
+    return {
+        "run": draft.name,
+        "written_by": f"streamcluster {__version__}",
+        "input": rows.origin.name,
+        "mode": settings.mode,
+        "estimator": type(model).__name__,
+        "n_rows": rows.n_rows,
+        "n_clusters": len(ids),
+        "inertia": totals.cost,
+        "distortion": totals.cost / rows.n_rows,
+        "sizes": totals.sizes.tolist(),
+        "n_iter": 0 if scoring else model.n_iter_,
+        "n_passes": rows.passes,
+        "seed": model.seed_,
+        "resumed": not scoring and model.resumed_,
+        "start": fitted.start,
+        "earlier_run": compared and compared["run"],
+        "segments": segments,
+        "retired": [s["segment"] for s in compared["segments"] if s["segment"] not in ids]
+        if compared
+        else [],
+        "next_segment": max(int(ids.max()) + 1, last["next_segment"] if last else 0),
+        "migration": fitted.migration,
+        "migration_by": fitted.migration and "model",
+        **findings.describe_table(rows, totals, draft),
+        "report": lambda summary: render_report(
+            summary, traits, sample.X, sample.labels, weights, model
+        ),
+    }

@@ -37,3 +37,12 @@ def sum_of_squares(X: np.ndarray) -> float:
         value = X[i // X.shape[1], i % X.shape[1]]
         result += value * value
     return result
+
+
+@kernel("sums")
+def add_by_label(X: np.ndarray, labels: np.ndarray, sums: np.ndarray) -> None:
+    """Add each row to `sums[label]`, which is float64."""
+    for i in range(len(X)):
+        row, target = X[i], sums[np.uintp(labels[i])]
+        for f in range(len(row)):
+            target[f] += row[f]

@@ -22,6 +22,7 @@ class Chunk(NamedTuple):
     X: np.ndarray  # C-contiguous, finite, float32 or float64
     weights: np.ndarray | None  # float64
     start: int  # the number of its first row
+    records: Any = None  # the table that the rows come from; parts and caches drop it
 
     def part(self, start: int, stop: int) -> "Chunk":
         weights = None if self.weights is None else self.weights[start:stop]
@@ -47,6 +48,10 @@ class Source(ABC):
     bounds: np.ndarray  # chunk i holds rows bounds[i] to bounds[i + 1]; none is empty
     n_features: int
     dtype: np.dtype
+    is_table = False
+    features: Any = None  # if the rows are prepared from a table
+    id_column: str | None = None
+    spills = False  # rows that do not fit in memory are cheaper to keep on disk than to redo
     local = False  # only this process can read it
     given_in_memory = False  # the user holds it, so per-row results fit in memory too
     resident = False  # its chunks are in memory already

@@ -18,6 +18,11 @@ class Derived(Source):
         self.parent, self.name, self.bounds = parent, parent.name, parent.bounds
         self.n_features, self.dtype = parent.n_features, parent.dtype
         self.given_in_memory = parent.given_in_memory
+        self.features, self.id_column, self.spills = (
+            parent.features,
+            parent.id_column,
+            parent.spills,
+        )
         self.local, self.scratch_bytes, self.group = (
             parent.local,
             parent.scratch_bytes,

@@ -9,8 +9,10 @@ import numpy as np
 from streamcluster.errors import InputError
 from streamcluster.sources.base import Source
 from streamcluster.sources.dask_array import DaskSource
+from streamcluster.sources.files import table_files
 from streamcluster.sources.memory import ArraySource
 from streamcluster.storage.location import Location
+from streamcluster.table_options import TableOptions
 
 
 def is_instance(value: Any, module: str, name: str) -> bool:
@@ -18,8 +20,13 @@ def is_instance(value: Any, module: str, name: str) -> bool:
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
 
 
-def open_source(X: Any, missing_chunks: str = "error", band_bytes: int = 64 << 20) -> Source:
-    """A source for an array of any library, a path, a URL or nested lists."""
+def open_source(
+    X: Any, missing_chunks: str = "error", band_bytes: int = 64 << 20, table: Any = None
+) -> Source:
+    """A source for an array or frame of any library, a path, a URL or nested lists.
+
+    `table` holds the `TableOptions`, or what they are parsed from.
+    """
     if isinstance(X, Source):
         return X
     if isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.size:
@@ -28,6 +35,11 @@ def open_source(X: Any, missing_chunks: str = "error", band_bytes: int = 64 << 2
         return open_source(X.data)
     if is_instance(X, "dask.array", "Array"):
         return DaskSource(X)
+    lazy_frame = is_instance(X, "dask.dataframe", "DataFrame")
+    if lazy_frame or (hasattr(X, "__arrow_c_stream__") and hasattr(X, "columns")):
+        from streamcluster.sources.tables.frames import DaskTable, MemoryTable
+
+        return (DaskTable if lazy_frame else MemoryTable)(X, TableOptions.parse(table, "table").id)
     if isinstance(X, str | os.PathLike | Location):
         where = Location.of(X)
         if where.name.lower().endswith(".npy"):
@@ -36,6 +48,14 @@ def open_source(X: Any, missing_chunks: str = "error", band_bytes: int = 64 << 2
             if not where.exists():
                 raise InputError(f"The input {where} does not exist.")
             return NpySource(where)
+        if found := table_files(where):
+            if found.is_parquet:
+                from streamcluster.sources.tables.parquet import open_parquet
+
+                return open_parquet(found, band_bytes)
+            from streamcluster.sources.tables.csv import CsvTable
+
+            return CsvTable(found, TableOptions.parse(table, "table"))
         from streamcluster.sources.zarr_array import open_zarr
 
         X = open_zarr(where)
@@ -50,3 +70,11 @@ def open_source(X: Any, missing_chunks: str = "error", band_bytes: int = 64 << 2
         return ArraySource(array.astype(np.float64) if array.dtype == object else array)
     except ValueError as error:
         raise InputError(str(error)) from None
+
+
+def stamp_of(X: Any) -> str | None:
+    """Identifies the present content of stored input, without reading it; None for other input."""
+    if not isinstance(X, str | os.PathLike | Location):
+        return None
+    found = table_files(Location.of(X))
+    return found.stamp if found else open_source(X, missing_chunks="fill").stamp()

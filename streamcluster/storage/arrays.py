@@ -32,6 +32,7 @@ class ArrayWriter:
         dtype: Any,
         chunk_rows: int,
         compress: bool = True,
+        attributes: dict[str, Any] | None = None,
     ) -> None:
         self.where = where
         with writing(where):
@@ -45,6 +46,7 @@ class ArrayWriter:
                     *[BloscCodec(cname="lz4", clevel=3, shuffle="shuffle")] * compress,
                     Crc32cCodec(),
                 ],
+                attributes=attributes,
                 config={"write_empty_chunks": True},
             )
 

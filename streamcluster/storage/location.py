@@ -4,7 +4,7 @@ import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from streamcluster.errors import InputError, StorageError, redact
 class Location:
     """A file or folder on any fsspec file system. It prints without credentials."""
 
-    fs: Any
+    fs: Any = field(compare=False)
     path: str
 
     @classmethod
@@ -77,9 +77,31 @@ class Location:
             finally:
                 draft.unlink(missing_ok=True)
 
+    def swap(self, expected: bytes | None, content: bytes) -> bool:
+        """Write unless the file has stopped holding `expected`. On S3 this is one atomic step."""
+        condition: dict[str, Any] = {"mode": "create"}
+        with writing(self):
+            if self.exists():
+                condition = {"IfMatch": self.fs.info(self.path).get("ETag")}
+            if (self.read() if self.exists() else None) != expected:
+                return False
+            if "s3" not in self.fs.protocol:
+                self.write(content)
+                return True
+            try:
+                self.fs.pipe_file(self.path, content, **condition)
+            except OSError as error:
+                if not self.exists() or (found := self.read()) == expected:
+                    raise error
+                return found == content  # a retry may have met our own first attempt
+        return True
+
     def move_folder(self, target: "Location") -> None:
-        """Flush a local folder to disk, then rename it in one step."""
+        """A local folder is flushed to disk, then renamed in one step."""
         with writing(target):
+            if not self.is_local:
+                self.fs.mv(self.path, target.path, recursive=True)
+                return
             for folder, _, files in os.walk(self.path):
                 for name in [*files, "."]:
                     _sync(Path(folder, name))
@@ -132,7 +154,16 @@ def new_folder(where: Location) -> Iterator[Location]:
 
 def version_of(info: dict[str, Any]) -> str | None:
     """What changes in an fsspec listing when a file is rewritten, if it has such a thing."""
-    fields = ("ETag", "etag", "generation", "mtime", "created", "LastModified", "Last-Modified")
-    found = [str(info[field]) for field in fields if info.get(field)]
+    fields = (
+        "ETag",
+        "etag",
+        "generation",
+        "mtime",
+        "created",
+        "ino",
+        "LastModified",
+        "Last-Modified",
+    )
+    found = [str(info[key]) for key in fields if info.get(key)]
     # An object's entity tag says it all, and listings round its time differently.
     return f"{info.get('size')} {found[0] if 'ETag' in info else found}" if found else None

@@ -1,6 +1,8 @@
 """The output folder: runs appear in it whole or not at all."""
 
+import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -13,22 +15,34 @@ from streamcluster.errors import InputError, StorageError
 from streamcluster.storage.checkpoints import clear_checkpoints
 from streamcluster.storage.location import Location, writing
 
+_RUN_NAME = re.compile(r"\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{6}")
+
 
 class RunFolder:
-    """`CURRENT`, `latest`, `checkpoint/` and `runs/NAME/` under one root."""
+    """`CURRENT`, `latest`, `checkpoint/`, `runs/NAME/` and `held/NAME/` under one root."""
 
     def __init__(self, root: Location) -> None:
-        self.root, self.checkpoint = root, root / "checkpoint"
+        self.root, self.checkpoint, self._pointer = root, root / "checkpoint", root / "CURRENT"
         self._drafts = root / ".drafts"
 
     def current(self) -> Location | None:
         """The folder of the last finished run."""
-        pointer = self.root / "CURRENT"
-        return self.root / "runs" / pointer.read().decode().strip() if pointer.exists() else None
+        if not self._pointer.exists():
+            return None
+        name = self._pointer.read().decode(errors="replace").strip()
+        if (
+            not _RUN_NAME.fullmatch(name)
+            or not (self.root / "runs" / name / "summary.json").exists()
+        ):
+            raise InputError(
+                f"{self._pointer} names no finished run. Restore that run, or remove the file "
+                f"to start afresh."
+            )
+        return self.root / "runs" / name
 
     @contextmanager
     def draft(self) -> Iterator[Location]:
-        """A new folder to write a run into, removed unless it is published.
+        """A new folder to write a run into, removed unless it is published or held.
 
         The lock only spares duplicate work: unique names keep overlapping runs apart without it.
         """
@@ -39,8 +53,8 @@ class RunFolder:
             try:
                 yield draft
             finally:
-                with suppress(OSError):
-                    if not (draft / "summary.json").exists():
+                with suppress(OSError, InputError):
+                    if self.current() != draft:
                         draft.remove()
             return
         if self.root.exists() and not self.root.is_folder():
@@ -53,9 +67,9 @@ class RunFolder:
                 except Timeout:
                     raise StorageError(f"Another run is writing to {self.root}.") from None
                 self._discard_drafts()
+                stack.callback(self._discard_drafts)
                 os.makedirs((self._drafts / name).path)
                 os.mkdir((self._drafts / f"{name}.mark").path)
-            stack.callback(self._discard_drafts)
             yield self._drafts / name
 
     def _discard_drafts(self) -> None:
@@ -66,23 +80,70 @@ class RunFolder:
             if name.startswith(".drafts-"):
                 shutil.rmtree((self.root / name).path, ignore_errors=True)
 
-    def publish(self, draft: Location) -> Location:
-        """Make a complete draft the current run."""
-        run, mark = self.root / "runs" / draft.name, self._drafts / f"{draft.name}.mark"
+    def publish(self, draft: Location, after: Location | None) -> Location:
+        """Make a complete draft current, provided that `after`, which it builds on, still is."""
+        run, overtaken = (
+            self.root / "runs" / draft.name,
+            f"Another run finished first in {self.root}; this one was dropped.",
+        )
         if self.root.is_local:
-            if not mark.exists():
-                raise StorageError(f"Another run took over {self.root}; nothing was published.")
+            if self.current() != after or not (self._drafts / f"{draft.name}.mark").exists():
+                raise StorageError(overtaken)
             draft.move_folder(run)
-        (self.root / "CURRENT").write(f"{run.name}\n".encode())
-        if self.root.is_local:
+        if not self._pointer.swap(
+            f"{after.name}\n".encode() if after else None, f"{run.name}\n".encode()
+        ):
+            raise StorageError(overtaken)
+        self.settle()
+        return run
+
+    def settle(self) -> None:
+        """Do what follows publishing, which a kill may have cut short."""
+        if self.root.is_local and (run := self.current()):
             with suppress(OSError):  # not every file system has links
                 link = (self._drafts / "latest").path
                 os.symlink(f"runs/{run.name}", link, target_is_directory=True)
                 os.replace(link, (self.root / "latest").path)
-        return run
+        self._clear_checkpoints()
 
-    def clear_checkpoint(self) -> None:
-        clear_checkpoints(self.checkpoint)
-        if self.root.is_local:
-            with suppress(OSError):  # absent, or it holds files that are not ours
-                os.rmdir(self.checkpoint.path)
+    def hold(self, draft: Location) -> Location:
+        """Keep a run that failed a gate where people can inspect it, and no reader looks."""
+        held = self.root / "held" / draft.name
+        draft.move_folder(held)
+        self._clear_checkpoints()
+        return held
+
+    def _clear_checkpoints(self) -> None:
+        for folder in (
+            *(self.checkpoint / name for name in ("carried", "choosing")),
+            self.checkpoint,
+        ):
+            clear_checkpoints(folder)
+            if self.root.is_local:
+                with suppress(OSError):  # absent, or it holds files that are not ours
+                    os.rmdir(folder.path)
+
+    def keep_newest(self, count: int) -> None:
+        """Delete older runs, and older held runs. Only folders that we wrote, and never the
+        current.
+        """
+        current = self.current()
+        for parent in (self.root / "runs", self.root / "held"):
+            ours = [parent / name for name in parent.names() if _written_by_us(parent / name)]
+            older = [run for run in ours if run != current]
+            for run in older[: max(0, len(ours) - count)]:
+                if self.root.is_local:  # out of sight in one step
+                    os.rename(run.path, (self._drafts / run.name).path)
+                else:
+                    (run / "summary.json").remove()
+                    run.remove()
+
+
+def _written_by_us(run: Location) -> bool:
+    with suppress(OSError, ValueError, AttributeError):
+        if _RUN_NAME.fullmatch(run.name):
+            summary = json.loads((run / "summary.json").read())
+            return summary.get("run") == run.name and summary.get("written_by", "").startswith(
+                "streamcluster "
+            )
+    return False

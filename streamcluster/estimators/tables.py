@@ -1,0 +1,43 @@
+"""Bring a source to the columns that an estimator was, or is being, fitted on."""
+
+from typing import Any
+
+from streamcluster.engine.memory import Budget
+from streamcluster.errors import InputError
+from streamcluster.sources.base import Source
+from streamcluster.table_options import TableOptions
+
+
+def as_features(
+    source: Any, model: Any, fitting: bool, budget: Budget, earlier: Any = None
+) -> Source:
+    """Tables get features, fitted now or taken from the model; arrays stay as they are."""
+    features = None if fitting else getattr(model, "features_", None)
+    if not source.is_table and features is None:
+        options = TableOptions.parse(model.table, "table") if model.table else None
+        if (
+            fitting
+            and options
+            and (options.id or options.columns or options.exclude or options.features)
+        ):
+            raise InputError(
+                f"{source.name} is an array: id, columns, exclude and features are for tables."
+            )
+        return source
+    from streamcluster.features.fitting import apply_features, fit_features
+    from streamcluster.sources.tables.frames import MemoryTable
+
+    options = TableOptions.parse(model.table, "table")
+    if fitting:
+        return fit_features(source, options, budget, earlier)
+    if features is None:  # fitted on an array, so there are no names to match
+        return fit_features(source, options.model_copy(update={"prepare": False}), budget)
+    if not source.is_table:
+        names = list(model.feature_names_in_)
+        if not source.given_in_memory or source.n_features != len(names):
+            raise InputError(
+                f"This model was fitted on a table: give it one with the columns "
+                f"{', '.join(names[:20])}."
+            )
+        source, options = MemoryTable(dict(zip(names, source.array.T, strict=True))), TableOptions()
+    return apply_features(source, features, options, budget)

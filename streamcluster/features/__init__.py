@@ -1,0 +1,1 @@
+"""Tables become numbers, by one code path for fitting and scoring."""

@@ -1,0 +1,216 @@
+"""One pass over a table: what each column holds, exactly, and a sample of the rows."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamcluster.engine.rows import Rows
+from streamcluster.errors import InputError
+from streamcluster.features import text
+from streamcluster.features.values import kind_of, numbers_in
+from streamcluster.kernels.rowwise import uniform
+from streamcluster.sources.base import Chunk
+from streamcluster.sources.tables.base import Table
+from streamcluster.table_options import TableOptions
+
+MOST_LEVELS = 5000  # distinct values that are counted
+_SPELLINGS = (*text.NUMBER_SPELLINGS, *text.DATE_SPELLINGS)
+_CODE = re.compile(r"[A-Za-z]+[-_]?\d{3,}\w*|\d{3,}[A-Za-z]+")
+
+
+@dataclass
+class Tally:
+    """Of one column."""
+
+    kind: str
+    present: int = 0  # values that are not missing
+    low: float = np.inf
+    high: float = -np.inf
+    levels: Counter[str] | None = field(default_factory=Counter)  # None if there are too many
+    misfits: Counter[str] = field(default_factory=Counter)  # values that a spelling cannot read
+    examples: dict[str, tuple[int, str]] = field(default_factory=dict)  # the first row and value
+
+    def __add__(self, later: "Tally") -> "Tally":
+        levels = None if self.levels is None or later.levels is None else self.levels + later.levels
+        return Tally(
+            self.kind if self.present else later.kind,
+            self.present + later.present,
+            min(self.low, later.low),
+            max(self.high, later.high),
+            levels if levels is None or len(levels) <= MOST_LEVELS else None,
+            self.misfits + later.misfits,
+            later.examples | self.examples,
+        )
+
+
+def _tally_numbers(kind: str, numbers: np.ndarray) -> Tally:
+    low, high = np.fmin.reduce(numbers, initial=np.inf), np.fmax.reduce(numbers, initial=-np.inf)
+    return Tally(kind, len(numbers) - int(np.isnan(numbers).sum()), low, high, None)
+
+
+def _tally_text(column: Any, start: int, missing: list[str], as_category: bool) -> Tally:
+    if not as_category and len(column) > 1000 and len(column.slice(0, 1000).unique()) > 200:
+        # Varied values whose first thousand settle the spelling need no counting.
+        head, numbers = (
+            _tally_text(column.slice(0, 1000), start, missing, False),
+            text.plain_numbers(column),
+        )
+        if numbers is not None and head.misfits[","] and "padded" not in head.examples:
+            tally = _tally_numbers("text", numbers)
+            tally.misfits, tally.examples = (
+                Counter(dict.fromkeys(_SPELLINGS[1:], tally.present)),
+                head.examples,
+            )
+            return tally
+    values, places = text.coded(column)
+    counts = np.bincount(places, minlength=len(values))
+    used = np.flatnonzero(counts)
+    levels: Counter[str] = Counter()
+    for value, count in zip(
+        values.take(used[: MOST_LEVELS + 1]).to_pylist(), counts[used].tolist(), strict=False
+    ):
+        levels[value] += count
+    present = used[~text.is_missing(values.take(used), missing)]
+    tally = Tally(
+        "text", int(counts[present].sum()), levels=levels if len(used) <= MOST_LEVELS else None
+    )
+    if as_category or not len(present):
+        return tally
+    values = values.take(present)
+
+    def note(topic: str, which: np.ndarray) -> None:
+        if which.any():
+            first = int(which.argmax())
+            tally.examples[topic] = (
+                start + int((places == present[first]).argmax()),
+                values[first].as_py(),
+            )
+
+    readings = {}
+    for spelling in _SPELLINGS:
+        hopeless = np.isnan(text.read_as(values[:: len(values) // 50 + 1], spelling)).all()
+        readings[spelling] = (
+            np.full(len(values), np.nan) if hopeless else text.read_as(values, spelling)
+        )
+        tally.misfits[spelling] = int(counts[present] @ np.isnan(readings[spelling]))
+        note(spelling, np.isnan(readings[spelling]))
+    note("number", readings["."] != readings[","])
+    note("date", readings["dmy"] != readings["mdy"])
+    note("padded", text.flags(pc.match_substring_regex(values, r"^0\d+$")))
+    # The range only has to tell a constant column from a varying one.
+    known = np.fmax(
+        np.fmax(readings["."], readings["dmy"]),
+        np.where(np.isnan(readings["."]), readings[","], np.nan),
+    )
+    tally.low, tally.high = (
+        np.fmin.reduce(known, initial=np.inf),
+        np.fmax.reduce(known, initial=-np.inf),
+    )
+    return tally
+
+
+def _survey_chunk(
+    categories: set[str], missing: list[str], rate: float, chunk: Chunk
+) -> tuple[dict[str, Tally], list[pa.Table]]:
+    records, tallies = chunk.records, {}
+    for name, column in zip(records.column_names, records.columns, strict=True):
+        kind = kind_of(column.type)
+        if kind in ("vector", "other"):
+            tallies[name] = Tally(kind, len(column) - column.null_count)
+        elif kind in ("text", "category") or name in categories:
+            tallies[name] = _tally_text(
+                column, chunk.start, missing, kind != "text" or name in categories
+            )
+            tallies[name].kind = "text" if kind == "text" and name not in categories else "category"
+        else:
+            tallies[name] = _tally_numbers(kind, numbers_in(column, None, missing))
+    picked = np.flatnonzero(uniform(0, chunk.start, len(chunk.X)) < rate)
+    return tallies, [plain(records.take(picked))]
+
+
+def plain(records: pa.Table) -> pa.Table:
+    """Without dictionaries, which differ from chunk to chunk."""
+    kinds = [
+        (f.name, f.type.value_type if pa.types.is_dictionary(f.type) else f.type)
+        for f in records.schema
+    ]
+    return records.cast(pa.schema(kinds))
+
+
+def _merge(a: Any, b: Any) -> Any:
+    return {name: tally + b[0][name] for name, tally in a[0].items()}, a[1] + b[1]
+
+
+def survey(
+    rows: Rows, categories: set[str], missing: list[str], sample_rows: int
+) -> tuple[dict[str, Tally], pa.Table]:
+    function = partial(_survey_chunk, categories, missing, sample_rows / rows.n_rows)
+    tallies, parts = rows.reduce(function, _merge)
+    return tallies, pa.concat_tables(parts, promote_options="permissive")
+
+
+def spelling_of(
+    name: str,
+    tallies: dict[str, Tally],
+    table: Table,
+    options: TableOptions,
+    kind: str | None,
+    usual: str | None,
+) -> str | None:
+    """How to read a text column, or None if it holds neither numbers nor dates.
+
+    `kind` is what it must hold, if that is known, and `usual` how it was spelt before.
+    """
+    tally = tallies[name]
+    numbers = (options.decimal,) if options.decimal else text.NUMBER_SPELLINGS
+    dates = (options.date_order,) if options.date_order else text.DATE_SPELLINGS
+    allowed = {"number": numbers, "date": dates, None: (*numbers, *dates)}[kind]
+    best = min(allowed, key=tally.misfits.__getitem__)
+    topic, pair = ("number", numbers) if best in numbers else ("date", dates)
+    if kind is None and topic == "number" and "padded" in tally.examples:
+        return None  # postcodes and the like
+    if tally.misfits[best]:
+        (row, value), share = tally.examples[best], tally.misfits[best] / tally.present
+        grades = (
+            tally.levels is not None
+            and len(tally.levels) <= min(20, tally.present / 5)
+            and share > 0.02
+        )
+        if kind is None and (share > 0.5 or grades or _CODE.fullmatch(value)):
+            return None
+        raise InputError(
+            f"{table.place(row)}: {value!r} in column {name!r} is not a {topic} like the others. "
+            "Mend it, add it to missing_values (--missing-values), or exclude the column "
+            "(--exclude)."
+        )
+    if (
+        len(pair) == 1
+        or tally.misfits[pair[1]]
+        or tally.misfits[pair[0]]
+        or topic not in tally.examples
+    ):
+        return best
+    # Both spellings fit, and they disagree. Another column may settle it.
+    fitting = [[s for s in pair if not other.misfits[s]] for other in tallies.values()]
+    settled = {found[0] for found in fitting if len(found) == 1}
+    if len(settled) == 1:
+        return settled.pop()
+    row, value = tally.examples[topic]
+    if usual in pair:
+        return usual
+    if topic == "number" and "," not in value and table.delimiter != ";":
+        return "."
+    setting = (
+        "decimal (--decimal) to '.' or ','"
+        if topic == "number"
+        else "date_order (--date-order) to dmy or mdy"
+    )
+    raise InputError(
+        f"{table.place(row)}: {value!r} in column {name!r} can be read in two ways. Set {setting}."
+    )

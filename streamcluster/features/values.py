@@ -1,0 +1,57 @@
+"""A column's values as NumPy numbers, whatever type holds them."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamcluster.features import text
+
+
+def kind_of(kind: pa.DataType) -> str:
+    """One of number, date, text, category, vector and other."""
+    if text.is_text(kind):
+        return "text"
+    if pa.types.is_boolean(kind) or pa.types.is_dictionary(kind):
+        return "category"
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        return "date"
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        return "vector" if kind_of(kind.value_type) == "number" else "other"
+    tests = ("integer", "floating", "decimal", "temporal", "null")
+    return "number" if any(getattr(pa.types, f"is_{test}")(kind) for test in tests) else "other"
+
+
+def numbers_in(column: Any, spelling: str | None, missing: list[str]) -> np.ndarray:
+    """float64, with NaN for missing values. Text is read by its `spelling`."""
+    if text.is_text(column.type):
+        numbers = text.plain_numbers(column) if spelling == "." else None
+        if numbers is None:
+            values, places = text.coded(column)
+            numbers = np.where(
+                text.is_missing(values, missing), np.nan, text.read_as(values, spelling or ".")
+            )[places]
+    elif pa.types.is_temporal(column.type):
+        return text.days_of(column)
+    elif pa.types.is_decimal(column.type):  # the direct cast is not correctly rounded
+        numbers = text.flags(column.cast(pa.string()).cast(pa.float64()))
+    else:
+        numbers = text.flags(column.cast(pa.float64(), safe=False))
+    marks = text.read_as(pa.array(missing), ".") if missing else ()
+    return np.where(np.isin(numbers, marks), np.nan, numbers) if missing else numbers
+
+
+def vector_lengths(column: Any) -> np.ndarray:
+    """-1 for a missing vector."""
+    return text.flags(pc.list_value_length(column).fill_null(-1))
+
+
+def vectors_in(column: Any, width: int) -> np.ndarray:
+    """(n, width) float32, with NaN for a missing vector. Lengths must have been checked."""
+    flat = text.flags(pc.list_flatten(column).cast(pa.float32(), safe=False)).reshape(-1, width)
+    if not column.null_count:
+        return flat
+    vectors = np.full((len(column), width), np.nan, np.float32)
+    vectors[text.flags(column.is_valid())] = flat
+    return vectors

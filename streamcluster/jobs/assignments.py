@@ -1,0 +1,65 @@
+"""Questions about the ids in written assignments, answered out of core by DuckDB."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import duckdb
+import pyarrow.dataset
+
+from streamcluster.storage.location import Location
+
+
+@contextmanager
+def _database(**runs: Location) -> Iterator[Any]:
+    """Each run is a view of `id` and `segment`, so that no user's text enters a query."""
+    with tempfile.TemporaryDirectory(prefix="streamcluster-") as spill:
+        settings: Any = {
+            "memory_limit": "300MB",
+            "threads": 2,
+            "temp_directory": spill,
+            "preserve_insertion_order": False,
+        }
+        offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+        with duckdb.connect(config=settings | offline) as database:
+            database.execute("SET enable_progress_bar = false")
+            for name, run in runs.items():
+                files = pyarrow.dataset.dataset(
+                    (run / "assignments").path, filesystem=None if run.is_local else run.fs
+                )
+                columns = {
+                    "id": pyarrow.dataset.field(files.schema.names[0]),
+                    "segment": pyarrow.dataset.field("segment"),
+                }
+                database.register(
+                    name,
+                    files.scanner(
+                        columns=columns, fragment_readahead=2, batch_readahead=2
+                    ).to_reader(),
+                )
+            yield database
+
+
+def id_problems(run: Location) -> dict[str, int]:
+    """Rows without an id, and rows that repeat an earlier row's."""
+    with _database(today=run) as database:
+        rows, given, distinct = database.execute(
+            "SELECT count(*), count(id), count(DISTINCT id) FROM today"
+        ).fetchone()
+    return {"missing_ids": rows - given, "duplicate_ids": given - distinct}
+
+
+def migration(earlier: Location, run: Location) -> list[dict[str, Any]]:
+    """Ids by their earlier and present segment; None stands for a newcomer or a leaver."""
+    with _database(before=earlier, today=run) as database:
+        kinds = {
+            str(database.execute(f"DESCRIBE {name}").fetchone()[1]) for name in ("before", "today")
+        }
+        key = "id" if len(kinds) == 1 else "id::VARCHAR"
+        side = "(SELECT {} AS key, min(segment) AS segment FROM {} WHERE id IS NOT NULL GROUP BY 1)"
+        found = database.execute(
+            f"SELECT a.segment, b.segment, count(*) FROM {side.format(key, 'before')} a "
+            f"FULL JOIN {side.format(key, 'today')} b USING (key) GROUP BY ALL ORDER BY ALL"
+        ).fetchall()
+    return [dict(zip(("from", "to", "rows"), row, strict=True)) for row in found]

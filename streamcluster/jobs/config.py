@@ -1,0 +1,117 @@
+"""A job's settings, from YAML, a dict or the command line. They are checked before any work."""
+
+import os
+import re
+from datetime import date, timedelta
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from streamcluster.engine.memory import Budget
+from streamcluster.errors import InputError
+from streamcluster.parameters import algorithm_named, checked_value
+from streamcluster.storage.location import Location
+from streamcluster.table_options import Settings, TableOptions
+
+Share = Annotated[float, Field(ge=0, le=1)]
+_PLACEHOLDER = re.compile(r"\$\$(?=\{)|\$\{([^}]*)\}")
+_RUN_DATE = re.compile(r"run_date([-+]\d{1,4})?(?::(.+))?")
+
+
+class Gates(Settings):
+    """Limits that hold a run back."""
+
+    max_row_drop: Share | None = None  # since the current run
+    min_segment_share: Share | None = None
+    max_drift: Annotated[float, Field(ge=0)] | None = None  # in deviations
+
+
+class JobConfig(TableOptions):
+    input: Any = Field(repr=False)
+    output: Any
+    mode: Literal["retrain", "score"] = "retrain"
+    model: Any = None  # for scoring; by default the output's current run
+    algorithm: str = "kmeans"
+    n_clusters: Any = None
+    seed: Annotated[int, Field(ge=0)] = 0
+    memory_limit: int | str | None = None
+    parameters: dict[str, Any] = {}
+    names: dict[int, str] = {}
+    gates: Gates = Gates()
+    keep_runs: Annotated[int, Field(ge=1)] | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not isinstance(self.output, str | os.PathLike) or not os.fspath(self.output):
+            raise ValueError("output must be a folder or URL.")
+        Budget(self.memory_limit)
+        if self.mode == "retrain":
+            if self.model is not None:
+                raise ValueError("model is only for mode: score.")
+            if self.n_clusters is None and not {"n_clusters", "distance_threshold"} & set(
+                self.parameters
+            ):
+                raise ValueError("n_clusters (-k) is needed: a number, or auto.")
+            kind = algorithm_named(self.algorithm, self.parameters)[1]
+            for name, value in self.estimator_parameters().items():
+                if (name, value) != ("n_clusters", "auto"):
+                    checked_value(kind, name, value)
+        return self
+
+    def estimator_parameters(self) -> dict[str, Any]:
+        table = self.model_dump(include=set(TableOptions.model_fields), exclude_defaults=True)
+        shared = {"memory_limit": self.memory_limit, "table": table or None}
+        if self.mode == "score":
+            return shared | {
+                name: self.parameters[name] for name in {"missing_chunks"} & set(self.parameters)
+            }
+        return shared | {"n_clusters": self.n_clusters, "random_state": self.seed} | self.parameters
+
+
+def load_config(config: Any, run_date: date | str | None = None) -> JobConfig:
+    """From a dict, or from a YAML file, whose placeholders are filled in."""
+    if isinstance(config, dict | JobConfig):
+        return JobConfig.parse(config, "Settings")
+    import yaml
+
+    where = Location.of(config)
+    try:
+        day = date.fromisoformat(str(run_date or date.today())[:10])
+    except ValueError:
+        raise InputError(f"The run date must look like 2027-01-31; got {run_date!r}.") from None
+    try:
+        content = yaml.safe_load(where.read())
+    except OSError as error:
+        raise InputError(
+            f"Cannot read the config {where}: {error.strerror or 'no such file'}."
+        ) from None
+    except yaml.YAMLError as error:
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", "not text")
+        raise InputError(
+            f"{where} is not YAML{f' at line {mark.line + 1}' if mark else ''}: {problem}."
+        ) from None
+    if not isinstance(content, dict):
+        raise InputError(
+            f"{where} must hold keys and values, such as input, output and n_clusters."
+        )
+    return JobConfig.parse(_filled(content, day, where), str(where))
+
+
+def _filled(value: Any, day: date, where: Location) -> Any:
+    """After parsing, so that a variable's text can never become YAML."""
+    if isinstance(value, dict):
+        return {key: _filled(item, day, where) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_filled(item, day, where) for item in value]
+
+    def fill(match: re.Match[str]) -> str:
+        if match[1] is None:
+            return "$"
+        if dated := _RUN_DATE.fullmatch(match[1]):
+            return (day + timedelta(int(dated[1] or 0))).strftime(dated[2] or "%Y-%m-%d")
+        name, has_default, default = match[1].partition(":-")
+        if not os.environ.get(name) and not has_default:
+            raise InputError(f"{where} needs the environment variable {name}, which is not set.")
+        return os.environ.get(name) or default
+
+    return _PLACEHOLDER.sub(fill, value) if isinstance(value, str) else value

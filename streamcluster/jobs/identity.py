@@ -1,0 +1,148 @@
+"""Segments keep their numbers from run to run.
+
+Features are refitted every run, so two runs share only the table's own units. Today's rows are
+therefore put through the earlier model's features, and all comparing happens in that space.
+"""
+
+import logging
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamcluster.engine.rows import Rows
+from streamcluster.errors import InputError
+from streamcluster.jobs.strata import Sample
+from streamcluster.kernels.nearest import nearest
+from streamcluster.kernels.pairwise import pairwise
+from streamcluster.kernels.rowwise import add_by_label
+from streamcluster.kernels.tiles import pack
+from streamcluster.sources.base import Chunk
+
+log = logging.getLogger(__name__)
+DRIFT_FLAG = 1.0  # deviations
+_SAME_WITHIN = 6.0  # deviations, or this share of the way to the nearest other segment:
+_SAME_SHARE = 0.7
+
+
+class Past(NamedTuple):
+    """The earlier model's view of today's sample."""
+
+    ids: np.ndarray
+    means: np.ndarray  # of its segments, when it was fitted
+    X: np.ndarray  # today's sample in its features
+    labels: np.ndarray  # positions among `ids`
+
+
+def ids_of(model: Any) -> np.ndarray:
+    return getattr(model, "segment_ids_", np.arange(len(model.cluster_sizes_), dtype=np.int32))
+
+
+def look_back(earlier: Any, sample: Sample, rows: Rows) -> Past | None:
+    """None if the earlier model has too little to do with these columns."""
+    given: Any = sample.X
+    try:
+        if (sample.extra is None) == hasattr(earlier, "features_"):
+            raise InputError("one run is on a table and the other on an array")
+        if sample.extra is not None:
+            given = _with_columns(
+                sample.extra, [column.name for column in earlier.features_.columns]
+            )
+        with earlier.open_rows(given, cache=True) as seen:
+            X = seen.take(np.arange(seen.n_rows)).X
+    except InputError as error:
+        log.warning(
+            "Segments are numbered afresh: the earlier run does not fit %s (%s).",
+            rows.origin.name,
+            error,
+        )
+        return None
+    return Past(
+        ids_of(earlier),
+        earlier.segments_["means"],
+        X,
+        earlier.labeller(X.dtype).labels(Chunk(X, None, 0)),
+    )
+
+
+def _with_columns(records: Any, names: list[str]) -> Any:
+    """Columns that have gone count as missing values."""
+    import pyarrow as pa
+
+    present = {name.strip().casefold() for name in records.column_names}
+    gone = [name for name in names if name.strip().casefold() not in present]
+    if 2 * len(gone) > len(names):
+        raise InputError("most columns differ")
+    for name in gone:
+        records = records.append_column(name, pa.nulls(len(records)))
+    return records
+
+
+def weighted_means(
+    X: np.ndarray, labels: np.ndarray, weights: np.ndarray, k: int
+) -> tuple[np.ndarray, np.ndarray]:
+    sums, masses = np.zeros((k, X.shape[1])), np.bincount(labels, weights, k)
+    add_by_label(X * weights[:, None], labels, sums)
+    return sums / np.where(masses > 0, masses, 1)[:, None], masses
+
+
+def carried_centers(
+    past: Past, sample: Sample, weights: np.ndarray, fresh: np.ndarray
+) -> np.ndarray | None:
+    """The earlier segments' centres in today's features, made up to number from the fresh fit."""
+    means, masses = weighted_means(sample.X, past.labels, weights, len(past.ids))
+    centers = means[masses > 0]
+    while len(centers) < len(fresh):
+        centers = np.r_[
+            centers, fresh[[nearest(fresh, pack(centers, "f8"), distances=1).first.argmax()]]
+        ]
+    return centers if len(centers) == len(fresh) else None
+
+
+def drift_of(
+    X: np.ndarray, labels: np.ndarray, weights: np.ndarray, means: np.ndarray, origins: np.ndarray
+) -> np.ndarray:
+    """How far each segment's mean is from its origin, in its own deviations along the way."""
+    moves = means - origins
+    lengths = np.linalg.norm(moves, axis=1)
+    along = np.einsum(
+        "ij,ij->i", X - means[labels], (moves / np.maximum(lengths, 1e-300)[:, None])[labels]
+    )
+    deviations = np.sqrt(weighted_means(along[:, None] ** 2, labels, weights, len(means))[0][:, 0])
+    # A segment of identical rows has no deviation of its own.
+    floor = 0.02 * np.sqrt(X.var(axis=0, dtype=np.float64).mean()) + 1e-300
+    return lengths / np.maximum(deviations, floor)
+
+
+def match(
+    past: Past, labels: np.ndarray, weights: np.ndarray, k: int, next_id: int
+) -> tuple[np.ndarray, dict[int, float]]:
+    """Each cluster's number, and the drift of those that continue an earlier segment."""
+    from scipy.optimize import linear_sum_assignment
+
+    means, masses = weighted_means(past.X, labels, weights, k)
+    panel = pack(past.means, "f8")
+    distances = pairwise(means, panel)
+    apart = np.sqrt(np.maximum(nearest(past.means, panel, distances=2).second, 0))
+    # The root favours leaving most segments where they are over shifting them all along a chain.
+    new, old = linear_sum_assignment(
+        np.sqrt(np.minimum(distances, 2 * apart)) + 1e-3 * np.sqrt(distances)
+    )
+    origins = means.copy()
+    origins[new] = past.means[old]
+    drifts = drift_of(past.X, labels, weights, means, origins)
+    near = (distances[new, old] <= _SAME_SHARE * apart[old]) | (drifts[new] <= _SAME_WITHIN)
+    same, ids = near & (masses[new] > 0), np.full(k, -1)
+    ids[new[same]] = past.ids[old[same]]
+    ids[ids < 0] = next_id + np.arange((ids < 0).sum())
+    return ids, {int(ids[j]): float(drifts[j]) for j in new[same]}
+
+
+def estimated_migration(
+    before: np.ndarray, after: np.ndarray, weights: np.ndarray
+) -> list[dict[str, Any]]:
+    """For rows without ids: where the earlier model would put today's."""
+    pairs, which = np.unique(np.c_[before, after], axis=0, return_inverse=True)
+    counts = np.bincount(which.ravel(), weights).round().astype(int).tolist()
+    return [
+        {"from": a, "to": b, "rows": n} for (a, b), n in zip(pairs.tolist(), counts, strict=True)
+    ]

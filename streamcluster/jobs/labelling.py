@@ -1,0 +1,133 @@
+"""The last pass: write every row's segment, and total what the profiles need."""
+
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamcluster.engine.progress import listener
+from streamcluster.engine.rows import Rows
+from streamcluster.jobs.identity import ids_of
+from streamcluster.jobs.strata import Sample, Strata
+from streamcluster.kernels.rowwise import add_by_label
+from streamcluster.sources.base import CHUNK_ROWS, Chunk
+from streamcluster.storage.arrays import ArrayWriter
+from streamcluster.storage.location import Location
+
+
+class Totals(NamedTuple):
+    """By segment, over all rows."""
+
+    sizes: np.ndarray
+    cost: float
+    sums: np.ndarray  # of the features
+    outliers: np.ndarray
+    columns: list[np.ndarray]  # of a table: (k, 2) sum and count, or (k, 2 + levels) counts
+    sample: Any  # its `extra` holds a table's numbers
+    ends: list[Any]  # rows that wait for the rest of their stored chunk
+
+
+class _Labelling:
+    def __init__(
+        self,
+        rows: Rows,
+        model: Any,
+        fences: np.ndarray | None,
+        names: dict[int, str],
+        folder: Location,
+        id_column: str | None,
+    ) -> None:
+        self.labeller, self.ids, self.fences = model.labeller(rows.dtype), ids_of(model), fences
+        self.features, self.id, self.folder = rows.origin.features, id_column, folder
+        self.names = [names.get(segment) for segment in self.ids.tolist()]
+        expected = model.cluster_sizes_ * (rows.n_rows / model.cluster_sizes_.sum())
+        self.strata, self.writers = Strata(expected, rows.n_features), []
+        if self.features is None:
+            shape, step = (rows.n_rows,), min(CHUNK_ROWS, int(np.diff(rows.source.bounds).max()))
+            self.writers = [
+                ArrayWriter(folder / "labels.zarr", shape, np.int32, step),
+                ArrayWriter(folder / "distances.zarr", shape, rows.dtype, step),
+            ]
+
+    def __call__(self, chunk: Chunk) -> Totals:
+        found, k = self.labeller.measure(chunk), len(self.ids)
+        labels, segments = found.labels.astype(np.intp), self.ids[found.labels]
+        sums, outliers, columns = np.zeros((k, chunk.X.shape[1])), np.zeros(k, int), []
+        add_by_label(chunk.X, found.labels, sums)
+        which, sample = self.strata.pick(chunk, found)
+        ends = [
+            w.write(chunk.start, values)
+            for w, values in zip(self.writers, (segments, found.distances), strict=False)
+        ]
+        if self.features is not None:
+            assert self.fences is not None
+            far = found.distances > self.fences[labels]
+            self._write_assignments(chunk, labels, found.distances, far)
+            pairs = list(zip(self.features.columns, chunk.records.values, strict=True))
+            outliers = np.bincount(labels[far], minlength=k)
+            columns = [_column_totals(column, values, labels, k) for column, values in pairs]
+            numbers = [
+                values[which] for column, values in pairs if column.kind in ("number", "date")
+            ]
+            sample = sample._replace(extra=np.array(numbers).reshape(len(numbers), len(which)).T)
+        return Totals(
+            np.bincount(labels, minlength=k), found.cost, sums, outliers, columns, [sample], ends
+        )
+
+    def merge(self, a: Totals, b: Totals) -> Totals:
+        columns, ends = (
+            map(operator.add, a.columns, b.columns),
+            map(ArrayWriter.merge, self.writers, a.ends, b.ends),
+        )
+        sample = self.strata.merge(a.sample, b.sample)
+        return Totals._make([*map(operator.add, a[:4], b[:4]), list(columns), sample, list(ends)])
+
+    def _write_assignments(
+        self, chunk: Chunk, labels: np.ndarray, distances: np.ndarray, far: np.ndarray
+    ) -> None:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        # The id comes from the very records that were labelled, so it cannot meet another's
+        # segment.
+        ids: Any = (
+            chunk.records.raw[self.id]
+            if self.id
+            else np.arange(chunk.start, chunk.start + len(far))
+        )
+        if self.id and pa.types.is_dictionary(ids.type):
+            ids = ids.cast(ids.type.value_type)
+        columns = {
+            self.id or "row": ids,
+            "segment": self.ids[labels],
+            "distance": distances,
+            "outlier": far,
+        }
+        if any(self.names):
+            columns["segment_name"] = pa.array(self.names, pa.string()).take(labels)
+        sink = pa.BufferOutputStream()
+        pq.write_table(pa.table(columns), sink, use_dictionary=["segment", "segment_name"])
+        (self.folder / f"assignments/part-{chunk.start:013d}.parquet").write(
+            sink.getvalue().to_pybytes()
+        )
+
+
+def _column_totals(column: Any, values: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
+    if column.kind == "vector":
+        return np.zeros((k, 0))
+    if column.kind == "category":
+        slots = len(column.levels) + 2  # codes start at -2
+        return np.bincount(labels * slots + (values + 2), minlength=k * slots).reshape(k, slots)
+    gaps = np.isnan(values)
+    if gaps.any():
+        values, labels = values[~gaps], labels[~gaps]
+    return np.c_[np.bincount(labels, values, k), np.bincount(labels, minlength=k)]
+
+
+def label_rows(
+    rows: Rows, model: Any, fences: np.ndarray | None, names: dict[int, str], folder: Location
+) -> tuple[Totals, Sample]:
+    listener.get().stage("labelling")
+    labelling = _Labelling(rows, model, fences, names, folder, rows.origin.id_column)
+    totals = rows.with_records().reduce(labelling, labelling.merge)
+    return totals, labelling.strata.finish(totals.sample)

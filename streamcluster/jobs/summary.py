@@ -1,0 +1,104 @@
+"""A run's findings, and the gates that they must pass."""
+
+import logging
+from typing import Any
+
+import numpy as np
+
+from streamcluster.engine.rows import Rows
+from streamcluster.jobs.config import Gates
+from streamcluster.jobs.identity import DRIFT_FLAG
+from streamcluster.jobs.labelling import Totals
+from streamcluster.storage.location import Location
+
+log = logging.getLogger(__name__)
+RESERVED_COLUMNS = ("segment", "distance", "outlier", "segment_name")
+
+
+def describe_segments(
+    ids: np.ndarray,
+    totals: Totals,
+    names: dict[int, str],
+    phrases: list[str],
+    drifts: dict[int, float] | None,
+    last: dict[str, Any] | None,
+) -> list[dict[str, Any]]:
+    before = (
+        {item["segment"]: item["size"] for item in last["segments"]}
+        if last and drifts is not None
+        else {}
+    )
+    return [
+        {
+            "segment": segment,
+            "name": names.get(segment),
+            "size": size,
+            "share": size / int(totals.sizes.sum()),
+            "outliers": outliers,
+            "sets_apart": phrase,
+            "earlier_size": before.get(segment),
+            "new": drifts is not None and segment not in drifts,
+            "drift": (drifts or {}).get(segment),
+            "drifted": (drifts or {}).get(segment, 0) > DRIFT_FLAG,
+        }
+        for segment, size, outliers, phrase in zip(
+            ids.tolist(), totals.sizes.tolist(), totals.outliers.tolist(), phrases, strict=True
+        )
+    ]
+
+
+def describe_table(rows: Rows, totals: Totals, draft: Location) -> dict[str, Any]:
+    """What was done to each column, and what is odd about the ids and categories."""
+    features, id_column = rows.origin.features, rows.origin.id_column
+    if features is None:
+        return {}
+    pairs = zip(features.columns, totals.columns, strict=True)
+    unseen = {
+        c.name: int(sums[:, 0].sum())
+        for c, sums in pairs
+        if c.kind == "category" and sums[:, 0].any()
+    }
+    for name, count in unseen.items():
+        log.warning("%s rows have a value of %r that the model has not seen.", f"{count:,}", name)
+    found = {"id": id_column, "columns": features.notes(), "unseen_categories": unseen}
+    if id_column:
+        from streamcluster.jobs.assignments import id_problems
+
+        found |= (problems := id_problems(draft))
+        if any(problems.values()):
+            log.warning(
+                "%(duplicate_ids)s rows have a duplicate id, and %(missing_ids)s a missing one.",
+                problems,
+            )
+    return found
+
+
+def failed_gates(gates: Gates, summary: dict[str, Any], last: dict[str, Any] | None) -> list[str]:
+    failures = []
+    drop = 1 - summary["n_rows"] / last["n_rows"] if last else 0
+    if gates.max_row_drop is not None and drop > gates.max_row_drop + 1e-12:
+        failures.append(
+            f"the row count fell by {drop:.1%}, above max_row_drop {gates.max_row_drop:g}"
+        )
+    for item in summary["segments"]:
+        name = f"segment {item['segment']}"
+        if gates.min_segment_share is not None and item["share"] < gates.min_segment_share:
+            failures.append(
+                f"{name} holds {item['share']:.2%} of the rows, below min_segment_share "
+                f"{gates.min_segment_share:g}"
+            )
+        if gates.max_drift is not None and (item["drift"] or 0) > gates.max_drift:
+            failures.append(
+                f"{name} drifted {item['drift']:.2f} deviations, above max_drift "
+                f"{gates.max_drift:g}"
+            )
+    if (
+        gates.max_drift is not None
+        and summary["retired"]
+        and any(item["new"] for item in summary["segments"])
+    ):
+        failures.append(
+            f"segment {summary['retired'][0]} was replaced by a new one, which is beyond any "
+            f"max_drift"
+        )
+    return failures

@@ -1,0 +1,106 @@
+"""The geometry of the report's pictures, in a box of WIDTH by HEIGHT."""
+
+from typing import Any
+
+import numpy as np
+
+WIDTH, HEIGHT, _MARGIN = 640, 400, 16
+_POINTS = 2500
+_COLORS = (
+    "#3b6fb6",
+    "#e8853a",
+    "#3f9d6b",
+    "#d1495b",
+    "#8a68b8",
+    "#2aa7b8",
+    "#c9a227",
+    "#d779b0",
+    "#7a5c48",
+    "#6b7785",
+)
+
+
+def color(segment: int) -> str:
+    """By number, so that a segment keeps its colour from run to run."""
+    return (
+        _COLORS[segment] if segment < len(_COLORS) else f"hsl({segment * 137.5 % 360:.0f} 50% 48%)"
+    )
+
+
+def heat(lift: float) -> str:
+    return f"rgb({'232 133 58' if lift > 0 else '59 111 182'} / {min(abs(lift) / 2, 1) * 0.75:.2f})"
+
+
+def _fitted(values: np.ndarray, size: int, low: float, high: float) -> np.ndarray:
+    share = (values - low) / (high - low) if high > low else np.full(len(values), 0.5)
+    return (_MARGIN + np.clip(share, 0, 1) * (size - 2 * _MARGIN)).round(1)
+
+
+def scatter(
+    X: np.ndarray, labels: np.ndarray, weights: np.ndarray, segments: list[dict[str, Any]]
+) -> list[dict[str, Any]]:
+    """Rows on their two main axes, grouped by segment. Small segments get more than their share."""
+    rng = np.random.default_rng(0)
+    counts = np.bincount(labels)[labels]
+    chosen = np.argsort(rng.exponential(size=len(X)) / np.sqrt(weights / counts))[:_POINTS]
+    points, labels = X[chosen].astype(np.float64), labels[chosen]
+    if not len(points):
+        return []
+    points -= points.mean(axis=0)
+    points /= np.abs(points).max() or 1
+    if points.shape[1] > 2:
+        axes = rng.standard_normal((points.shape[1], 2))
+        for _ in range(20):
+            axes = np.linalg.qr(points.T @ (points @ axes))[0]
+        points = points @ axes
+    elif points.shape[1] == 1:
+        points = np.c_[points, rng.random(len(points))]
+    x, y = (
+        _fitted(v, size, *np.quantile(v, [0.001, 0.999]))
+        for v, size in zip((points[:, 0], -points[:, 1]), (WIDTH, HEIGHT), strict=True)
+    )
+    groups = []
+    for label in np.unique(labels):
+        own = labels == label
+        path = "".join(f"M{a} {b}h0" for a, b in zip(x[own], y[own], strict=True))
+        groups.append(
+            {**segments[label], "path": path, "x": np.median(x[own]), "y": np.median(y[own])}
+        )
+    return groups
+
+
+def curve(history: Any) -> dict[str, Any] | None:
+    """The cost at each iteration."""
+    costs = np.asarray(history, float)
+    if not len(costs):
+        return None
+    x = _fitted(np.arange(len(costs)), WIDTH, 0, len(costs) - 1)
+    y = _fitted(-costs, HEIGHT // 3, -costs.max(), -costs.min())
+    fall = 1 - costs[-1] / costs[0] if costs[0] else 0
+    return {
+        "points": list(zip(x, y, strict=True)),
+        "first": costs[0],
+        "last": costs[-1],
+        "fall": fall,
+    }
+
+
+def dendrogram(model: Any) -> dict[str, Any] | None:
+    """The top of a hierarchy, and the height at which it was cut."""
+    linkage = getattr(model, "linkage_matrix_", None)
+    if linkage is None or not len(linkage):
+        return None
+    from scipy.cluster.hierarchy import dendrogram
+
+    k, heights = len(model.cluster_sizes_), linkage[:, 2]
+    tree = dendrogram(linkage, min(max(30, 2 * k), 200), "lastp", no_plot=True)
+    xs, ys, top = np.array(tree["icoord"]), np.array(tree["dcoord"]), heights.max()
+    x, y = (
+        _fitted(xs.ravel(), WIDTH, xs.min(), xs.max()),
+        _fitted(-ys.ravel(), HEIGHT // 2, -top, 0),
+    )
+    path = "".join(
+        f"{'L' if i % 4 else 'M'}{a} {b}" for i, (a, b) in enumerate(zip(x, y, strict=True))
+    )
+    cut = np.r_[0, heights, top][len(heights) - k + 1 :][:2].mean()
+    return {"path": path, "cut": _fitted(np.array([-cut]), HEIGHT // 2, -top, 0)[0]}

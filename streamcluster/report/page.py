@@ -1,0 +1,87 @@
+"""A run's report: one HTML file with no scripts and nothing to fetch."""
+
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from typing import Any, NamedTuple
+
+import jinja2
+import numpy as np
+
+from streamcluster.report import figures
+
+_MOST_SEGMENTS, _MOST_TRAITS = 40, 30
+
+
+class Trait(NamedTuple):
+    """One line of the profiles: a numeric column, or one value of a category."""
+
+    name: str
+    kind: str  # number, date or share
+    means: np.ndarray  # by segment
+    medians: np.ndarray | None
+    overall: float
+    lifts: np.ndarray  # how far each segment is from the whole, in deviations of the whole
+
+    def exactly(self, value: float) -> float | str | None:
+        if np.isnan(value):
+            return None
+        if self.kind == "date":
+            return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(float(value))).date().isoformat()
+        return float(f"{value:.12g}")
+
+    def briefly(self, value: float) -> str:
+        if np.isnan(value) or self.kind == "date":
+            return str(self.exactly(value) or "")
+        if self.kind == "share":
+            return f"{value:.0%}"
+        return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
+
+
+@cache
+def _template() -> jinja2.Template:
+    loader = jinja2.PackageLoader("streamcluster.report", "")
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {
+        "count": "{:,}".format,
+        "percent": "{:.1%}".format,
+        "heat": figures.heat,
+    }
+    return environment.get_template("report.html")
+
+
+def render_report(
+    summary: dict[str, Any],
+    traits: list[Trait],
+    X: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    model: Any,
+) -> str:
+    """`X`, `labels` and `weights` are a sample of the rows."""
+    segments = [
+        {**item, "at": i, "color": figures.color(item["segment"])}
+        for i, item in enumerate(summary["segments"])
+    ]
+    largest = sorted(segments, key=lambda item: -item["size"])[:_MOST_SEGMENTS]
+    shown = sorted(largest, key=lambda item: item["segment"])
+    shares = np.array([item["share"] for item in segments])
+    telling = sorted(traits, key=lambda trait: -float(shares @ trait.lifts**2))[:_MOST_TRAITS]
+    moves = {(move["from"], move["to"]): move["rows"] for move in summary["migration"] or []}
+    both = sum(rows for pair, rows in moves.items() if None not in pair)
+    return _template().render(
+        run=summary,
+        day=datetime.strptime(summary["run"][:13], "%Y%m%dT%H%M")
+        .strftime("%d %B %Y, %H:%M UTC")
+        .lstrip("0"),
+        segments=shown,
+        widest=largest[0]["size"],
+        traits=telling,
+        points=figures.scatter(X, labels, weights, segments),
+        convergence=figures.curve(getattr(model, "cost_history_", [])),
+        tree=figures.dendrogram(model),
+        moves=moves,
+        origins=sorted({a for a, _ in moves if a is not None})[:_MOST_SEGMENTS],
+        stayed=both and sum(rows for (a, b), rows in moves.items() if a == b) / both,
+    )

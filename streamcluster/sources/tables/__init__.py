@@ -1,0 +1,1 @@
+"""Tables, whose chunks carry Arrow records that the features turn into rows."""

@@ -1,0 +1,101 @@
+"""What all tables share."""
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+
+from streamcluster.errors import InputError, suggestion
+from streamcluster.sources.base import Chunk, Given, Source
+from streamcluster.storage.scratch import Scratch
+
+TABLE_BYTES = 16 << 20  # the decoded size that small pieces of a table are grouped up to
+MOST_COLUMNS = 20_000
+
+
+class Table(Source):
+    """Chunks have no numeric columns yet, only `records`."""
+
+    is_table, n_features, dtype = True, 0, np.dtype("f4")
+    delimiter: str | None = None
+
+    def describe(self, name: str, schema: pa.Schema, sizes: Iterable[int]) -> None:
+        self.name, self.bounds = name, np.cumsum([0, *sizes])
+        self.types = dict(zip(schema.names, schema.types, strict=True))
+        self.wanted = schema.names  # the columns to read
+        check_names(schema.names, name)
+        if not self.n_rows:
+            raise InputError(f"{name} is empty: it has no rows.")
+
+    @abstractmethod
+    def records(self, index: int, given: Given) -> pa.Table:
+        """The `wanted` columns of a chunk."""
+
+    def read(self, index: int, given: Given) -> Chunk:
+        records, start = self.records(index, given), int(self.bounds[index])
+        return Chunk(
+            np.empty((self.bounds[index + 1] - start, 0), self.dtype), None, start, records
+        )
+
+    def find(self, name: str) -> str:
+        return find_column(name, list(self.types), self.name)
+
+    def place(self, row: int) -> str:
+        """Where a user finds a row."""
+        return f"{self.name}, row {row}"
+
+
+def check_names(names: list[str], where: str) -> None:
+    if len(names) > MOST_COLUMNS:
+        raise InputError(
+            f"{where} has {len(names)} columns; the limit is {MOST_COLUMNS}. Use an array."
+        )
+    for name, count in Counter(names).most_common(1):
+        if count > 1:
+            raise InputError(f"{where} has {count} columns named {name!r}.")
+
+
+def find_column(name: str, names: list[str], where: str) -> str:
+    """By its exact name, or else whatever the letter case and surrounding spaces."""
+    if name in names:
+        return name
+    alike = [other for other in names if other.strip().casefold() == name.strip().casefold()]
+    if len(alike) != 1:
+        raise InputError(f"{where} has no column {name!r}.{suggestion(name, names)}")
+    return alike[0]
+
+
+class SpilledTable(Table):
+    """For input that can only be read from start to end: one reading, kept on the local disk."""
+
+    local = True
+
+    def spill(self, pieces: Iterable[pa.Table]) -> list[int]:
+        """Store the pieces as chunks, and return their sizes."""
+        self._scratch, self._places, sizes = Scratch(), [], []
+        for chunk in _grouped(pieces):
+            sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="lz4")
+            with pa.ipc.new_stream(sink, chunk.schema, options=options) as writer:
+                writer.write_table(chunk)
+            self._places.append(self._scratch.append(sink.getvalue()))
+            sizes.append(len(chunk))
+        self.scratch_bytes = 4 * TABLE_BYTES
+        return sizes
+
+    def records(self, index: int, given: Given) -> pa.Table:
+        content = pa.py_buffer(self._scratch.read(self._places[index]))
+        options = pa.ipc.IpcReadOptions(use_threads=False)
+        return pa.ipc.open_stream(content, options=options).read_all().select(self.wanted)
+
+
+def _grouped(pieces: Iterable[pa.Table]) -> Iterable[pa.Table]:
+    waiting, nbytes = [], 0
+    for piece in filter(len, pieces):
+        waiting.append(piece)
+        if (nbytes := nbytes + piece.nbytes) >= TABLE_BYTES:
+            yield pa.concat_tables(waiting)
+            waiting, nbytes = [], 0
+    if waiting:
+        yield pa.concat_tables(waiting)

@@ -1,0 +1,239 @@
+"""Delimited text as a table. Every cell stays text here; `features.text` gives it a type."""
+
+import codecs
+import csv
+import io
+import logging
+import re
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from functools import reduce
+from itertools import islice
+from typing import Any, NamedTuple
+
+import charset_normalizer
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+from fsspec.utils import infer_compression
+
+from streamcluster.errors import InputError, redact
+from streamcluster.sources.base import Given
+from streamcluster.sources.files import TableFiles
+from streamcluster.sources.tables.base import SpilledTable, check_names, find_column
+from streamcluster.sources.tables.files import (
+    FileTable,
+    check_same_columns,
+    partition_values,
+    with_partitions,
+)
+from streamcluster.storage.location import Location
+from streamcluster.table_options import TableOptions
+
+log = logging.getLogger(__name__)
+_HEAD_BYTES = 1 << 20
+_NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")
+_TOTAL = re.compile(r"\s*(grand |sub)?(totals?|sum|summe|gesamt)\s*:?\s*", re.IGNORECASE)
+_NOT_UNICODE = "is not valid UTF-8. Set encoding (--encoding); Excel on Windows saves cp1252."
+
+
+class _Layout(NamedTuple):
+    encoding: str
+    delimiter: str
+    names: list[str]
+    skipped: int  # lines before the data
+
+
+def _open(file: Location) -> Any:
+    return file.fs.open(file.path, "rb", compression=infer_compression(file.path.lower()))
+
+
+def _layout(file: Location, options: TableOptions) -> _Layout:
+    with _open(file) as stream:
+        head = stream.read(_HEAD_BYTES)
+    if len(head) == _HEAD_BYTES:
+        head = (
+            head[: head.rfind(b"\n") // 2 * 2 if b"\0" in head else head.rfind(b"\n") + 1] or head
+        )
+    unicode = charset_normalizer.from_bytes(
+        head, cp_isolation=["utf_8", "utf_16", "utf_16_le"], threshold=1.0
+    ).best()
+    if not (encoding := options.encoding or (unicode and unicode.encoding)):
+        raise InputError(f"{file} {_NOT_UNICODE}")
+    text = codecs.decode(head, encoding).removeprefix("\ufeff")
+
+    def split(delimiter: str) -> list[tuple[list[str], int]]:
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
+        return list(islice(((row, reader.line_num) for row in reader if "".join(row).strip()), 200))
+
+    def usual_width(delimiter: str) -> tuple[int, int]:
+        """How many lines agree on a number of cells above one, and that number."""
+        widths = Counter(len(row) for row, _ in split(delimiter))
+        return max(
+            ((n, w) for w, n in widths.items() if w > 1 and 2 * n >= min(widths.total(), 20)),
+            default=(0, 1),
+        )
+
+    delimiter = options.delimiter or max("\t;|,", key=lambda mark: usual_width(mark)[0])
+    rows, width = split(delimiter), usual_width(delimiter)[1]
+    if not rows:
+        raise InputError(f"{file} is empty.")
+    header, line = _header(rows, width, file, options.header_row)
+    names = [name.strip() or f"column {i + 1}" for i, name in enumerate(header)]
+    check_names(names, str(file))
+    return _Layout(encoding, delimiter, names, line)
+
+
+def _header(
+    rows: list[tuple[list[str], int]], width: int, file: Location, line: int | None
+) -> tuple[list[str], int]:
+    """The first line that fills the columns, below any title."""
+    if line is not None:
+        return next((row for row, number in rows if number == line), [""] * width), line
+    whole = [(row, number) for row, number in rows if len(row) == width] or rows
+    filled = [sum(bool(cell.strip()) for cell in row) for row, _ in whole]
+    first = next(
+        i
+        for i, count in enumerate(filled)
+        if count >= max(min(2, max(filled)), 0.75 * max(filled) - 0.25)
+    )
+    header, number = whole[first]
+    numeric = [
+        [bool(_NUMBER.fullmatch(cell)) for cell in row] for row, _ in whole[first : first + 9]
+    ]
+    counting = [cell for cell in header if cell] == [str(i) for i in range(filled[first])]
+    if (
+        not any(numeric[0])
+        or numeric[0] not in numeric[1:]
+        or (counting and len(whole) > 1 and (width > 2 or "." in "".join(whole[1][0])))
+    ):
+        return header, number
+    if number > rows[0][1]:
+        raise InputError(
+            f"{file}: line {number} holds data, and no line above it names its {width} columns. "
+            "Mend the header, or set header_row (--header-row)."
+        )
+    log.warning("%s has no header; its columns are named 'column 1' and so on.", file)
+    return [""] * width, 0
+
+
+class CsvTable(FileTable, SpilledTable):
+    """Parsed once, when it is opened."""
+
+    def __init__(self, found: TableFiles, options: TableOptions) -> None:
+        self.found, self.file_sizes = found, []
+        self._names: list[str] = []
+        self._id: str | None = None
+        self._whole_ids = True  # every id is a whole number that prints as it was written
+        sizes = self.spill(piece for file in found.files for piece in self._pieces(file, options))
+        kinds = [
+            (name, pa.int64() if name == self._id and self._whole_ids else pa.string())
+            for name in self._names
+        ]
+        self.describe(str(found.where), pa.schema(kinds), sizes)
+
+    def records(self, index: int, given: Given) -> pa.Table:
+        records = super().records(index, given)
+        return records.cast(pa.schema([(name, self.types[name]) for name in self.wanted]))
+
+    def _pieces(self, file: Location, options: TableOptions) -> Iterator[pa.Table]:
+        self.file_sizes.append(0)
+        try:
+            layout, values = _layout(file, options), partition_values(self.found, file)
+            self._names, self.delimiter = (
+                self._names or list(dict.fromkeys([*layout.names, *values])),
+                layout.delimiter,
+            )
+            check_same_columns([*layout.names, *values], file, self._names, self.found.files[0])
+            self._id = options.id and find_column(options.id, self._names, str(file))
+            for piece in _without_total(_parse(file, layout), file):
+                piece = with_partitions(piece, values, len(piece)).select(self._names)
+                self._whole_ids = (
+                    self._whole_ids and bool(self._id) and _prints_alike(piece[self._id])
+                )
+                self.file_sizes[-1] += len(piece)
+                yield piece
+        except InputError:
+            raise
+        except (ValueError, LookupError, EOFError, OSError, csv.Error, zlib.error) as error:
+            undecodable = isinstance(error, UnicodeError) or "UTF8" in str(error)
+            cause = (
+                _NOT_UNICODE if undecodable and not options.encoding else f"cannot be read: {error}"
+            )
+            raise InputError(redact(f"{file} {cause}")) from None
+
+
+def _prints_alike(text: Any) -> bool:
+    try:
+        return text.cast(pa.int64()).cast(pa.string()).equals(text)
+    except pa.ArrowInvalid:
+        return False
+
+
+def _parse(file: Location, layout: _Layout) -> Iterator[pa.Table]:
+    """Pieces without their empty rows."""
+    ragged = []
+
+    def on_ragged(row: Any) -> str:
+        if row.text.strip(f" \t{layout.delimiter}"):
+            ragged.append(row)
+        return "error" if ragged else "skip"
+
+    reading = pa.csv.ReadOptions(
+        use_threads=False,
+        block_size=2 << 20,
+        skip_rows=layout.skipped,
+        column_names=layout.names,
+        encoding=layout.encoding,
+    )
+    parsing = pa.csv.ParseOptions(
+        delimiter=layout.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
+    )
+    types = dict.fromkeys(layout.names, pa.string())
+    converting = pa.csv.ConvertOptions(
+        column_types=types, null_values=[""], strings_can_be_null=True
+    )
+    try:
+        with (
+            _open(file) as stream,
+            pa.csv.open_csv(stream, reading, parsing, converting) as batches,
+        ):
+            for batch in batches:
+                if pc.all(
+                    pc.greater(pc.utf8_length(pc.utf8_trim_whitespace(batch[0])), 0),
+                    skip_nulls=False,
+                ).as_py():
+                    yield pa.table(batch)
+                else:
+                    cells = (
+                        pc.not_equal(pc.utf8_trim_whitespace(column), "")
+                        for column in batch.columns
+                    )
+                    yield pa.table(batch).filter(reduce(pc.or_kleene, cells))
+    except pa.ArrowInvalid as error:
+        if ragged:
+            row = ragged[0]
+            raise InputError(
+                f"{file}: row {row.number} has {row.actual_columns} cells, but the header has "
+                f"{row.expected_columns}: {row.text[:80]!r}. If the separator is not "
+                f"{layout.delimiter!r}, set delimiter (--delimiter)."
+            ) from None
+        if "Empty CSV" not in str(error):  # a header alone
+            raise
+
+
+def _without_total(pieces: Iterator[pa.Table], file: Location) -> Iterator[pa.Table]:
+    """A spreadsheet's closing row of totals would pass for one huge customer."""
+    last = None
+    for piece in filter(len, pieces):
+        if last is not None:
+            yield last
+        last = piece
+    if last is not None:
+        column = next((c for c in last.columns if c[-1].is_valid), last[0])
+        label = column[-1].as_py() or ""
+        if _TOTAL.fullmatch(label) and column.to_pylist().count(label) == 1:
+            log.warning("%s: leaving out the last row, %r.", file, label)
+            last = last.slice(0, len(last) - 1)
+        yield last

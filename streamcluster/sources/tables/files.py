@@ -1,0 +1,53 @@
+"""What tables in files share."""
+
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+
+from streamcluster.errors import InputError
+from streamcluster.sources.base import changed
+from streamcluster.sources.files import TableFiles
+from streamcluster.sources.tables.base import Table
+from streamcluster.storage.location import Location
+
+
+class FileTable(Table):
+    found: TableFiles
+    file_sizes: list[int]
+
+    def stamp(self) -> str | None:
+        return self.found.stamp
+
+    def verify(self) -> None:
+        if not self.found.unchanged():
+            raise changed(self)
+
+    def place(self, row: int) -> str:
+        starts = np.cumsum([0, *self.file_sizes])
+        file = int(np.searchsorted(starts, row, side="right")) - 1
+        return f"{self.found.files[file]}, data row {row - starts[file] + 1}"
+
+
+def partition_values(found: TableFiles, file: Location) -> dict[str, str | None]:
+    """From Hive's `name=value` folders below the input, as text, which keeps leading zeros."""
+    given = found.where.path.rstrip("/").split("/")
+    folders = file.path.split("/")[:-1]
+    below = [part for i, part in enumerate(folders) if given[i : i + 1] != [part]]
+    pairs = (map(unquote, part.split("=", 1)) for part in below if "=" in part)
+    return {name: None if value == "__HIVE_DEFAULT_PARTITION__" else value for name, value in pairs}
+
+
+def with_partitions(records: pa.Table, values: dict[str, str | None], count: int) -> pa.Table:
+    columns = {
+        name: pa.repeat(pa.scalar(value, pa.string()), count) for name, value in values.items()
+    }
+    return pa.table(columns | dict(zip(records.column_names, records.columns, strict=True)))
+
+
+def check_same_columns(
+    names: list[str], file: Location, expected: list[str], first: Location
+) -> None:
+    for name in sorted(set(names) ^ set(expected))[:1]:
+        has, lacks = (file, first) if name in names else (first, file)
+        raise InputError(f"{lacks} has no column {name!r}, which {has} has.")

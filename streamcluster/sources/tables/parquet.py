@@ -1,0 +1,164 @@
+"""Parquet files as a table."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from streamcluster.errors import InputError, redact
+from streamcluster.sources.base import Given
+from streamcluster.sources.files import TableFiles
+from streamcluster.sources.tables.base import TABLE_BYTES, SpilledTable, Table
+from streamcluster.sources.tables.files import (
+    FileTable,
+    check_same_columns,
+    partition_values,
+    with_partitions,
+)
+from streamcluster.storage.location import Location
+
+
+@contextmanager
+def _opened(file: Location, **options: Any) -> Iterator[pq.ParquetFile]:
+    try:
+        with pa.OSFile(file.path) if file.is_local else file.fs.open(file.path, "rb") as stream:
+            yield pq.ParquetFile(stream, **options)
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(
+            redact(f"{file} is truncated, damaged or not Parquet ({error}).")
+        ) from None
+
+
+def _footer(file: Location) -> tuple[pa.Schema, list[tuple[int, int]], set[str]]:
+    """The columns, each row group's rows and decoded bytes, and the text that repeats."""
+    with _opened(file) as parquet:
+        schema, groups, repeating = parquet.schema_arrow, [], set()
+        for group in map(parquet.metadata.row_group, range(parquet.num_row_groups)):
+            columns = [group.column(i) for i in range(group.num_columns)]
+            groups.append(
+                (
+                    group.num_rows,
+                    sum(max(c.total_uncompressed_size, 8 * c.num_values) for c in columns),
+                )
+            )
+            repeating |= {
+                c.path_in_schema
+                for c in columns
+                if c.physical_type == "BYTE_ARRAY" and c.total_uncompressed_size < 2 * c.num_values
+            }
+    plain = [
+        (
+            field.name,
+            getattr(field.type, "value_type", None)
+            if pa.types.is_dictionary(field.type)
+            else field.type,
+        )
+        for field in schema
+        if not field.name.startswith("__index_level_") and field.name != "__null_dask_index__"
+    ]
+    return pa.schema(plain), groups, repeating
+
+
+def _common_schema(found: TableFiles, schemas: list[pa.Schema]) -> pa.Schema:
+    common = None
+    for file, schema in zip(found.files, schemas, strict=True):
+        for name in partition_values(found, file):
+            schema = schema if name in schema.names else schema.append(pa.field(name, pa.string()))
+        check_same_columns(schema.names, file, (common or schema).names, found.files[0])
+        try:
+            common = pa.unify_schemas([common or schema, schema], promote_options="permissive")
+        except pa.ArrowException as error:
+            raise InputError(f"{file} does not match the files before it: {error}") from None
+    return common
+
+
+class ParquetTable(FileTable):
+    """A chunk is one or more whole row groups, which workers read themselves."""
+
+    def __init__(
+        self, found: TableFiles, schema: pa.Schema, groups: list[Any], repeating: set[str]
+    ) -> None:
+        self.found, self._repeating = found, repeating
+        self._chunks: list[dict[int, list[int]]] = []  # row groups by file
+        sizes: list[int] = []
+        nbytes = [2 * TABLE_BYTES]
+        for file, own in enumerate(groups):
+            for number, (rows, size) in enumerate(own):
+                if rows and (not sizes or nbytes[-1] + size > 2 * TABLE_BYTES):
+                    self._chunks.append({})
+                    sizes.append(0)
+                    nbytes.append(0)
+                if rows:
+                    self._chunks[-1].setdefault(file, []).append(number)
+                    sizes[-1], nbytes[-1] = sizes[-1] + rows, nbytes[-1] + size
+        self.scratch_bytes = 2 * max(nbytes[1:], default=0)
+        self.describe(str(found.where), schema, sizes)
+
+    def records(self, index: int, given: Given) -> pa.Table:
+        parts = []
+        for number, groups in self._chunks[index].items():
+            file = self.found.files[number]
+            values = partition_values(self.found, file)
+            stored = [name for name in self.wanted if name not in values]
+            coded = (
+                [name for name in stored if name in self._repeating]
+                if len(self._chunks[index]) == 1
+                else None
+            )
+            with _opened(file, read_dictionary=coded, pre_buffer=not file.is_local) as parquet:
+                records = parquet.read_row_groups(
+                    groups, stored, use_threads=False, use_pandas_metadata=False
+                )
+                count = sum(parquet.metadata.row_group(group).num_rows for group in groups)
+            parts.append(_conformed(with_partitions(records, values, count), self, bool(coded)))
+        return pa.concat_tables(parts)
+
+
+def _conformed(records: pa.Table, table: Table, keep_codes: bool = False) -> pa.Table:
+    columns = {name: records[name] for name in table.wanted}
+    for name, column in columns.items():
+        if column.type != table.types[name] and not (
+            keep_codes and pa.types.is_dictionary(column.type)
+        ):
+            try:
+                columns[name] = column.cast(table.types[name])
+            except pa.ArrowInvalid as error:
+                raise InputError(
+                    f"The files of {table.name} differ in the type of {name!r}: {error}"
+                ) from None
+    return pa.table(columns)
+
+
+class _StreamedParquet(FileTable, SpilledTable):
+    """For row groups too large to hold."""
+
+    def __init__(self, found: TableFiles, schema: pa.Schema, batch_rows: int) -> None:
+        self.found = found
+        self.describe(str(found.where), schema, [1])
+        self.describe(self.name, schema, self.spill(self._pieces(batch_rows)))
+
+    def _pieces(self, batch_rows: int) -> Iterator[pa.Table]:
+        for file in self.found.files:
+            values = partition_values(self.found, file)
+            with _opened(file, pre_buffer=False, buffer_size=1 << 20) as parquet:
+                for batch in parquet.iter_batches(batch_rows):
+                    yield _conformed(with_partitions(pa.table(batch), values, len(batch)), self)
+
+
+def open_parquet(found: TableFiles, most_bytes: int) -> Table:
+    with ThreadPoolExecutor(16) as pool:  # footers are many small requests
+        schemas, groups, repeating = zip(*pool.map(_footer, found.files), strict=True)
+    schema = _common_schema(found, list(schemas))
+    rows, nbytes = max(
+        (group for own in groups for group in own), key=lambda g: g[1], default=(0, 0)
+    )
+    table: FileTable
+    if nbytes > most_bytes:
+        table = _StreamedParquet(found, schema, max(1, rows * TABLE_BYTES // nbytes))
+    else:
+        table = ParquetTable(found, schema, list(groups), set.intersection(*repeating))
+    table.file_sizes = [sum(rows for rows, _ in own) for own in groups]
+    return table

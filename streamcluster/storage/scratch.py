@@ -1,0 +1,42 @@
+"""Temporary bytes on the local disk."""
+
+import tempfile
+import threading
+import weakref
+from typing import Any
+
+import numpy as np
+
+from streamcluster.errors import StorageError
+
+
+class Scratch:
+    """A nameless file in the temporary folder: even a kill leaves nothing behind."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._lock, self._size = threading.Lock(), 0
+        weakref.finalize(self, self._file.close)
+
+    def append(self, content: Any) -> tuple[int, int]:
+        """Store a buffer, and return the place that `read` takes."""
+        view = memoryview(content).cast("B")
+        with self._lock:
+            place, self._size = (self._size, len(view)), self._size + len(view)
+            try:
+                self._file.seek(place[0])
+                self._file.write(view)
+                self._file.flush()
+            except OSError as error:
+                raise StorageError(
+                    f"Cannot write a temporary file in {tempfile.gettempdir()}: {error.strerror}. "
+                    "Point TMPDIR at a disk with more room."
+                ) from None
+        return place
+
+    def read(self, place: tuple[int, int]) -> np.ndarray:
+        content = np.empty(place[1], np.uint8)
+        with self._lock:
+            self._file.seek(place[0])
+            self._file.readinto(content.data)
+        return content

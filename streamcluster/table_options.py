@@ -1,0 +1,59 @@
+"""How a table is read and how its columns become features."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from streamcluster.errors import InputError, suggestion
+
+
+class Settings(BaseModel):
+    """A block of settings in which an unknown key is an error that suggests the right one."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"Unknown key {key!r}.{suggestion(key, cls.model_fields)}")
+        return given
+
+    @classmethod
+    def parse(cls, given: Any, where: str) -> Self:
+        try:
+            return cls.model_validate({} if given is None else given)
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"]))
+            reason = (
+                first["msg"].removeprefix("Value error, ").replace("Input should be", "Must be")
+            )
+            got = (
+                "" if first["type"] in ("value_error", "missing") else f"; got {first['input']!r}."
+            )
+            raise InputError(f"{where}{', at ' + place if place else ''}: {reason}{got}") from None
+
+
+class ColumnOptions(Settings):
+    type: Literal["number", "date", "category"] | None = None
+    transform: Literal["log", "standardize", "none"] | None = None
+    fill: float | None = None  # for missing numbers, in place of the median
+    weight: Annotated[float, Field(gt=0)] = 1.0
+
+
+class TableOptions(Settings):
+    """`parameters.TABLE_HELP` says what each means."""
+
+    id: str | None = None
+    columns: list[str] | None = None
+    exclude: list[str] = []
+    prepare: bool = True
+    missing_values: list[str] = []
+    delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    encoding: str | None = None
+    header_row: Annotated[int, Field(ge=0)] | None = None
+    decimal: Literal[".", ","] | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    features: dict[str, ColumnOptions] = {}

@@ -1,0 +1,113 @@
+"""A file as people save it gives the clean file's result, or a message."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from streamcluster import InputError, KMeans
+from tests.customers import customers
+
+FRAME = customers(300)[0].assign(
+    joined=pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(300) * 7 % 400, "D"),
+    channel=lambda frame: frame.channel.replace("shop", "café, terrace"),
+    spend=lambda frame: (frame.spend * 10).round(2).mask(frame.index % 40 == 0),
+)
+
+
+def saved(frame=FRAME, **options):
+    return frame.to_csv(index=False, **options)
+
+
+def features(tmp_path, content, **table):
+    (tmp_path / "t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    rows = KMeans(table=table).open_rows(tmp_path / "t.csv", fitting=True)
+    return rows.whole().X
+
+
+def with_spend(spell):
+    return FRAME.assign(spend=FRAME.spend.map(spell, na_action="ignore"))
+
+
+VARIANTS = {
+    "tabs": saved(sep="\t"),
+    "pipes": saved(sep="|"),
+    "semicolons and decimal commas": saved(sep=";", decimal=","),
+    "quoted decimal commas": saved(decimal=","),
+    "windows": b"\xef\xbb\xbf" + saved(lineterminator="\r\n").encode(),
+    "utf-16": saved(sep="\t").encode("utf-16"),
+    "title": "Customers\nExported today, by us\n\n" + saved(),
+    "padded title": "Customers,,,,,\n,,,,,\n" + saved(),
+    "separator hint": "sep=;\n" + saved(sep=";"),
+    "empty rows": saved().replace("\n", "\n\n,,,,,\n  \n", 9) + ",,,,,\n",
+    "empty columns": saved().replace("\n", ",,\n"),
+    "totals": saved() + "Total,99999,9999,,,\n",
+    "spelt gaps": saved(na_rep="N/A"),
+    "day first": saved(date_format="%d/%m/%Y"),
+    "month first": saved(date_format="%m/%d/%y"),
+    "month names": saved(date_format="%d-%b-%Y"),
+    "times": saved(date_format="%Y-%m-%dT%H:%M:%SZ"),
+    "currency": saved(with_spend("${:,.2f}".format)),
+    "european": saved(
+        with_spend(lambda v: f"{v:,.2f} €".translate(str.maketrans(",.", ".,"))), sep=";"
+    ),
+    "letter case": saved().replace("web", "WEB ", 20),
+}
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_variants_give_the_clean_files_features(tmp_path, name):
+    np.testing.assert_array_equal(features(tmp_path, VARIANTS[name]), features(tmp_path, saved()))
+
+
+EARLY_DAYS = FRAME.assign(joined=FRAME.joined.map(lambda day: day.replace(day=day.day % 12 + 1)))
+WHOLE = FRAME.assign(spend=FRAME.spend.abs().round() + 1000, age=FRAME.age.astype(int))
+
+
+@pytest.mark.parametrize(
+    ("frame", "content", "message", "setting"),
+    [
+        (FRAME, saved().encode("cp1252"), "not valid UTF-8.*encoding", {"encoding": "cp1252"}),
+        (
+            EARLY_DAYS,
+            saved(EARLY_DAYS, date_format="%d/%m/%Y"),
+            "two ways.*date_order",
+            {"date_order": "dmy"},
+        ),
+        (WHOLE, saved(WHOLE, float_format="{:,.0f}".format), "two ways.*decimal", {"decimal": "."}),
+        (
+            FRAME,
+            saved(na_rep="unknown"),
+            "data row 1: 'unknown' in column 'spend'",
+            {"missing_values": ["unknown"]},
+        ),
+    ],
+    ids=["encoding", "dates", "numbers", "gaps"],
+)
+def test_ambiguity_names_the_setting(tmp_path, frame, content, message, setting):
+    with pytest.raises(InputError, match=message):
+        features(tmp_path, content)
+    np.testing.assert_array_equal(
+        features(tmp_path, content, **setting), features(tmp_path, saved(frame))
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("a,b\n", "is empty"),
+        ("a,a\n1,2\n", "2 columns named 'a'"),
+        (saved() + "1,2\n", "row 302 has 2 cells"),
+    ],
+    ids=["nothing", "header", "names", "ragged"],
+)
+def test_broken_files(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        features(tmp_path, content)
+
+
+def test_a_late_fraction_and_no_header(tmp_path):
+    X = features(
+        tmp_path, "".join(f"{i % 977},1\n" for i in range(300_000)) + "1.6,1\n", prepare=False
+    )
+    assert (len(X), X[-1, 0]) == (300_001, 1.6)

@@ -1,0 +1,126 @@
+from decimal import Decimal
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from sklearn.metrics import adjusted_rand_score
+
+from streamcluster import InputError, KMeans, load_model
+from streamcluster.sources.opening import open_source
+from tests.customers import customers, groups
+from tests.helpers import four_blobs
+
+
+def test_planted_segments_among_awkward_columns():
+    frame, truth = customers()
+    model = KMeans(4, random_state=0).fit(frame)
+    assert adjusted_rand_score(truth, model.labels_) > 0.99
+    notes = model.features_.notes()
+    assert "logarithm" in notes["spend"]
+    assert notes["country"] == "dropped: constant"
+    assert notes["customer_id"] == "dropped: it looks like an id"
+
+
+def test_nulls_score_as_they_were_fitted(tmp_path):
+    frame = customers()[0]
+    frame = frame.mask(np.random.default_rng(0).random(frame.shape) < 0.1)
+    model = KMeans(4, random_state=0).fit(frame)
+    model.save(tmp_path / "m.npz")
+    loaded, reordered = (
+        load_model(tmp_path / "m.npz"),
+        frame[frame.columns[::-1]].rename(columns=str.upper),
+    )
+    np.testing.assert_array_equal(loaded.predict(reordered), model.labels_)
+    np.testing.assert_array_equal(np.bincount(model.labels_), model.cluster_sizes_)
+    assert loaded.score(frame) == pytest.approx(-model.inertia_)
+    with pytest.raises(InputError, match=r"no column 'age'\. Did you mean 'ages'"):
+        loaded.predict(frame.rename(columns={"age": "ages"}))
+
+
+def test_any_number_type_gives_the_same_labels():
+    frame = pd.DataFrame((four_blobs()[0] * 10).round(), columns=["x", "y"])
+    model = KMeans(4, random_state=0).fit(frame)
+    for other in (
+        *map(frame.astype, ("f4", "i2", "Int64", str)),
+        frame.map(Decimal),
+        frame.to_numpy(),
+    ):
+        np.testing.assert_array_equal(model.predict(other), model.labels_)
+
+
+def test_timestamps_in_two_bursts():
+    late = np.arange(400) % 2
+    times = pd.Timestamp("2025-01-01") + pd.to_timedelta(late * 365 * 1440 + np.arange(400), "min")
+    for column in (times, times.tz_localize("UTC"), times.date, times.strftime("%d %b %Y %H:%M")):
+        assert adjusted_rand_score(late, KMeans(2).fit_predict(pd.DataFrame({"at": column}))) == 1
+
+
+def test_overrides_and_raw_numbers():
+    frame = groups()
+    weighted = KMeans(2, table={"id": "id", "features": {"y": {"weight": 5}}}).fit_predict(frame)
+    assert adjusted_rand_score(frame.y > 5, weighted) == 1
+    raw = KMeans(4, random_state=0, table={"prepare": False, "columns": ["x", "y"]}).fit(frame)
+    expected = KMeans(4, random_state=0).fit(frame[["x", "y"]].to_numpy())
+    np.testing.assert_array_equal(raw.cluster_centers_, expected.cluster_centers_)
+
+
+def test_vector_columns_keep_their_geometry(tmp_path):
+    X, y = four_blobs()
+    vectors = [None, *X[1:].tolist()]
+    pq.write_table(pa.table({"v": vectors}), tmp_path / "v.parquet")
+    model = KMeans(4, random_state=0).fit(tmp_path / "v.parquet")
+    assert adjusted_rand_score(y[1:], model.labels_[1:].compute()) == 1
+    assert model.cluster_centers_.max() == pytest.approx(10, abs=0.2)
+    with pytest.raises(InputError, match="row 1: column 'v' has 3 values, not 2"):
+        model.predict(pa.table({"v": [[1.0, 2.0], [1.0, 2.0, 3.0]]}))
+
+
+def test_every_container_gives_the_same_labels(tmp_path, on_cluster):
+    frame = customers(6000)[0]
+    expected = KMeans(4, random_state=0).fit_predict(frame)
+    (tmp_path / "parts").mkdir()
+    for i in range(12):
+        frame[i * 500 : (i + 1) * 500].to_parquet(tmp_path / f"parts/part.{i}.parquet")
+    (tmp_path / "parts/_SUCCESS").touch()
+    frame.to_csv(tmp_path / "t.csv.gz", index=False)
+    lazy = dd.from_pandas(frame, npartitions=7)
+    for given in (
+        tmp_path / "parts",
+        f"{tmp_path}/parts/*.parquet",
+        tmp_path / "t.csv.gz",
+        lazy,
+        pa.table(frame),
+    ):
+        np.testing.assert_array_equal(
+            KMeans(4, random_state=0, memory_limit=1).fit_predict(given), expected
+        )
+        with on_cluster():
+            np.testing.assert_array_equal(KMeans(4, random_state=0).fit_predict(given), expected)
+
+
+def test_huge_row_groups_are_streamed(tmp_path, monkeypatch):
+    monkeypatch.setattr("streamcluster.sources.tables.base.TABLE_BYTES", 20_000)
+    monkeypatch.setattr("streamcluster.sources.tables.parquet.TABLE_BYTES", 20_000)
+    frame = customers()[0]
+    frame.to_parquet(tmp_path / "t.parquet")
+    table = open_source(tmp_path / "t.parquet", band_bytes=50_000)
+    assert table.n_chunks > 2
+    pieces = [table.records(i, {}) for i in range(table.n_chunks)]
+    pd.testing.assert_frame_equal(pa.concat_tables(pieces).to_pandas(), frame)
+
+
+def test_files_that_disagree_or_are_damaged(tmp_path):
+    frame = groups()
+    frame.to_parquet(tmp_path / "a.parquet")
+    frame.drop(columns="y").to_parquet(tmp_path / "b.parquet")
+    with pytest.raises(InputError, match=r"b\.parquet has no column 'y'"):
+        KMeans(2).fit(tmp_path)
+    (tmp_path / "b.parquet").write_bytes((tmp_path / "a.parquet").read_bytes()[:-9])
+    with pytest.raises(InputError, match=r"b\.parquet is truncated"):
+        KMeans(2).fit(tmp_path)
+    frame.assign(y=np.inf).to_parquet(tmp_path / "b.parquet")
+    with pytest.raises(InputError, match=r"b\.parquet, data row 1: column 'y' is infinity"):
+        KMeans(2).fit(tmp_path)
