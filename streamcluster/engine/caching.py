@@ -1,5 +1,6 @@
 """Decoded chunks kept for later passes."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -19,12 +20,16 @@ class LocalCache(Derived):
         self._X = np.empty(shape, self.dtype) if parent.ready is None else parent.ready
         self._weights, self._weighted = np.empty(self.n_rows), False  # costs nothing until written
 
-    def read(self, index: int, given: Given) -> Chunk:
-        span = slice(*self.bounds[index : index + 2])
-        if self.parent.ready is None:
-            chunk = self.parent.read_into(self._X[span], index, given)
-        else:
-            chunk = self.parent.read(index, given)
+    def parts(self, index: int, given: Given) -> Iterable[Chunk]:
+        if self.part_rows or self.parent.ready is not None:
+            return super().parts(index, given)
+        chunk = self.parent.read_into(self._X[slice(*self.bounds[index : index + 2])], index, given)
+        return [self.change(chunk, index, given)]
+
+    def change(self, chunk: Chunk, index: int, given: Given) -> Chunk:
+        span = slice(chunk.start, chunk.start + len(chunk.X))
+        if self.part_rows:
+            self._X[span] = chunk.X
         if chunk.weights is not None:
             self._weights[span], self._weighted = chunk.weights, True
         return chunk
@@ -42,9 +47,10 @@ class DiskCache(Derived):
         self._scratch = Scratch()
         self._places: dict[int, Any] = {}
 
-    def read(self, index: int, given: Given) -> Chunk:
-        chunk = super().read(index, given)
-        self._places[index] = [self._scratch.append(part) for part in chunk[:2] if part is not None]
+    def change(self, chunk: Chunk, index: int, given: Given) -> Chunk:
+        self._places[chunk.start] = [
+            self._scratch.append(part) for part in chunk[:2] if part is not None
+        ]
         return chunk
 
     def decoded(self) -> Source:
@@ -55,16 +61,12 @@ class _OnDisk(Source):
     local = True
 
     def __init__(self, source: Source, scratch: Scratch, places: dict[int, Any]) -> None:
-        self.name, self.bounds, self._scratch, self._places = (
-            source.name,
-            source.bounds,
-            scratch,
-            places,
-        )
+        self.name, self._scratch, self._places = source.name, scratch, places
+        self.bounds = np.array([*sorted(places), source.n_rows])
         self.n_features, self.dtype = source.n_features, source.dtype
 
     def read(self, index: int, given: Given) -> Chunk:
-        X, *weights = map(self._scratch.read, self._places[index])
+        X, *weights = map(self._scratch.read, self._places[self.bounds[index]])
         X = X.view(self.dtype).reshape(-1, self.n_features)
         return Chunk(X, weights[0].view(np.float64) if weights else None, int(self.bounds[index]))
 
@@ -87,7 +89,13 @@ class OnWorkers(Source):
         return [self._keys[index // self.group]]
 
     def read(self, index: int, given: Given) -> Chunk:
-        return given[self._keys[index // self.group]][index % self.group]
+        return next(iter(self.parts(index, given)))
+
+    def parts(self, index: int, given: Given) -> Iterable[Chunk]:
+        start, stop = self.bounds[index : index + 2]
+        return [
+            part for part in given[self._keys[index // self.group]] if start <= part.start < stop
+        ]
 
     def release(self) -> None:
         for future in self._futures:

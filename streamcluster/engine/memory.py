@@ -35,7 +35,7 @@ def _bytes(limit: int | str) -> int:
 
 def _in_flight(source: Source) -> int:
     """What one task needs: its chunk, a copy, and results for each row."""
-    rows = int(np.diff(source.bounds).max())
+    rows = min(source.part_rows or source.n_rows, int(np.diff(source.bounds).max()))
     return rows * (2 * source.n_features * source.dtype.itemsize + 32) + source.scratch_bytes
 
 

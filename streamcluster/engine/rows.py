@@ -55,7 +55,9 @@ class _Job:
     def run(self, indices: range, *inputs: Any) -> Any:
         keys = dict.fromkeys(key for i in indices for key in self.source.needs(i))
         given = dict(zip(keys, inputs, strict=True))
-        results = (self.function(self.source.read(i, given)) for i in indices)
+        results = (
+            fold(self.merge, map(self.function, self.source.parts(i, given))) for i in indices
+        )
         return as_task(fold, self.merge, results)
 
     def combine(self, *results: Any) -> Any:
@@ -181,7 +183,7 @@ class Rows:
         )
         job = _Job(filling or self.source, function, merge)
         if self.client is None and job.source.n_chunks == 1 and not job.source.needs(0):
-            result = function(job.source.read(0, {}))
+            result = fold(merge, map(function, job.source.parts(0, {})))
         else:
             result = self._run(job)
         self._count_pass()
@@ -238,7 +240,7 @@ class Rows:
         import dask.array
 
         name, source = f"streamcluster-{uuid.uuid4().hex}", self.origin
-        job = _Job(source, function, None)
+        job = _Job(source, function, _stacked)
         graph, groups = job.graph(name, 1)
         graph[f"{job.key}-data"] = DataNode(f"{job.key}-data", job)
         graph[job.key] = Task(job.key, _verified, TaskRef(f"{job.key}-data"))
@@ -330,6 +332,10 @@ class Rows:
             True,
             False,
         )
+
+
+def _stacked(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.concatenate([a, b])
 
 
 def _verified(job: _Job) -> _Job:

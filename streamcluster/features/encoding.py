@@ -1,5 +1,6 @@
 """Fitted features, and their application to a table's chunks."""
 
+import unicodedata
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
@@ -47,14 +48,15 @@ class Feature:
 
 def tamed(values: np.ndarray, knee: float) -> np.ndarray:
     """A logarithm that passes through 0. Refunds and other negatives are tamed twice."""
-    logs = np.log1p(np.abs(values) / knee)
+    # In float32, whose logarithm is several times faster.
+    logs = np.log(np.minimum(np.abs(values) * (1 / knee) + 1, 1e38).astype(np.float32))
     negative = np.flatnonzero(values < 0)
     logs[negative] = -np.log1p(logs[negative])
     return logs
 
 
 def level_key(value: str) -> str:
-    return value.casefold()
+    return unicodedata.normalize("NFKC", value).casefold()
 
 
 @dataclass
@@ -123,12 +125,8 @@ class Featured(Derived):
         )
         self.spills = True
 
-    def read(self, index: int, given: Given) -> Chunk:
-        chunk = super().read(index, given)
-        return self.encode(chunk.records, chunk.start)
-
-    def encode(self, raw: pa.Table, start: int = 0) -> Chunk:
-        columns = self.features.columns
+    def change(self, chunk: Chunk, index: int, given: Given) -> Chunk:
+        columns, raw, start = self.features.columns, chunk.records, chunk.start
         values = [
             self._decode(c, raw[name], spelling, start)
             for c, (name, spelling) in zip(columns, self.found, strict=True)

@@ -210,7 +210,7 @@ def _number(
         ):
             feature.knee, values, fill = (
                 knee,
-                tamed(values, knee),
+                tamed(values, knee).astype(float),
                 float(tamed(np.array([fill]), knee)[0]),
             )
             steps.append("logarithm")

@@ -204,7 +204,7 @@ def spelling_of(
     row, value = tally.examples[topic]
     if usual in pair:
         return usual
-    if topic == "number" and "," not in value and table.delimiter != ";":
+    if topic == "number" and "," not in value and (table.delimiter != ";" or "e" in value.lower()):
         return "."
     setting = (
         "decimal (--decimal) to '.' or ','"

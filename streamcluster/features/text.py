@@ -59,7 +59,7 @@ def is_text(kind: pa.DataType) -> bool:
 
 
 def coded(column: Any) -> tuple[pa.Array, np.ndarray]:
-    """The distinct values as trimmed text, ending in "" for null, and each row's place among them."""
+    """The distinct values as trimmed text, the last for null, and the place of each row."""
     column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     if pa.types.is_null(column.type) or pa.types.is_string_view(column.type):
         column = column.cast(pa.string())

@@ -21,18 +21,14 @@ def assemble(
     A recipe is a fill for NaN, a centre, a factor, a limit and a weight. Numbers take the first p
     columns. Code c >= 0 of category j sets column `slots[j] + c` to `heights[j]`.
     """
-    for start in range(0, len(out), 512):
-        stop = min(start + 512, len(out))
+    for i in range(len(out)):
+        row = out[i]
         for j in range(len(numbers)):
-            fill, center, factor = recipes[j, 0], recipes[j, 1], recipes[j, 2]
-            limit, weight = recipes[j, 3], recipes[j, 4]
-            for i in range(np.uintp(start), np.uintp(stop)):
-                value = numbers[j, i]
-                z = ((fill if value != value else value) - center) * factor
-                if abs(z) > limit:
-                    z = np.copysign(limit + np.log1p(abs(z) - limit), z)
-                out[i, j] = z * weight
+            value, limit = numbers[j, i], recipes[j, 3]
+            z = ((recipes[j, 0] if value != value else value) - recipes[j, 1]) * recipes[j, 2]
+            if abs(z) > limit:
+                z = np.copysign(limit + np.log1p(abs(z) - limit), z)
+            row[j] = z * recipes[j, 4]
         for j in range(len(codes)):
-            for i in range(np.uintp(start), np.uintp(stop)):
-                if codes[j, i] >= 0:
-                    out[i, np.uintp(slots[j] + codes[j, i])] = heights[j]
+            if codes[j, i] >= 0:
+                row[np.uintp(slots[j] + codes[j, i])] = heights[j]

@@ -1,7 +1,7 @@
 """What every source of rows offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,6 +56,7 @@ class Source(ABC):
     given_in_memory = False  # the user holds it, so per-row results fit in memory too
     resident = False  # its chunks are in memory already
     ready: np.ndarray | None = None  # all rows, if they need no conversion
+    part_rows = 0  # if `parts` splits chunks
     scratch_bytes = 0  # what reading a chunk needs beside the chunk
     group = 0  # the chunks that a task must take, if the engine may not choose
 
@@ -74,6 +75,10 @@ class Source(ABC):
     @abstractmethod
     def read(self, index: int, given: Given) -> Chunk:
         """Chunk `index`. `given` holds the results of the tasks that it `needs`."""
+
+    def parts(self, index: int, given: Given) -> Iterable[Chunk]:
+        """Chunk `index` in pieces of `part_rows`, for a source that can stream a large one."""
+        return [self.read(index, given)]
 
     def read_into(self, out: np.ndarray, index: int, given: Given) -> Chunk:
         """As `read`, leaving the rows in `out` too."""

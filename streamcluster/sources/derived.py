@@ -1,6 +1,6 @@
 """Sources made from other sources."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ class Derived(Source):
     def __init__(self, parent: Source) -> None:
         self.parent, self.name, self.bounds = parent, parent.name, parent.bounds
         self.n_features, self.dtype = parent.n_features, parent.dtype
-        self.given_in_memory = parent.given_in_memory
+        self.given_in_memory, self.part_rows = parent.given_in_memory, parent.part_rows
         self.features, self.id_column, self.spills = (
             parent.features,
             parent.id_column,
@@ -29,8 +29,15 @@ class Derived(Source):
             parent.group,
         )
 
+    def change(self, chunk: Chunk, index: int, given: Given) -> Chunk:
+        """What becomes of the parent's chunk `index`, or of a part of it."""
+        return chunk
+
     def read(self, index: int, given: Given) -> Chunk:
-        return self.parent.read(index, given)
+        return self.change(self.parent.read(index, given), index, given)
+
+    def parts(self, index: int, given: Given) -> Iterable[Chunk]:
+        return (self.change(part, index, given) for part in self.parent.parts(index, given))
 
     def graph(self) -> dict[Any, Any]:
         return self.parent.graph()
@@ -59,8 +66,7 @@ class Mapped(Derived):
         self.function, self.n_features = function, n_features or parent.n_features
         self.dtype = np.dtype(dtype or parent.dtype)
 
-    def read(self, index: int, given: Given) -> Chunk:
-        chunk = super().read(index, given)
+    def change(self, chunk: Chunk, index: int, given: Given) -> Chunk:
         return chunk._replace(X=np.ascontiguousarray(self.function(chunk), self.dtype))
 
 
@@ -105,16 +111,20 @@ class Weighted(Derived):
     def needs(self, index: int) -> list[Any]:
         return super().needs(index) + ([(self._key, index)] if self._key else [])
 
-    def read(self, index: int, given: Given) -> Chunk:
-        start, stop = map(int, self.bounds[index : index + 2])
-        raw = given[self._key, index] if self._key else self._weights[start:stop]
+    def change(self, chunk: Chunk, index: int, given: Given) -> Chunk:
+        start, stop, first = chunk.start, chunk.start + len(chunk.X), self.bounds[index]
+        raw = (
+            given[self._key, index][start - first : stop - first]
+            if self._key
+            else self._weights[start:stop]
+        )
         weights = np.ascontiguousarray(raw, np.float64)
         for row in np.flatnonzero(~((weights >= 0) & (weights < np.inf)))[:1]:
             raise InputError(
                 f"sample_weight is {weights[row]} at row {start + row}; weights must be finite "
                 "and not negative."
             )
-        return super().read(index, given)._replace(weights=weights)
+        return chunk._replace(weights=weights)
 
     def stamp(self) -> str | None:
         stamp = super().stamp()

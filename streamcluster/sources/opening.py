@@ -52,7 +52,7 @@ def open_source(
             if found.is_parquet:
                 from streamcluster.sources.tables.parquet import open_parquet
 
-                return open_parquet(found, band_bytes)
+                return open_parquet(found)
             from streamcluster.sources.tables.csv import CsvTable
 
             return CsvTable(found, TableOptions.parse(table, "table"))

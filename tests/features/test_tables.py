@@ -102,14 +102,15 @@ def test_every_container_gives_the_same_labels(tmp_path, on_cluster):
 
 
 def test_huge_row_groups_are_streamed(tmp_path, monkeypatch):
-    monkeypatch.setattr("streamcluster.sources.tables.base.TABLE_BYTES", 20_000)
     monkeypatch.setattr("streamcluster.sources.tables.parquet.TABLE_BYTES", 20_000)
     frame = customers()[0]
     frame.to_parquet(tmp_path / "t.parquet")
-    table = open_source(tmp_path / "t.parquet", band_bytes=50_000)
-    assert table.n_chunks > 2
-    pieces = [table.records(i, {}) for i in range(table.n_chunks)]
-    pd.testing.assert_frame_equal(pa.concat_tables(pieces).to_pandas(), frame)
+    pieces = [part.records for part in open_source(tmp_path / "t.parquet").parts(0, {})]
+    assert len(pieces) > 2
+    assert pa.concat_tables(pieces).to_pydict() == frame.to_dict("list")
+    model = KMeans(4, random_state=0).fit(tmp_path / "t.parquet")
+    np.testing.assert_array_equal(model.predict(tmp_path / "t.parquet"), model.predict(frame))
+    np.testing.assert_array_equal(model.labels_, model.predict(frame))
 
 
 def test_files_that_disagree_or_are_damaged(tmp_path):

@@ -75,7 +75,7 @@ class SpilledTable(Table):
     def spill(self, pieces: Iterable[pa.Table]) -> list[int]:
         """Store the pieces as chunks, and return their sizes."""
         self._scratch, self._places, sizes = Scratch(), [], []
-        for chunk in _grouped(pieces):
+        for chunk in grouped(pieces, TABLE_BYTES):
             sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="lz4")
             with pa.ipc.new_stream(sink, chunk.schema, options=options) as writer:
                 writer.write_table(chunk)
@@ -90,11 +90,11 @@ class SpilledTable(Table):
         return pa.ipc.open_stream(content, options=options).read_all().select(self.wanted)
 
 
-def _grouped(pieces: Iterable[pa.Table]) -> Iterable[pa.Table]:
+def grouped(pieces: Iterable[pa.Table], enough_bytes: int) -> Iterable[pa.Table]:
     waiting, nbytes = [], 0
     for piece in filter(len, pieces):
         waiting.append(piece)
-        if (nbytes := nbytes + piece.nbytes) >= TABLE_BYTES:
+        if (nbytes := nbytes + piece.nbytes) >= enough_bytes:
             yield pa.concat_tables(waiting)
             waiting, nbytes = [], 0
     if waiting:

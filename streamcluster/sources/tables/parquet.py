@@ -5,13 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamcluster.errors import InputError, redact
-from streamcluster.sources.base import Given
+from streamcluster.sources.base import Chunk, Given, changed
 from streamcluster.sources.files import TableFiles
-from streamcluster.sources.tables.base import TABLE_BYTES, SpilledTable, Table
+from streamcluster.sources.tables.base import TABLE_BYTES, grouped
 from streamcluster.sources.tables.files import (
     FileTable,
     check_same_columns,
@@ -24,7 +25,11 @@ from streamcluster.storage.location import Location
 @contextmanager
 def _opened(file: Location, **options: Any) -> Iterator[pq.ParquetFile]:
     try:
-        with pa.OSFile(file.path) if file.is_local else file.fs.open(file.path, "rb") as stream:
+        with (
+            pa.OSFile(file.path)
+            if file.is_local
+            else file.fs.open(file.path, "rb", cache_type="none") as stream
+        ):
             yield pq.ParquetFile(stream, **options)
     except (pa.ArrowException, OSError) as error:
         raise InputError(
@@ -76,7 +81,7 @@ def _common_schema(found: TableFiles, schemas: list[pa.Schema]) -> pa.Schema:
 
 
 class ParquetTable(FileTable):
-    """A chunk is one or more whole row groups, which workers read themselves."""
+    """A chunk is one or more whole row groups, which workers stream themselves."""
 
     def __init__(
         self, found: TableFiles, schema: pa.Schema, groups: list[Any], repeating: set[str]
@@ -94,11 +99,14 @@ class ParquetTable(FileTable):
                 if rows:
                     self._chunks[-1].setdefault(file, []).append(number)
                     sizes[-1], nbytes[-1] = sizes[-1] + rows, nbytes[-1] + size
-        self.scratch_bytes = 2 * max(nbytes[1:], default=0)
         self.describe(str(found.where), schema, sizes)
+        self.file_sizes = [sum(rows for rows, _ in own) for own in groups]
+        self.part_rows = max(
+            1, min(rows * TABLE_BYTES // size for rows, size in zip(sizes, nbytes[1:], strict=True))
+        )
+        self.scratch_bytes = 3 * min(TABLE_BYTES, max(nbytes[1:]))
 
-    def records(self, index: int, given: Given) -> pa.Table:
-        parts = []
+    def _pieces(self, index: int) -> Iterator[pa.Table]:
         for number, groups in self._chunks[index].items():
             file = self.found.files[number]
             values = partition_values(self.found, file)
@@ -108,57 +116,45 @@ class ParquetTable(FileTable):
                 if len(self._chunks[index]) == 1
                 else None
             )
-            with _opened(file, read_dictionary=coded, pre_buffer=not file.is_local) as parquet:
-                records = parquet.read_row_groups(
-                    groups, stored, use_threads=False, use_pandas_metadata=False
-                )
-                count = sum(parquet.metadata.row_group(group).num_rows for group in groups)
-            parts.append(_conformed(with_partitions(records, values, count), self, bool(coded)))
-        return pa.concat_tables(parts)
+            with _opened(
+                file, read_dictionary=coded, pre_buffer=False, buffer_size=1 << 20
+            ) as parquet:
+                for batch in parquet.iter_batches(
+                    self.part_rows, groups, stored, use_threads=False
+                ):
+                    yield self._conformed(
+                        with_partitions(pa.table(batch), values, len(batch)), bool(coded)
+                    )
+
+    def records(self, index: int, given: Given) -> pa.Table:
+        return pa.concat_tables(self._pieces(index))
+
+    def parts(self, index: int, given: Given) -> Iterator[Chunk]:
+        start = int(self.bounds[index])
+        for records in grouped(self._pieces(index), TABLE_BYTES // 4):
+            yield Chunk(np.empty((len(records), 0), self.dtype), None, start, records)
+            start += len(records)
+        if start != self.bounds[index + 1]:
+            raise changed(self)
+
+    def _conformed(self, records: pa.Table, keep_codes: bool) -> pa.Table:
+        columns = {name: records[name] for name in self.wanted}
+        for name, column in columns.items():
+            if column.type != self.types[name] and not (
+                keep_codes and pa.types.is_dictionary(column.type)
+            ):
+                try:
+                    columns[name] = column.cast(self.types[name])
+                except pa.ArrowInvalid as error:
+                    raise InputError(
+                        f"The files of {self.name} differ in the type of {name!r}: {error}"
+                    ) from None
+        return pa.table(columns)
 
 
-def _conformed(records: pa.Table, table: Table, keep_codes: bool = False) -> pa.Table:
-    columns = {name: records[name] for name in table.wanted}
-    for name, column in columns.items():
-        if column.type != table.types[name] and not (
-            keep_codes and pa.types.is_dictionary(column.type)
-        ):
-            try:
-                columns[name] = column.cast(table.types[name])
-            except pa.ArrowInvalid as error:
-                raise InputError(
-                    f"The files of {table.name} differ in the type of {name!r}: {error}"
-                ) from None
-    return pa.table(columns)
-
-
-class _StreamedParquet(FileTable, SpilledTable):
-    """For row groups too large to hold."""
-
-    def __init__(self, found: TableFiles, schema: pa.Schema, batch_rows: int) -> None:
-        self.found = found
-        self.describe(str(found.where), schema, [1])
-        self.describe(self.name, schema, self.spill(self._pieces(batch_rows)))
-
-    def _pieces(self, batch_rows: int) -> Iterator[pa.Table]:
-        for file in self.found.files:
-            values = partition_values(self.found, file)
-            with _opened(file, pre_buffer=False, buffer_size=1 << 20) as parquet:
-                for batch in parquet.iter_batches(batch_rows):
-                    yield _conformed(with_partitions(pa.table(batch), values, len(batch)), self)
-
-
-def open_parquet(found: TableFiles, most_bytes: int) -> Table:
+def open_parquet(found: TableFiles) -> ParquetTable:
     with ThreadPoolExecutor(16) as pool:  # footers are many small requests
         schemas, groups, repeating = zip(*pool.map(_footer, found.files), strict=True)
-    schema = _common_schema(found, list(schemas))
-    rows, nbytes = max(
-        (group for own in groups for group in own), key=lambda g: g[1], default=(0, 0)
+    return ParquetTable(
+        found, _common_schema(found, list(schemas)), list(groups), set.intersection(*repeating)
     )
-    table: FileTable
-    if nbytes > most_bytes:
-        table = _StreamedParquet(found, schema, max(1, rows * TABLE_BYTES // nbytes))
-    else:
-        table = ParquetTable(found, schema, list(groups), set.intersection(*repeating))
-    table.file_sizes = [sum(rows for rows, _ in own) for own in groups]
-    return table
