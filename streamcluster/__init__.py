@@ -6,10 +6,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from streamcluster.errors import HeldBackError as HeldBackError
     from streamcluster.errors import InputError as InputError
+    from streamcluster.estimators.hierarchy import (
+        AgglomerativeClustering as AgglomerativeClustering,
+    )
     from streamcluster.estimators.kmeans import KMeans as KMeans
     from streamcluster.estimators.kmeans import kmeans_parallel as kmeans_parallel
     from streamcluster.estimators.loading import load_model as load_model
     from streamcluster.estimators.minibatch import MiniBatchKMeans as MiniBatchKMeans
+    from streamcluster.estimators.robust import KMedians as KMedians
+    from streamcluster.estimators.robust import KMedoids as KMedoids
+    from streamcluster.estimators.selection import choose_k as choose_k
+    from streamcluster.estimators.selection import silhouette_samples as silhouette_samples
+    from streamcluster.estimators.selection import silhouette_score as silhouette_score
     from streamcluster.estimators.spectral import SpectralClustering as SpectralClustering
     from streamcluster.estimators.spectral import SpectralEmbedding as SpectralEmbedding
     from streamcluster.jobs.ingest import ingest as ingest
@@ -28,6 +36,12 @@ _HOMES = {
     "SpectralEmbedding": "estimators.spectral",
     "HeldBackError": "errors",
     "run_job": "jobs.run",
+    "KMedians": "estimators.robust",
+    "KMedoids": "estimators.robust",
+    "AgglomerativeClustering": "estimators.hierarchy",
+    "choose_k": "estimators.selection",
+    "silhouette_score": "estimators.selection",
+    "silhouette_samples": "estimators.selection",
     "ingest": "jobs.ingest",
 }
 __all__ = list(_HOMES)

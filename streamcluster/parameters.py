@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any, Literal, get_type_hints
 
-from annotated_types import Ge, Gt, Le
+from annotated_types import Ge, Gt, Le, Len
 
 from streamcluster.errors import InputError, suggestion
 
 MOST_CLUSTERS = 1_000_000
 MOST_LANDMARKS = 10_000
+MOST_LEAVES = 100_000
 Count = Annotated[int, Ge(1)]
 Share = Annotated[float, Ge(0), Le(1)]
 
@@ -92,7 +93,9 @@ class CenterParameters(ClustererParameters):
 
 @dataclass(eq=False, repr=False)
 class MeansParameters(CenterParameters):
-    metric: Literal["euclidean", "cosine"] = parameter("euclidean", "How rows are compared.")
+    metric: Literal["euclidean", "cosine"] = parameter(
+        "euclidean", "'euclidean' or 'cosine'; for kmedoids also 'manhattan'."
+    )
     local_search: bool = parameter(
         True, "Whether to improve the seeded centres on a sample before iterating on all rows."
     )
@@ -162,6 +165,54 @@ class SpectralClusteringParameters(SpectralParameters):
     )
 
 
+@dataclass(eq=False, repr=False)
+class KMediansParameters(CenterParameters):
+    metric: Literal["manhattan"] = parameter("manhattan", "The distance that medians minimise.")
+    tol: Annotated[float, Ge(0)] = parameter(
+        0.0, "Stop at this relative fall in cost. 0 runs until the medians are exact."
+    )
+
+
+@dataclass(eq=False, repr=False)
+class KMedoidsParameters(Parameters):
+    n_clusters: Annotated[int, Ge(1), Le(2000)] = parameter(
+        8, "The number of clusters.", option="-", first=True
+    )
+    metric: Literal["euclidean", "manhattan", "cosine"] | Callable[..., Any] = parameter(
+        "euclidean",
+        "'euclidean', 'manhattan', 'cosine', or a function of two rows or two arrays of rows.",
+    )
+    n_init: Count = parameter(4, "Restarts of the swap search. The lowest cost wins.")
+    max_iter: Count = parameter(10, "Most refinements on all rows.")
+    tol: Annotated[float, Ge(0)] = parameter(1e-4, "Stop at this relative fall in cost.")
+
+
+@dataclass(eq=False, repr=False)
+class AgglomerativeParameters(Parameters):
+    n_clusters: Annotated[int, Ge(1), Le(MOST_LEAVES // 2)] | None = parameter(
+        2, "The number of clusters.", option="-", first=True
+    )
+    linkage: Literal["ward", "average", "complete", "single"] = parameter(
+        "ward", "'ward', 'average', 'complete' or 'single'."
+    )
+    distance_threshold: Annotated[float, Ge(0)] | None = parameter(
+        None, "Cut at this height instead: only merges below it hold."
+    )
+    exact_limit: Annotated[int, Ge(0), Le(MOST_LEAVES)] = parameter(
+        20_000, "Up to this many rows, every row is a leaf."
+    )
+    n_micro_clusters: Annotated[int, Ge(2), Le(MOST_LEAVES)] = parameter(
+        2000, "The number of leaves above exact_limit."
+    )
+
+
+@dataclass(eq=False, repr=False)
+class ChoosingParameters(Parameters):
+    ks: Annotated[list[Annotated[int, Ge(1), Le(2000)]], Len(1, 1000)] = parameter(
+        None, "The numbers of clusters to try."
+    )
+
+
 TABLE_HELP = {
     "id": "The column that identifies each row.",
     "columns": "Cluster on these columns only.",
@@ -180,6 +231,9 @@ ALGORITHMS: dict[str, tuple[str, type[Parameters]]] = {
     "kmeans": ("KMeans", KMeansParameters),
     "minibatch": ("MiniBatchKMeans", MiniBatchKMeansParameters),
     "spectral": ("SpectralClustering", SpectralClusteringParameters),
+    "kmedians": ("KMedians", KMediansParameters),
+    "kmedoids": ("KMedoids", KMedoidsParameters),
+    "agglomerative": ("AgglomerativeClustering", AgglomerativeParameters),
 }
 
 
@@ -213,7 +267,7 @@ def checked_value(kind: Any, name: str, value: Any) -> Any:
         return _validators(kind)[name].validate_python(value)
     except ValidationError as error:
         reasons = dict.fromkeys(e["msg"].removeprefix("Input should be ") for e in error.errors())
-        raise InputError(f"{name} must be {', or '.join(reasons)}; got {value!r}.") from None
+        raise InputError(f"{name} must be {', or '.join(reasons)}; got {value!r:.80}.") from None
 
 
 def checked(kind: Any, holder: Any) -> Any:

@@ -64,7 +64,7 @@ def lloyd(
         cost, steps = max(0.0, float(sums[:, COST].sum())), len(state.history)
         history, empty = [*state.history, cost], sums[:, MASS] == 0
         if empty.any():
-            far = _farthest_rows(rows, state.centers, int(empty.sum()), same)
+            far = farthest_rows(rows, state.centers, int(empty.sum()), same)
             if not len(far.labels) or steps > max_iter + k:
                 return _State(state.centers[~empty], {}, history)
             moved = (
@@ -136,7 +136,7 @@ def _farthest_in(panel: Panel, count: int, floor: float, chunk: Chunk) -> _Far:
     )
 
 
-def _farthest_rows(rows: Rows, centers: np.ndarray, count: int, floor: float) -> _Far:
+def farthest_rows(rows: Rows, centers: np.ndarray, count: int, floor: float) -> _Far:
     function = partial(_farthest_in, pack(centers, rows.dtype), count, floor)
     return rows.reduce(function, partial(_farthest, count, floor))
 

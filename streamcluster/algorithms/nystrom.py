@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 from scipy import linalg
-from scipy.spatial.distance import cdist
 
 from streamcluster.algorithms.graphs import spectrum, with_fixed_signs
+from streamcluster.algorithms.metrics import between
 from streamcluster.engine.loop import Loop
 from streamcluster.engine.rows import Rows, add_each
 from streamcluster.errors import InputError
@@ -54,20 +54,6 @@ class Similarity:
         return np.exp(np.maximum(values, -200, out=values), out=values), np.exp(
             -self.gamma * least[:, 0]
         )
-
-
-def between(function: Callable[..., Any], A: np.ndarray, B: np.ndarray, name: str) -> np.ndarray:
-    """A user's function of two arrays of rows, or else of two single rows, for every pair."""
-    try:
-        probe = np.shape(function(A[:1].repeat(2, axis=0), B[:1].repeat(3, axis=0)))
-    except (ValueError, TypeError, IndexError):
-        probe = ()
-    values = np.array(
-        function(A, B) if probe == (2, 3) else cdist(A, B, function), np.float64, order="C"
-    )
-    if not ((values >= 0) & (values < np.inf)).all():
-        raise InputError(f"The {name} function must return finite numbers that are not negative.")
-    return values
 
 
 def default_gamma(affinity: Any, sample: Chunk, landmarks: np.ndarray, k: int) -> float:

@@ -139,6 +139,41 @@ def ingest(
         ingest(source, output, table=table, **parameters)
 
 
+@app.command("choose-k")
+@with_options(
+    "id",
+    "columns",
+    "exclude",
+    "prepare",
+    "random_state",
+    "memory_limit",
+    "missing_chunks",
+    *READING,
+)
+def choose_k(
+    source: Input,
+    min_k: Annotated[int, Option(min=1, help="The least k to try.")] = 2,
+    max_k: Annotated[int, Option(min=1, help="The greatest k to try.")] = 20,
+    plot: Annotated[str | None, Option(metavar="FILE.png", help="Where to save the plot.")] = None,
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
+    """Compare numbers of clusters, and recommend one."""
+    from streamcluster.cli.console import reporting
+    from streamcluster.estimators.selection import choose_k
+    from streamcluster.jobs.choosing import save_plot
+
+    with reporting():
+        table, parameters = sort_options(options)
+        choice = choose_k(
+            source, range(min_k, max_k + 1), table=table, **{"random_state": 0, **parameters}
+        )
+        if plot:
+            save_plot(choice, plot)
+    shown = f"{choice.table.to_string(index=False, float_format='{:.5g}'.format)}\n{choice.verdict}"
+    print(json.dumps(choice.as_dict(), indent=2) if as_json else shown)
+
+
 @app.command()
 def demo(
     output: Output = "demo-output",

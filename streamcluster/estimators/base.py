@@ -100,7 +100,7 @@ class Estimator(Parameters, BaseEstimator):
         X: Any,
         sample_weight: Any = None,
         fitting: bool = False,
-        cache: bool = False,
+        cache: bool | None = None,
         earlier: Any = None,
     ) -> Rows:
         """X as this estimator sees it. Jobs use this to fit and label from one cache.
@@ -109,8 +109,8 @@ class Estimator(Parameters, BaseEstimator):
         """
         if fitting:
             self._settings()
-        elif not hasattr(self, "n_features_in_"):
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
+        else:
+            self._check_fitted()
         budget = Budget(self.memory_limit, current_client())
         given = open_source(X, self.missing_chunks, budget.band_bytes, self.table)
         source = as_features(given, self, fitting, budget, earlier)
@@ -125,7 +125,7 @@ class Estimator(Parameters, BaseEstimator):
             )
         if sample_weight is not None:
             source = Weighted(source, sample_weight)
-        rows = Rows(self._prepare(source), budget, cache=fitting or cache)
+        rows = Rows(self._prepare(source), budget, cache=fitting if cache is None else cache)
         rows.passes += fitting and given.is_table  # the survey of the columns
         return rows
 
@@ -136,6 +136,9 @@ class Estimator(Parameters, BaseEstimator):
         with one_blas_thread():
             fitted = self._fit(rows, settings, loop)
         rows.origin.verify()
+        return self._keep(rows, fitted, loop)
+
+    def _keep(self, rows: Rows, fitted: dict[str, Any], loop: Loop) -> Self:
         resumed = loop.checkpoints is not None and loop.checkpoints.resumed
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
@@ -144,10 +147,13 @@ class Estimator(Parameters, BaseEstimator):
         self._restore()
         return self
 
-    def save(self, path: str | os.PathLike[str] | Location) -> None:
-        """Write the model, atomically, to one small `.npz` file that `load_model` reads."""
+    def _check_fitted(self) -> None:
         if not hasattr(self, "n_features_in_"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
+
+    def save(self, path: str | os.PathLike[str] | Location) -> None:
+        """Write the model, atomically, to one small `.npz` file that `load_model` reads."""
+        self._check_fitted()
         parameters = vars(self._settings())
         for name in ("checkpoint", "callback"):  # they belong to one run, and URLs may hold secrets
             parameters.pop(name, None)
@@ -256,12 +262,21 @@ class Clusterer(ClusterMixin, Estimator):
         return -rows.reduce(partial(cost_of, self.labeller(rows.dtype)), operator.add)
 
     def fit_rows(self, rows: Rows) -> Self:
+        check_enough_rows(rows, self._wanted())
+        return super().fit_rows(rows)
+
+    def adopt(self, rows: Rows, result: Clustering, loop: Loop) -> Self:
+        """Become fitted with a result that was computed elsewhere."""
+        return self._keep(rows, self._attributes(result), loop)
+
+    def _wanted(self) -> int | None:
         wanted = checked_value(self._parameters, "n_clusters", getattr(self, "n_clusters", None))
-        wanted = None if wanted == "auto" else wanted
-        check_enough_rows(rows, wanted)
-        super().fit_rows(rows)
-        warn_if_fewer(wanted, len(self.cluster_sizes_))
-        self._set_labels(rows, getattr(self, "labels_", None))
+        return None if wanted == "auto" else wanted
+
+    def _keep(self, rows: Rows, fitted: dict[str, Any], loop: Loop) -> Self:
+        super()._keep(rows, fitted, loop)
+        self._set_labels(rows, fitted.get("labels_"))
+        warn_if_fewer(self._wanted(), len(self.cluster_sizes_))
         return self
 
     def _attributes(self, result: Clustering, centers: str = "cluster_centers_") -> dict[str, Any]:

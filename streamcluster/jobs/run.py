@@ -17,6 +17,7 @@ from streamcluster.errors import HeldBackError, InputError
 from streamcluster.estimators.loading import estimator_class, load_model
 from streamcluster.jobs import fitting, identity, profiles
 from streamcluster.jobs import summary as findings
+from streamcluster.jobs.choosing import settle_k
 from streamcluster.jobs.config import JobConfig, load_config
 from streamcluster.jobs.labelling import label_rows
 from streamcluster.parameters import ALGORITHMS
@@ -102,7 +103,9 @@ def _write_run(
 ) -> dict[str, Any]:
     retraining = settings.mode == "retrain"
     earlier = load_model(folder.root) if last and retraining else None
-    model.set_params(**settings.estimator_parameters())
+    parameters = settings.estimator_parameters()
+    wanted = {name: parameters.pop(name) for name in {"n_clusters"} & set(parameters)}
+    model.set_params(**parameters)
     with model.open_rows(
         settings.input, fitting=retraining, earlier=getattr(earlier, "features_", None)
     ) as rows:
@@ -112,11 +115,13 @@ def _write_run(
                 f"that."
             )
         next_id = last["next_segment"] if last else 0
+        choice = None
         if retraining:
+            choice = settle_k(model.set_params(**wanted), rows, earlier, folder.checkpoint)
             fitted = fitting.retrain(model, rows, earlier, next_id, folder.checkpoint)
         else:
             fitted = fitting.frozen(model, rows)
-        summary = _describe(settings, fitted, rows, draft, earlier, last)
+        summary = _describe(settings, fitted, rows, draft, earlier, last) | {"choice": choice}
         rows.origin.verify()
     if (
         last
@@ -171,6 +176,11 @@ def _describe(
     segments = findings.describe_segments(
         ids, totals, names, profiles.what_sets_apart(traits, len(ids)), drifts, last
     )
+    for name in ("medoid_indices_", "medoid_ids_"):
+        for item, value in zip(
+            segments, np.array(getattr(model, name, []), object).tolist(), strict=False
+        ):
+            item["medoid_row" if name == "medoid_indices_" else "medoid_id"] = value
     (draft / "profile.csv").write(profiles.profile_csv(segments, traits))
     compared = last if last and drifts is not None else None
     return {

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamcluster.algorithms.labelling import Labelled, Labeller
+from streamcluster.algorithms.metrics import members_of
 from streamcluster.engine.rows import Rows
 from streamcluster.kernels.rowwise import uniform
 from streamcluster.sources.base import Chunk
@@ -29,8 +30,7 @@ class Sample(NamedTuple):
         )
 
     def by_label(self, k: int) -> list[np.ndarray]:
-        order = np.argsort(self.labels, kind="stable")
-        return np.split(order, np.searchsorted(self.labels[order], np.arange(1, k)))
+        return members_of(self.labels, k)
 
     def weights(self, sizes: np.ndarray) -> np.ndarray:
         """How many rows each stands for."""

@@ -276,6 +276,11 @@ def sqrt(typer: Any, vector: Any) -> _Typed:
 
 
 @intrinsic
+def absolute(typer: Any, vector: Any) -> _Typed:
+    return vector(vector), lambda _, builder, __, args: _call(builder, "fabs", *args)
+
+
+@intrinsic
 def if_less(typer: Any, a: Any, b: Any, then: Any, otherwise: Any) -> _Typed:
     """Lane by lane: `then` where a < b, else (NaN included) `otherwise`."""
 

@@ -85,6 +85,11 @@ def curve(history: Any) -> dict[str, Any] | None:
     }
 
 
+def cut_height(linkage: np.ndarray, k: int) -> float:
+    """Midway between the last merge that k clusters keep and the first that they undo."""
+    return float(np.r_[0, linkage[:, 2], linkage[-1, 2]][len(linkage) - k + 1 :][:2].mean())
+
+
 def dendrogram(model: Any) -> dict[str, Any] | None:
     """The top of a hierarchy, and the height at which it was cut."""
     linkage = getattr(model, "linkage_matrix_", None)
@@ -102,5 +107,5 @@ def dendrogram(model: Any) -> dict[str, Any] | None:
     path = "".join(
         f"{'L' if i % 4 else 'M'}{a} {b}" for i, (a, b) in enumerate(zip(x, y, strict=True))
     )
-    cut = np.r_[0, heights, top][len(heights) - k + 1 :][:2].mean()
+    cut = cut_height(linkage, k)
     return {"path": path, "cut": _fitted(np.array([-cut]), HEIGHT // 2, -top, 0)[0]}

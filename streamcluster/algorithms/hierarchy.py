@@ -1,0 +1,159 @@
+"""Agglomerative clustering of *leaves*: the rows themselves, or micro-clusters of them."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from streamcluster.algorithms.kmeans import summarize
+from streamcluster.algorithms.labelling import Labelled, total
+from streamcluster.algorithms.lloyd import lloyd, means_of
+from streamcluster.algorithms.sampling import thinned, with_weight
+from streamcluster.algorithms.seeding import seed_centers
+from streamcluster.engine.loop import Loop
+from streamcluster.engine.rows import Rows
+from streamcluster.engine.scheduling import in_parallel
+from streamcluster.engine.skipping import sweep
+from streamcluster.errors import InputError
+from streamcluster.kernels.chains import LINKAGES, merge_all
+from streamcluster.kernels.nearest import COST, COUNT, MASS, nearest
+from streamcluster.kernels.rowwise import add_by_label
+from streamcluster.kernels.tiles import Panel, pack
+from streamcluster.parameters import AgglomerativeParameters
+from streamcluster.sources.base import Chunk
+
+
+class Leaves(NamedTuple):
+    points: np.ndarray  # a row belongs to the leaf of the nearest
+    means: np.ndarray
+    sizes: np.ndarray
+    masses: np.ndarray
+    spreads: np.ndarray  # the mean squared distance of its rows from its mean
+
+
+def find_leaves(
+    rows: Rows, settings: AgglomerativeParameters, loop: Loop
+) -> tuple[Leaves, np.ndarray | None]:
+    """One pass for exact leaves, else three. Also each row's leaf, if there is room for that."""
+    if rows.n_rows <= settings.exact_limit:
+        everything = rows.take(np.arange(rows.n_rows))
+        kept = with_weight(everything)
+        n, points = len(kept.X), kept.X.astype(np.float64)
+        own = (
+            np.arange(n, dtype=np.int32)
+            if kept is everything
+            else nearest(everything.X, pack(points, rows.dtype)).labels
+        )
+        return Leaves(
+            points, points, np.bincount(own, minlength=n), kept.masses().copy(), np.zeros(n)
+        ), own
+
+    count = min(rows.n_rows, max(settings.n_micro_clusters, 2 * (settings.n_clusters or 0)))
+    sample = summarize(
+        rows, count, max(2 * count, min(20 * count, 12_000_000 // rows.n_features)), loop
+    ).sample
+
+    def micro_centers() -> np.ndarray:
+        start = seed_centers(
+            thinned(sample, 4 * count, loop.rng("thinning")), count, "k-means++", loop
+        )
+        return lloyd(Rows.of(sample, count), start, loop.inner("micro-clusters"), 4, 1e-2).centers
+
+    def assign() -> np.ndarray:
+        swept = sweep(rows, points, rows.can_hold_labels)
+        labels.extend(swept.labels)
+        return swept.sums
+
+    points = loop.once("micro-clusters", micro_centers)
+    labels: list[np.ndarray] = []
+    sums = loop.once("assigning", assign)
+    means, masses = means_of(points, sums), sums[:, MASS].copy()
+    spreads = np.maximum(sums[:, COST] / masses - np.square(means - points).sum(axis=1), 0)
+    return Leaves(points, means, sums[:, COUNT].astype(np.int64), masses, spreads), np.concatenate(
+        labels
+    ) if labels else None
+
+
+def link(leaves: Leaves, method: str, room: int) -> np.ndarray:
+    """SciPy's linkage matrix. It holds all pairs of leaves, which must fit in `room` bytes."""
+    n, means, masses, spreads = len(leaves.means), leaves.means, leaves.masses, leaves.spreads
+    if (needed := 4 * n * (n - 1)) > room:
+        raise InputError(
+            f"Linking {n:,} leaves takes {needed / 1e9:.1f} GB, which is above memory_limit. Raise "
+            "that, or lower exact_limit or n_micro_clusters."
+        )
+    D, plain = np.empty(n * (n - 1) // 2), not spreads.any() and (masses == 1).all()
+
+    def fill(start: int) -> None:
+        own, later = slice(start, start + 64), slice(start, n)
+        block = cdist(means[own], means[later])  # SciPy's own rounding decides its ties
+        if method == "ward" and not plain:
+            block *= np.sqrt(2 / (1 / masses[own, None] + 1 / masses[later]))
+        elif method == "average" and not plain:
+            block = np.sqrt(block**2 + spreads[own, None] + spreads[later])
+        elif method == "complete" and not plain:
+            block += np.sqrt(spreads[own, None]) + np.sqrt(spreads[later])
+        for i, distances in enumerate(block, start):
+            D[i * (2 * n - i - 1) // 2 :][: n - i - 1] = distances[i - start + 1 :]
+
+    in_parallel(fill, range(0, n, 64))
+    merges = np.empty((n - 1, 3))
+    merge_all(D, masses.copy(), LINKAGES.index(method), merges)
+    linkage, parents, counts = [], list(range(2 * n - 1)), [1] * n
+    for *pair, height in merges[np.argsort(merges[:, 2], kind="stable")].tolist():
+        a, b = sorted(_root(parents, int(leaf)) for leaf in pair)
+        parents[a] = parents[b] = len(counts)
+        counts.append(counts[a] + counts[b])
+        linkage.append((a, b, height, counts[-1]))
+    return np.array(linkage, np.float64).reshape(-1, 4)
+
+
+def _root(parents: list[int], node: int) -> int:
+    while parents[node] != node:
+        parents[node] = parents[parents[node]]
+        node = parents[node]
+    return node
+
+
+def cut_tree(
+    linkage: np.ndarray, sizes: np.ndarray, count: int | None, height: float | None
+) -> np.ndarray:
+    """Each leaf's cluster, numbered by falling size. Merges below `height` hold; equal rows never
+    part.
+    """
+    n, heights = len(sizes), linkage[:, 2]
+    merged = n - (count or 1) if height is None else int(np.searchsorted(heights, height))
+    tops = list(range(2 * n - 1))
+    for step in reversed(range(max(merged, int((heights == 0).sum())))):
+        tops[int(linkage[step, 0])] = tops[int(linkage[step, 1])] = tops[n + step]
+    clusters = np.unique(tops[:n], return_inverse=True)[1]
+    return np.argsort(np.argsort(-np.bincount(clusters, sizes), kind="stable")).astype(np.int32)[
+        clusters
+    ]
+
+
+def describe_cut(leaves: Leaves, clusters: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """The clusters' means and sizes, and the sum of squared distances from those means."""
+    masses = np.bincount(clusters, leaves.masses)
+    centers = np.zeros((len(masses), leaves.means.shape[1]))
+    add_by_label(leaves.means * leaves.masses[:, None], clusters, centers)
+    centers /= masses[:, None]
+    cost = leaves.masses @ (
+        leaves.spreads + np.square(leaves.means - centers[clusters]).sum(axis=1)
+    )
+    return centers, np.bincount(clusters, leaves.sizes).astype(np.int64), float(cost)
+
+
+class NearestLeaf(NamedTuple):
+    panel: Panel
+    clusters: np.ndarray
+    centers: np.ndarray
+
+    def labels(self, chunk: Chunk) -> np.ndarray:
+        return self.clusters[nearest(chunk.X, self.panel).labels]
+
+    def measure(self, chunk: Chunk) -> Labelled:
+        labels = self.labels(chunk)
+        offsets = self.centers[labels] - chunk.X
+        squares = np.einsum("ij,ij->i", offsets, offsets)
+        return Labelled(labels, np.sqrt(squares), total(chunk, squares))

@@ -1,0 +1,189 @@
+"""K-medians (Bradley, Mangasarian and Street 1996), with exact medians from mergeable histograms.
+
+Each pass bins every column of every cluster around its centre, ever more finely towards it. The
+bin that holds the median gives the next centre. As the centres settle, that bin shrinks to a single
+value, so the fit ends on true medians.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamcluster.algorithms.kmeans import fit_kmeans, search_size, summarize
+from streamcluster.algorithms.lloyd import Clustering, farthest_rows
+from streamcluster.algorithms.metrics import NearestBy, tally
+from streamcluster.algorithms.seeding import padded
+from streamcluster.engine.loop import Iteration, Loop
+from streamcluster.engine.rows import Rows, add_each
+from streamcluster.errors import InputError
+from streamcluster.kernels.manhattan import OCTAVES, bin_offsets
+from streamcluster.parameters import KMeansParameters, KMediansParameters
+from streamcluster.sources.base import Chunk
+
+MOST_MEDIANS = 100_000  # clusters times columns
+
+
+def _bin_chunk(labeller: NearestBy, finest: np.ndarray, chunk: Chunk) -> tuple[Any, ...]:
+    fine_bits = 3 if finest.size <= 1000 else 1 if finest.size <= 10_000 else 0
+    bins = np.empty((*finest.shape, 2 * ((OCTAVES << fine_bits) + 2) + 1, 3))
+    bins[:] = 0, np.inf, -np.inf
+    chunk = chunk if chunk.weights is None else chunk.select(chunk.weights > 0)
+    labels, _, cost = labeller.measure(chunk)
+    bin_offsets(chunk.X, chunk.masses(), labels, labeller.centers, finest, fine_bits, bins)
+    return bins, cost
+
+
+def _merge(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
+    bins = np.empty_like(a[0])
+    for part, combine in enumerate((np.add, np.minimum, np.maximum)):
+        combine(a[0][..., part], b[0][..., part], out=bins[..., part])
+    return bins, a[1] + b[1]
+
+
+def _medians(bins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The medians of histograms that have weight, and by how much each may be off."""
+    below = bins[..., 0].cumsum(axis=-1)
+    half, slack = below[..., -1:] / 2, below[..., -1:] * 1e-13
+    lower, upper = ((below >= half + side).argmax(axis=-1)[..., None] for side in (-slack, slack))
+    weight, least, most, reached = (
+        np.take_along_axis(v, lower, -1) for v in (*np.moveaxis(bins, -1, 0), below)
+    )
+    inside = most - (most - least) * ((reached - half) / weight)
+    # An outermost bin may reach to gross outliers: go no further than its near edge.
+    inside = np.where(lower == 0, most, np.where(lower == bins.shape[-2] - 1, least, inside))
+    between = (most + np.take_along_axis(bins[..., 1], upper, -1)) / 2
+    return np.where(lower == upper, inside, between)[..., 0], ((most - least) * (lower == upper))[
+        ..., 0
+    ]
+
+
+class _State(NamedTuple):
+    centers: np.ndarray
+    reach: np.ndarray  # of each histogram
+    history: list[float]
+    done: bool = False
+
+    def report(self) -> Iteration:
+        return Iteration(len(self.history), self.centers, self.history[-1])
+
+
+def iterate_medians(
+    rows: Rows, centers: np.ndarray, reach: np.ndarray, loop: Loop, max_iter: int, tol: float
+) -> _State:
+    def step(state: _State) -> _State:
+        labeller, finest = (
+            NearestBy("manhattan", state.centers, rows.dtype),
+            2.0**OCTAVES / state.reach,
+        )
+        bins, cost = rows.reduce(partial(_bin_chunk, labeller, finest), _merge)
+        history, full = [*state.history, cost], bins[:, 0, :, 0].any(axis=-1)
+        if not full.any():
+            raise InputError("sample_weight is zero for every row.")
+        moved, doubts = state.centers.copy(), np.zeros_like(state.reach)
+        moved[full], doubts[full] = _medians(bins[full])
+        if not full.all():
+            far = farthest_rows(rows, state.centers, int((~full).sum()), 0.0).X
+            if not len(far):
+                return _State(moved[full], state.reach[full], history)
+            moved[np.flatnonzero(~full)[: len(far)]] = far
+        moves = np.abs(moved - state.centers)
+        exact = not moves.any() and not doubts.any()
+        slow = tol > 0 and len(history) > 1 and history[-2] - cost <= tol * cost
+        reach = np.clip(
+            np.maximum(64 * moves, 4 * doubts),
+            state.reach / 16 * (1 + 15 * (moves + doubts == 0)),
+            None,
+        )
+        return _State(
+            moved, reach, history, exact or (full.all().item() and slow) or len(history) >= max_iter
+        )
+
+    return loop.run(
+        "medians",
+        step,
+        _State(centers, np.broadcast_to(reach, centers.shape).copy(), []),
+        every_step=True,
+    )
+
+
+def _quantile(values: np.ndarray, weights: np.ndarray, share: float) -> Any:
+    return np.quantile(values, share, axis=0, weights=weights, method="inverted_cdf")
+
+
+def _start(
+    sample: Chunk, settings: KMediansParameters, loop: Loop
+) -> tuple[np.ndarray, np.ndarray]:
+    """From k-means with and without the farthest rows, judged by a cost that caps outliers."""
+    k, weights = settings.n_clusters, sample.masses()
+    offsets = np.abs(sample.X - _quantile(sample.X, weights, 0.5).astype(np.float64))
+    reach, distances = 8 * _quantile(offsets, weights, 0.9), offsets.sum(axis=1)
+    reach = np.where(reach > 0, reach, 1.0)
+    seeding = KMeansParameters(k, init=settings.init, n_init=settings.n_init)
+    starts, scores = [], []
+    for name, which in (
+        ("trimmed", distances <= _quantile(distances, weights, 0.95)),
+        ("whole", distances >= 0),
+    ):
+        centers = fit_kmeans(Rows.of(sample.select(which), k), seeding, loop.inner(name)).centers
+        starts.append(
+            iterate_medians(
+                Rows.of(sample, 8 * k), padded(centers, k), reach, loop.inner(name), 15, 1e-4
+            ).centers
+        )
+        scores.append(NearestBy("manhattan", starts[-1], sample.X.dtype).measure(sample).distances)
+    cap = 10 * max(_quantile(own, weights, 0.75) for own in scores) or np.inf
+    return padded(starts[np.argmin([weights @ np.minimum(own, cap) for own in scores])], k), reach
+
+
+def fit_kmedians(rows: Rows, settings: KMediansParameters, loop: Loop) -> Clustering:
+    k, d = settings.n_clusters, rows.n_features
+    if k * d > MOST_MEDIANS:
+        raise InputError(
+            f"KMedians takes up to {MOST_MEDIANS:,} clusters times columns; this is {k * d:,}."
+        )
+    if isinstance(settings.init, str):
+        sample = summarize(rows, k, search_size(d, k) // 4 + 2 * k, loop).sample
+        centers, reach = loop.once("seeding", lambda: _start(sample, settings, loop))
+    else:
+        centers, spread = settings.init, np.ptp(settings.init, axis=0)
+        reach = np.where(spread > 0, spread, 1.0)
+    end = iterate_medians(rows, centers, reach, loop, settings.max_iter, settings.tol)
+    result, order = measured(
+        rows, "manhattan", end.centers, end.history, isinstance(settings.init, str)
+    )
+    if (np.diff(order) > 0).all() or len(end.history) >= settings.max_iter or settings.tol:
+        return result
+    # Renumbering sends tied rows the other way, which can move a median.
+    again = iterate_medians(
+        rows, result.centers, end.reach[order], loop.within("renumbered"), settings.max_iter, 0
+    )
+    if len(again.history) == 1:
+        return result
+    return measured(rows, "manhattan", again.centers, end.history + again.history[1:], False)[0]
+
+
+def measured(
+    rows: Rows, metric: Any, centers: np.ndarray, history: list[float], by_size: bool
+) -> tuple[Clustering, np.ndarray]:
+    """Sizes, cost and labels of finished centres, and the order that they were put in."""
+
+    def measure(chosen: np.ndarray) -> Clustering:
+        function = partial(
+            tally, NearestBy(metric, chosen, rows.dtype), len(chosen), rows.can_hold_labels
+        )
+        sizes, masses, cost, labels = rows.reduce(function, add_each)
+        return Clustering(
+            chosen,
+            sizes,
+            masses,
+            cost,
+            len(history),
+            history,
+            np.concatenate(labels) if labels else None,
+        )
+
+    result = measure(centers)
+    order = np.argsort(-result.sizes, kind="stable") if by_size else np.arange(len(centers))
+    # Measured again, since ties go to the lower number.
+    return result if (np.diff(order) > 0).all() else measure(centers[order]), order

@@ -1,0 +1,86 @@
+"""Distances other than k-means' squared one, as labellers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from streamcluster.algorithms.labelling import Labelled, total
+from streamcluster.errors import InputError
+from streamcluster.kernels.manhattan import nearest_manhattan
+from streamcluster.kernels.nearest import nearest
+from streamcluster.kernels.pairwise import pairwise
+from streamcluster.kernels.tiles import pack
+from streamcluster.sources.base import Chunk
+from streamcluster.sources.derived import unit_rows
+
+Metric = str | Callable[..., Any]
+
+
+def between(function: Callable[..., Any], A: np.ndarray, B: np.ndarray, name: str) -> np.ndarray:
+    """A user's function of two arrays of rows, or else of two single rows, for every pair."""
+    try:
+        probe = np.shape(function(A[:1].repeat(2, axis=0), B[:1].repeat(3, axis=0)))
+    except (ValueError, TypeError, IndexError):
+        probe = ()
+    values = np.array(
+        function(A, B) if probe == (2, 3) else cdist(A, B, function), np.float64, order="C"
+    )
+    if not ((values >= -1e-9) & (values < np.inf)).all():
+        raise InputError(f"The {name} function must return finite numbers that are not negative.")
+    return np.maximum(values, 0, out=values)
+
+
+class NearestBy:
+    """By "euclidean", "manhattan", "cosine" or a function. The cost is the sum of distances."""
+
+    def __init__(self, metric: Metric, centers: np.ndarray, dtype: Any) -> None:
+        self.metric, self.centers = metric, np.asarray(centers, np.float64)
+        self.panel = pack(self._rows(Chunk(self.centers, None, 0)), dtype)
+
+    def _rows(self, chunk: Chunk) -> np.ndarray:
+        return unit_rows(chunk) if self.metric == "cosine" else chunk.X
+
+    def distances(self, chunk: Chunk) -> np.ndarray:
+        """To every centre."""
+        if callable(self.metric):
+            return between(self.metric, chunk.X.astype(np.float64), self.centers, "metric")
+        if self.metric == "manhattan":
+            return cdist(chunk.X, self.centers, "cityblock")
+        distances = pairwise(self._rows(chunk), self.panel)
+        return np.square(distances) / 2 if self.metric == "cosine" else distances
+
+    def measure(self, chunk: Chunk) -> Labelled:
+        if callable(self.metric):
+            tiles = map(self.distances, chunk.tiles(max(1, (1 << 20) // len(self.centers))))
+            found = [(D.argmin(axis=1).astype(np.int32), D.min(axis=1)) for D in tiles]
+            labels, distances = map(np.concatenate, zip(*found, strict=True))
+        elif self.metric == "manhattan":
+            labels, distances = nearest_manhattan(chunk.X, self.panel)
+        else:
+            labels, squares = nearest(self._rows(chunk), self.panel, distances=1)[:2]
+            distances = squares / 2 if self.metric == "cosine" else np.sqrt(squares)
+        return Labelled(labels, distances, total(chunk, distances))
+
+    def labels(self, chunk: Chunk) -> np.ndarray:
+        if self.metric in ("euclidean", "cosine"):
+            return nearest(self._rows(chunk), self.panel).labels
+        return self.measure(chunk).labels
+
+
+def members_of(labels: np.ndarray, k: int) -> list[np.ndarray]:
+    """The positions of each label, in order."""
+    order = np.argsort(labels.astype(np.uint16) if k < 1 << 16 else labels, kind="stable")
+    return np.split(order, np.cumsum(np.bincount(labels, minlength=k))[:-1])
+
+
+def tally(labeller: Any, k: int, keep_labels: bool, chunk: Chunk) -> tuple[Any, ...]:
+    """Sizes, masses, cost and, if asked, labels."""
+    labels, _, cost = labeller.measure(chunk)
+    return (
+        np.bincount(labels, minlength=k),
+        np.bincount(labels, chunk.masses(), k),
+        cost,
+        [labels] * keep_labels,
+    )

@@ -1,0 +1,178 @@
+"""Choosing k, and silhouettes."""
+
+import json
+import logging
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from streamcluster.algorithms import choosing
+from streamcluster.algorithms.silhouette import Reference, label_counts, stratified
+from streamcluster.engine.loop import Loop
+from streamcluster.engine.rows import Rows
+from streamcluster.engine.scheduling import one_blas_thread
+from streamcluster.errors import InputError
+from streamcluster.estimators.base import Estimator, draw_seed
+from streamcluster.estimators.kmeans import KMeans
+from streamcluster.parameters import ChoosingParameters, KMedoidsParameters, checked_value
+from streamcluster.sources.derived import Weighted
+from streamcluster.sources.opening import open_source
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class KChoice:
+    """What `choose_k` found."""
+
+    best_k: int
+    table: Any  # a pandas frame with a row for each k
+    model: KMeans  # fitted, with `best_k` clusters
+    has_structure: bool
+    verdict: str  # the same in words
+    n_passes: int
+
+    def as_dict(self) -> dict[str, Any]:
+        """For JSON."""
+        table = json.loads(self.table.to_json(orient="records", double_precision=15))
+        return {
+            "best_k": self.best_k,
+            "has_structure": self.has_structure,
+            "verdict": self.verdict,
+            "n_passes": self.n_passes,
+            "table": table,
+        }
+
+    def plot(self) -> Any:
+        """A Matplotlib figure of every measure against k."""
+        from streamcluster.report.plots import plot_choice
+
+        return plot_choice(self.table, self.best_k, self.verdict)
+
+
+class Chooser(ChoosingParameters, Estimator):
+    """`choose_k` as an estimator, so that jobs can run it on rows that they have opened."""
+
+    _parameters = ChoosingParameters
+    choice_: KChoice
+
+    def _fit(self, rows: Rows, settings: Any, loop: Loop) -> dict[str, Any]:
+        import pandas as pd
+
+        ks = sorted({k for k in settings.ks if k <= rows.n_rows})
+        fits, measures, typical = choosing.sweep_ks(rows, ks, loop) if ks else ([], {}, None)
+        if typical is None or not fits:
+            raise InputError(
+                f"{rows.origin.name} has fewer distinct rows than the least k, {min(settings.ks)}."
+            )
+        table = pd.DataFrame(measures)
+        best = int(np.nan_to_num(table["variance_ratio"], nan=-1).argmax())
+        k, unexplained = len(fits[best].centers), table.pop("unexplained")[best]
+        table["knee"] = table["k"] == choosing.knee_of(
+            table["k"].to_numpy(), table["cost"].to_numpy()
+        )
+        structured = k > 1 and choosing.is_structured(typical, k, unexplained, loop)
+        verdict = f"k={k} has the highest variance ratio."
+        if not structured:
+            verdict += " But the data shows no clear structure: one blob would split about as well."
+        elif k == ks[-1] > ks[0] and fits[best].cost:
+            verdict += " It is the largest that was tried, so try more."
+        log.log(logging.INFO if structured else logging.WARNING, verdict)
+        shared = {name: getattr(self, name) for name in ("memory_limit", "missing_chunks", "table")}
+        model = KMeans(k).set_params(random_state=loop.seed, **shared).adopt(rows, fits[best], loop)
+        return {"choice_": KChoice(k, table, model, structured, verdict, rows.passes)}
+
+
+def choose_k(
+    X: Any,
+    ks: Iterable[int] = range(2, 21),
+    random_state: Any = None,
+    *,
+    sample_weight: Any = None,
+    **options: Any,
+) -> KChoice:
+    """Fit k-means for every k in four shared passes, and recommend one by the variance ratio.
+
+    Each k is searched on a sample and takes one Lloyd step on all rows. Cost and variance ratio
+    (Calinski and Harabasz 1974) are exact for those centres. Davies-Bouldin, silhouette and
+    stability (the adjusted Rand index with refits to bootstrap samples) come from samples. The
+    knee is marked but not used; Schubert (2023) explains why. `options` are `memory_limit`,
+    `checkpoint`, `missing_chunks` and `table`, as for `KMeans`.
+    """
+    ks = list(islice(ks, 1001)) if isinstance(ks, Iterable) else ks
+    return (
+        Chooser(ks=ks, random_state=random_state, **options)
+        .fit(X, sample_weight=sample_weight)
+        .choice_
+    )
+
+
+class Silhouette(float):
+    """A mean silhouette. Its `standard_error` is 0 if it is exact."""
+
+    standard_error: float = 0.0
+
+
+def _reference(
+    X: Any, labels: Any, metric: Any, seed: Any, options: Any
+) -> tuple[Rows, Any, np.ndarray, Reference]:
+    metric = checked_value(KMedoidsParameters, "metric", metric)
+    rows = Estimator(**options).open_rows(X, fitting=True, cache=False)
+    if hasattr(labels, "store_path"):
+        import dask.array
+
+        labels = dask.array.from_zarr(labels)
+    if not hasattr(labels, "map_blocks"):
+        import pandas as pd
+
+        labels = pd.factorize(np.asarray(labels), use_na_sentinel=False)[0].astype(np.int32)
+    with Rows(open_source(labels[:, None]), rows.budget) as column:
+        if column.n_rows != rows.n_rows:
+            raise InputError(f"There are {column.n_rows} labels for {rows.n_rows} rows.")
+        counts = column.reduce(label_counts, operator.add)
+        if not 1 < len(counts) < rows.n_rows or (len(counts) > 1000 and rows.n_rows > 20_000):
+            raise InputError(
+                f"Silhouettes need from 2 clusters to one less than the rows, and at most 1000 "
+                f"above 20,000 rows; these labels have {len(counts)}."
+            )
+        names = np.array(sorted(counts))
+        sizes = np.array([counts[name] for name in names])
+        numbers, own = stratified(column, names, sizes, draw_seed(seed))
+    return rows, (labels, names), sizes, Reference(rows.take(numbers), numbers, own, metric)
+
+
+def silhouette_score(
+    X: Any, labels: Any, *, metric: Any = "euclidean", random_state: Any = 0, **options: Any
+) -> Silhouette:
+    """The mean silhouette, in one pass over X: a float with a `standard_error`.
+
+    Exact up to 20,000 rows. Above, it is estimated from some 6,000, among them about 100 of every
+    cluster. `metric` is as for `KMedoids`, and `options` as for `choose_k`.
+    """
+    with one_blas_thread():
+        *_, sizes, reference = _reference(X, labels, metric, random_state, options)
+        mean, error = reference.mean(sizes)
+    score = Silhouette(mean)
+    score.standard_error = error
+    return score
+
+
+def silhouette_samples(
+    X: Any, labels: Any, *, metric: Any = "euclidean", random_state: Any = 0, **options: Any
+) -> Any:
+    """Each row's silhouette: a NumPy array for input in memory, else a lazy Dask array.
+
+    Exact up to 20,000 rows. Above, mean distances are to the sample of `silhouette_score`.
+    """
+    rows, (labels, names), _, reference = _reference(X, labels, metric, random_state, options)
+    codes = (
+        labels.map_blocks(names.searchsorted, dtype=np.intp)
+        if hasattr(labels, "map_blocks")
+        else labels
+    )
+    labelled = Rows(Weighted(rows.origin, codes), rows.budget, cache=False)
+    return Estimator._each_row(labelled, reference.values, np.float64)

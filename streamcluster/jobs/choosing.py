@@ -1,0 +1,46 @@
+"""`n_clusters: auto`."""
+
+import io
+import logging
+from typing import Any
+
+from streamcluster.engine.rows import Rows
+from streamcluster.estimators.selection import Chooser
+from streamcluster.storage.location import Location
+
+log = logging.getLogger(__name__)
+_CLEARLY_BETTER = 1.05  # in variance ratio
+
+
+def settle_k(model: Any, rows: Rows, earlier: Any, checkpoint: Location) -> dict[str, Any] | None:
+    """Give the model a number of clusters: the earlier run's, unless another is clearly better."""
+    if model.n_clusters != "auto" or hasattr(model, "affinity"):  # which has its eigengap
+        return None
+    before = len(earlier.cluster_sizes_) if earlier else 0
+    ks = range(2, max(3, min(max(21, before + 6), rows.n_rows // 4)))
+    choice = (
+        Chooser(
+            ks=list(ks)[-200:], random_state=model.random_state, checkpoint=checkpoint / "choosing"
+        )
+        .fit_rows(rows)
+        .choice_
+    )
+    ratios, k = choice.table.set_index("k")["variance_ratio"], choice.best_k
+    if (
+        before in ratios
+        and k != before
+        and (ratios[k] < _CLEARLY_BETTER * ratios[before] or not choice.has_structure)
+    ):
+        log.info("Keeping k=%s: k=%s is not clearly better.", before, k)
+        k = before
+    model.set_params(n_clusters=k)
+    return {**choice.as_dict(), "kept_earlier_k": k != choice.best_k}
+
+
+def save_plot(choice: Any, path: str) -> None:
+    from matplotlib import pyplot
+
+    kind, figure, content = path.rpartition(".")[2].lower(), choice.plot(), io.BytesIO()
+    figure.savefig(content, format=kind if kind in ("svg", "pdf") else "png")
+    pyplot.close(figure)
+    Location.of(path).write(content.getvalue())
