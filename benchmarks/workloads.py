@@ -10,10 +10,10 @@ import zarr
 STORES = Path(os.environ.get("STREAMCLUSTER_STORES", Path(__file__).parent / "data"))
 
 
-def blobs(n, d, k, seed=0, dtype="f4", rows_seed=0):
+def blobs(n, d, k, seed=0, dtype="f4"):
     """Equal shares, centres N(0, 36 / d), unit noise."""
     centers = np.random.default_rng(seed).normal(0, 6 / d**0.5, (k, d)).astype(dtype)
-    rng = np.random.default_rng([seed, rows_seed, 1])
+    rng = np.random.default_rng([seed, 0, 1])
     return centers[rng.integers(k, size=n)] + rng.standard_normal((n, d), dtype=dtype)
 
 
@@ -101,10 +101,12 @@ def store(name, make):
 
 
 def large_store(path, nbytes, d=32, k=16, **options):
-    """Blobs written a few chunks at a time, for stores that do not fit in memory."""
+    """Blobs for stores above memory: each stretch is one pool of rows, slightly moved."""
     step = (8 << 20) // (4 * d)
     n = int(nbytes) // (4 * d)
-    array = zarr.create_array(path, shape=(n, d), chunks=(step, d), dtype="f4", **options)
-    for start in range(0, n, 8 * step):
-        array[start : start + 8 * step] = blobs(min(8 * step, n - start), d, k, rows_seed=start)
+    with zarr.config.set({"codec_pipeline.path": "zarrs.ZarrsCodecPipeline"}):
+        array = zarr.create_array(path, shape=(n, d), chunks=(step, d), dtype="f4", **options)
+    pool, rng = blobs(8 * step, d, k), np.random.default_rng(0)
+    for start in range(0, n, len(pool)):
+        array[start : start + len(pool)] = pool[: n - start] + 0.05 * rng.standard_normal(d, "f4")
     return str(path)

@@ -1,6 +1,7 @@
 """The failures that users are told about in one message."""
 
 import difflib
+import os
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -12,6 +13,10 @@ class InputError(ValueError):
 
 class StorageError(OSError):
     """A result or checkpoint could not be written."""
+
+
+class ClusterError(OSError):
+    """A Dask cluster cannot do the work."""
 
 
 class HeldBackError(RuntimeError):
@@ -39,6 +44,9 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 
 def redact(text: str) -> str:
-    """Blank the user, password and query of every URL in a text."""
-    text = re.sub(r"(?<=://)[^/\s]*@", "***@", text)
+    """Blank the user, password and query of every URL in a text, and S3 credentials."""
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"):
+        if len(secret := os.environ.get(name, "")) >= 12:
+            text = text.replace(secret, "***")
+    text = re.sub(r"(?<=://)[^/\s]*(:\S*)?@", "***@", text)
     return re.sub(r"(://[^\s?'\"]*)\?[^\s'\"]*", r"\1?***", text)

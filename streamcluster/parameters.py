@@ -213,6 +213,13 @@ class ChoosingParameters(Parameters):
     )
 
 
+CLUSTER_HELP = {
+    "scheduler": "The address of a Dask scheduler to run on.",
+    "workers": "Start this many local worker processes.",
+    "tls_ca": "The certificate authority's file, for a tls:// scheduler.",
+    "tls_cert": "Our certificate's file.",
+    "tls_key": "Our private key's file.",
+}
 TABLE_HELP = {
     "id": "The column that identifies each row.",
     "columns": "Cluster on these columns only.",

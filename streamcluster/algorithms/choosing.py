@@ -70,50 +70,44 @@ def _evaluate(rows: Rows, ladder: list[np.ndarray]) -> list[np.ndarray]:
     )
 
 
-def sweep_ks(
-    rows: Rows, ks: list[int], loop: Loop
-) -> tuple[list[Clustering], dict[str, list[float]], Chunk]:
-    """Four passes: a fit for each k with exact sizes and cost, its measures, and typical rows."""
+def _as_fit(centers: np.ndarray, sums: np.ndarray) -> Clustering:
+    cost = float(sums[:, COST].sum())
+    return Clustering(
+        centers, sums[:, COUNT].astype(np.int64), sums[:, MASS], cost, 1, [cost], None
+    )
+
+
+class Sweep(NamedTuple):
+    fits: list[Clustering]  # with exact sizes and costs
+    means: list[np.ndarray]  # where a Lloyd step would take each
+    measures: list[dict[str, float]]
+    typical: Chunk
+
+
+def stepped(rows: Rows, sweep: Sweep, index: int) -> Clustering:
+    """One pass: a fit after a Lloyd step on all rows, numbered by size."""
+    centers = sweep.means[index][np.argsort(-sweep.fits[index].sizes, kind="stable")]
+    return _as_fit(centers, _evaluate(rows, [centers])[0])
+
+
+def sweep_ks(rows: Rows, ks: list[int], loop: Loop) -> Sweep | None:
+    """Three passes. None if there are too few distinct rows for any k."""
     summary = summarize(
         rows, ks[-1], max(64 * ks[-1], search_size(rows.n_features, ks[-1]) // 2), loop
     )
-    sample = summary.sample
+    sample, steps = summary.sample, 30 if summary.complete else 3
     ladder = _climb(thinned(sample, max(40 * ks[-1], 6000), loop.rng("thinning")), ks, loop)
     if not ladder:
-        return [], {}, sample
-
-    def improve() -> list[np.ndarray]:
-        polished = [
-            lloyd(
-                Rows.of(sample, len(c)),
-                c,
-                loop.inner("polish"),
-                30 if summary.complete else 2,
-                1e-6,
-            ).centers
-            for c in ladder
-        ]
-        pairs = zip(polished, _evaluate(rows, polished), strict=True)
-        return [means_of(c, sums)[np.argsort(-sums[:, COUNT], kind="stable")] for c, sums in pairs]
-
-    ladder = loop.once("one step on all rows", improve)
+        return None
+    ladder = [
+        lloyd(Rows.of(sample, len(c)), c, loop.inner("polish"), steps, 1e-6).centers for c in ladder
+    ]
     totals = loop.once("measuring", lambda: _evaluate(rows, ladder))
     for i in range(1, len(ladder)):
         if totals[i][:, COST].sum() > totals[i - 1][:, COST].sum():  # the sample misled us
             ladder[i] = np.r_[ladder[i - 1], ladder[i][len(ladder[i - 1]) :]]
             totals[i] = _evaluate(rows, ladder[i : i + 1])[0]
-    fits = [
-        Clustering(
-            c,
-            sums[:, COUNT].astype(np.int64),
-            sums[:, MASS],
-            cost := float(sums[:, COST].sum()),
-            1,
-            [cost],
-            None,
-        )
-        for c, sums in zip(ladder, totals, strict=True)
-    ]
+    fits = list(map(_as_fit, ladder, totals))
     rng, chance = loop.rng("typical"), sample.masses() / sample.masses().sum()
     small = len(chance) <= 1500 and sample.weights is None
     typical = Chunk(
@@ -130,7 +124,7 @@ def sweep_ks(
     )
     distances = pairwise(typical.X, pack(typical.X, rows.dtype))
     each = [_measures(fit, scatter, rows.n_rows, sample, typical, distances, loop) for fit in fits]
-    return fits, {name: [own[name] for own in each] for name in each[0]}, typical
+    return Sweep(fits, list(map(means_of, ladder, totals)), each, typical)
 
 
 def _measures(
@@ -207,23 +201,34 @@ def knee_of(ks: np.ndarray, costs: np.ndarray) -> int:
     return int(ks[np.argmax(np.interp(ks, ks[[0, -1]], costs[[0, -1]]) - costs)])
 
 
-def is_structured(typical: Chunk, k: int, unexplained: float, loop: Loop) -> bool:
-    """Whether k clusters explain clearly more than they would of one blob or box of this shape.
+def recommend(sweep: Sweep, loop: Loop) -> tuple[int, str | None]:
+    """The position of the best k, and the criterion that found it; None if nothing stands out.
 
-    The references are those of the gap statistic (Tibshirani, Walther and Hastie 2001).
+    The variance ratio decides, unless its choice explains no more than it would of one blob or box
+    of the data's shape. That happens when unequal clusters overlap in many dimensions. Then the k
+    that beats those references most is taken: the gap statistic (Tibshirani et al. 2001).
     """
-    rng, centered = loop.rng("references"), typical.X - typical.X.mean(axis=0, dtype=np.float64)
-    shape, shares = (max(len(centered), 4 * k), centered.shape[1]), []
-    axes = np.linalg.svd(centered, compute_uv=False)
-    for noise in (rng.standard_normal(shape), rng.uniform(-1, 1, shape)):
-        points = noise[:, : len(axes)] * (axes / (axes[0] or 1))
-        quiet = loop.inner("reference")
-        rows = Rows.of(Chunk(points, None, 0), k)
-        centers = local_search(
-            rows, seed_centers(rows.whole(), k, "k-means++", quiet), quiet, _SEARCH_WORK / 4
+    X, rng = sweep.typical.X, loop.rng("references")
+    axes = np.linalg.svd(X - X.mean(axis=0, dtype=np.float64), compute_uv=False)
+    shape = max(len(X), 4 * len(sweep.fits[-1].centers)), len(axes)
+    noises = rng.standard_normal(shape), rng.uniform(-1, 1, shape)
+    references = [Chunk(noise * (axes / (axes[0] or 1)), None, 0) for noise in noises]
+
+    def gap(index: int) -> float:
+        """Above 0 where the data beats both references by more than chance."""
+        k, quiet = len(sweep.fits[index].centers), loop.inner("reference")
+        share = min(
+            _quick_fit(own, k, quiet).cost / (own.X.var(axis=0).sum() * len(own.X) or 1)
+            for own in references
         )
-        shares.append(
-            take_census(rows, centers).sums[:, COST].sum()
-            / (np.square(points - points.mean(axis=0)).sum() or 1)
-        )
-    return bool(unexplained < min(shares) * (0.98 - 2 * (1 - min(shares)) / len(centered) ** 0.5))
+        # Quick fits in few dimensions, where little stays unexplained, miss by several percent.
+        bar = share * (0.98 - (1 - share) * (0.03 + 2 / len(X) ** 0.5))
+        return 1 - sweep.measures[index]["unexplained"] / bar if k > 1 and bar > 0 else -1
+
+    best = int(np.nan_to_num([own["variance_ratio"] for own in sweep.measures], nan=-1).argmax())
+    if gap(best) > 0:
+        return best, "has the highest variance ratio"
+    gaps = np.array(list(map(gap, range(len(sweep.fits)))))
+    if gaps.max() > 0.02:
+        return int(np.argmax(gaps >= 0.9 * gaps.max())), "stands out most from structureless data"
+    return best, None

@@ -74,8 +74,24 @@ def find_leaves(
     ) if labels else None
 
 
-def link(leaves: Leaves, method: str, room: int) -> np.ndarray:
-    """SciPy's linkage matrix. It holds all pairs of leaves, which must fit in `room` bytes."""
+def _spanning_tree(points: np.ndarray) -> np.ndarray:
+    """Single linkage by Prim's algorithm, which needs no matrix."""
+    left, gaps, numbers = (
+        points[1:].copy(),
+        np.full(len(points) - 1, np.inf),
+        np.arange(1, len(points)),
+    )
+    merges, newest = np.empty((len(left), 3)), 0
+    for n in range(len(left), 0, -1):
+        np.minimum(gaps[:n], cdist(points[newest, None], left[:n])[0], out=gaps[:n])
+        i = gaps[:n].argmin()
+        merges[len(left) - n], newest = (newest, numbers[i], gaps[i]), numbers[i]
+        left[i], gaps[i], numbers[i] = left[n - 1], gaps[n - 1], numbers[n - 1]
+    return merges
+
+
+def _chained(leaves: Leaves, method: str, room: int) -> np.ndarray:
+    """From the distances of all pairs, which must fit in `room` bytes."""
     n, means, masses, spreads = len(leaves.means), leaves.means, leaves.masses, leaves.spreads
     if (needed := 4 * n * (n - 1)) > room:
         raise InputError(
@@ -99,6 +115,18 @@ def link(leaves: Leaves, method: str, room: int) -> np.ndarray:
     in_parallel(fill, range(0, n, 64))
     merges = np.empty((n - 1, 3))
     merge_all(D, masses.copy(), LINKAGES.index(method), merges)
+    return merges
+
+
+def link(leaves: Leaves, method: str, room: int) -> np.ndarray:
+    """SciPy's linkage matrix."""
+    n, d = leaves.means.shape
+    # With many columns, Prim's sweeps fall out of the cache and a matrix is faster.
+    merges = (
+        _spanning_tree(leaves.means)
+        if method == "single" and d <= 64
+        else _chained(leaves, method, room)
+    )
     linkage, parents, counts = [], list(range(2 * n - 1)), [1] * n
     for *pair, height in merges[np.argsort(merges[:, 2], kind="stable")].tolist():
         a, b = sorted(_root(parents, int(leaf)) for leaf in pair)

@@ -1,13 +1,15 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
 import json
-from typing import Annotated, Any
+import os
+import signal
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
 
 from streamcluster import __version__
-from streamcluster.cli.options import READING, job_settings, sort_options, with_options
+from streamcluster.cli.options import READING, cluster_of, job_settings, sort_options, with_options
 from streamcluster.parameters import ALGORITHMS
 
 app = typer.Typer(
@@ -23,6 +25,10 @@ Input = Annotated[
 ]
 Output = Annotated[str, Option("-o", "--output", help="The folder or URL for runs.")]
 AsJson = Annotated[bool, Option("--json", help="Print the summary to stdout.")]
+LogFormat = Annotated[
+    Literal["text", "json"],
+    Option(envvar="STREAMCLUSTER_LOG_FORMAT", help="json logs one object a line."),
+]
 
 
 def _print_version(wanted: bool) -> None:
@@ -40,12 +46,12 @@ def _streamcluster(
     """Cluster data larger than memory."""
 
 
-def _run(config: Any, as_json: bool, run_date: str | None = None) -> None:
+def _run(config: Any, as_json: bool, log_format: str, run_date: str | None = None) -> None:
     from streamcluster.cli.console import log, reporting
     from streamcluster.errors import HeldBackError
     from streamcluster.jobs.config import load_config
 
-    with reporting():
+    with reporting(log_format):
         settings = load_config(config() if callable(config) else config, run_date)
         from streamcluster.jobs.run import run_job
 
@@ -76,6 +82,7 @@ def fit(
         list[str] | None, Option(metavar="N=NAME", help="Name a segment. May be repeated.")
     ] = None,
     as_json: AsJson = False,
+    log_format: LogFormat = "text",
     **options: Any,
 ) -> None:
     """Cluster INPUT and label every row.
@@ -91,16 +98,17 @@ def fit(
         "n_clusters": n_clusters,
         "names": names,
     }
-    _run(own | job_settings(options), as_json)
+    _run(own | job_settings(options), as_json, log_format)
 
 
 @app.command()
-@with_options("id", "memory_limit", "missing_chunks", *READING)
+@with_options("id", *READING)
 def predict(
     model: Annotated[str, Argument(metavar="MODEL", help="A model.npz, or a fit's output folder.")],
     source: Input,
     output: Output,
     as_json: AsJson = False,
+    log_format: LogFormat = "text",
     **options: Any,
 ) -> None:
     """Label the rows of INPUT with a saved model."""
@@ -108,6 +116,7 @@ def predict(
         {"input": source, "output": output, "mode": "score", "model": model}
         | job_settings(options),
         as_json,
+        log_format,
     )
 
 
@@ -118,25 +127,28 @@ def run(
         str | None, Option(metavar="YYYY-MM-DD", help="For ${run_date}; by default today.")
     ] = None,
     as_json: AsJson = False,
+    log_format: LogFormat = "text",
 ) -> None:
     """Run the job that a config describes."""
-    _run(config, as_json, run_date)
+    _run(config, as_json, log_format, run_date)
 
 
 @app.command()
-@with_options("columns", "exclude", "prepare", "memory_limit", "missing_chunks", *READING)
+@with_options("columns", "exclude", "prepare", *READING)
 def ingest(
     source: Input,
     output: Annotated[str, Argument(metavar="OUT.zarr", help="The new store.")],
+    log_format: LogFormat = "text",
     **options: Any,
 ) -> None:
     """Copy INPUT into the Zarr layout that is fastest to cluster."""
     from streamcluster.cli.console import reporting
     from streamcluster.jobs.ingest import ingest
 
-    with reporting():
+    with reporting(log_format):
         table, parameters = sort_options(options)
-        ingest(source, output, table=table, **parameters)
+        with cluster_of(parameters):
+            ingest(source, output, table=table, **parameters)
 
 
 @app.command("choose-k")
@@ -146,8 +158,6 @@ def ingest(
     "exclude",
     "prepare",
     "random_state",
-    "memory_limit",
-    "missing_chunks",
     *READING,
 )
 def choose_k(
@@ -156,6 +166,7 @@ def choose_k(
     max_k: Annotated[int, Option(min=1, help="The greatest k to try.")] = 20,
     plot: Annotated[str | None, Option(metavar="FILE.png", help="Where to save the plot.")] = None,
     as_json: AsJson = False,
+    log_format: LogFormat = "text",
     **options: Any,
 ) -> None:
     """Compare numbers of clusters, and recommend one."""
@@ -163,11 +174,12 @@ def choose_k(
     from streamcluster.estimators.selection import choose_k
     from streamcluster.jobs.choosing import save_plot
 
-    with reporting():
+    with reporting(log_format):
         table, parameters = sort_options(options)
-        choice = choose_k(
-            source, range(min_k, max_k + 1), table=table, **{"random_state": 0, **parameters}
-        )
+        with cluster_of(parameters):
+            choice = choose_k(
+                source, range(min_k, max_k + 1), table=table, **{"random_state": 0, **parameters}
+            )
         if plot:
             save_plot(choice, plot)
     shown = f"{choice.table.to_string(index=False, float_format='{:.5g}'.format)}\n{choice.verdict}"
@@ -179,12 +191,19 @@ def demo(
     output: Output = "demo-output",
     rows: Annotated[int, Option(min=100, help="How many rows to generate.")] = 2_000_000,
     as_json: AsJson = False,
+    log_format: LogFormat = "text",
 ) -> None:
     """Generate a Zarr store and cluster it."""
     from streamcluster.jobs.demo import demo_job
 
-    _run(lambda: demo_job(output, rows), as_json)
+    _run(lambda: demo_job(output, rows), as_json, log_format)
 
 
 def main() -> None:
-    app(prog_name="streamcluster")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="streamcluster")
+    except SystemExit as leaving:
+        if isinstance(leaving.__context__, KeyboardInterrupt):
+            os._exit(1)  # everything is saved; do not wait for the chunks in flight
+        raise

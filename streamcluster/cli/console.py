@@ -1,9 +1,11 @@
 """Progress and logs on stderr, and failures as exit codes."""
 
+import json
 import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -46,31 +48,53 @@ class _Bars(Listener):
 
 
 class _Stderr(logging.Handler):
+    def __init__(self, as_json: bool) -> None:
+        super().__init__()
+        self.as_json = as_json
+
     def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time, because the bars redirect it.
-        print(redact(record.getMessage()), file=sys.stderr, flush=True)
+        line = redact(self.format(record))
+        if self.as_json:
+            when = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+            line = json.dumps(
+                {"time": when, "level": record.levelname.lower(), "message": line.strip()}
+            )
+        print(
+            line, file=sys.stderr, flush=True
+        )  # looked up each time, because the bars redirect it
 
 
 @contextmanager
-def reporting() -> Iterator[None]:
+def _progress(plain: bool) -> Iterator[None]:
+    if plain:
+        with listening(_Lines()):
+            yield
+        return
+    text = TextColumn("{task.description}", markup=False)
+    columns = (text, BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
+    with (
+        Progress(*columns, console=Console(stderr=True), transient=True) as bars,
+        listening(_Bars(bars)),
+    ):
+        yield
+
+
+@contextmanager
+def reporting(log_format: str) -> Iterator[None]:
     """Show the work's progress, and end an expected failure with one message."""
-    handler = _Stderr()
+    handler = _Stderr(log_format == "json")
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
-        if sys.stderr.isatty():
-            text = TextColumn("{task.description}", markup=False)
-            columns = (text, BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
-            with (
-                Progress(*columns, console=Console(stderr=True), transient=True) as progress,
-                listening(_Bars(progress)),
-            ):
-                yield
-        else:
-            with listening(_Lines()):
-                yield
-    except (InputError, OSError, HeldBackError) as error:
-        log.error("Error: %s", error)
+        with _progress(plain=handler.as_json or not sys.stderr.isatty()):
+            yield
+    except KeyboardInterrupt:
+        log.error("Interrupted. The same command resumes a fit from its checkpoint.")
+        raise SystemExit(1) from None
+    except Exception as error:
+        from_storage = type(error).__module__.startswith(("botocore", "aiohttp"))
+        expected = from_storage or isinstance(error, InputError | OSError | HeldBackError)
+        log.error("Error: %s", error, exc_info=not expected)
         raise SystemExit({InputError: 2, HeldBackError: 3}.get(type(error), 1)) from None
     finally:
         log.removeHandler(handler)

@@ -7,9 +7,20 @@ from typing import Annotated, Any
 
 import typer
 
-from streamcluster.parameters import ALGORITHMS, TABLE_HELP
+from streamcluster.parameters import ALGORITHMS, CLUSTER_HELP, TABLE_HELP
 
-READING = ("missing_values", "delimiter", "encoding", "header_row", "decimal", "date_order")
+# For every command that reads input.
+READING = (
+    *CLUSTER_HELP,
+    "memory_limit",
+    "missing_chunks",
+    "missing_values",
+    "delimiter",
+    "encoding",
+    "header_row",
+    "decimal",
+    "date_order",
+)
 _LISTS = ("columns", "exclude", "missing_values")
 
 
@@ -41,7 +52,7 @@ def with_options(*only: str) -> Callable[[Callable[..., None]], Callable[..., No
     """
     table = {
         name: typer.Option(help=text, metavar="A,B" if name in _LISTS else "VALUE")
-        for name, text in TABLE_HELP.items()
+        for name, text in (TABLE_HELP | CLUSTER_HELP).items()
     }
     added = [
         inspect.Parameter(
@@ -73,8 +84,16 @@ def sort_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any
     return table, given
 
 
+def cluster_of(parameters: dict[str, Any]) -> Any:
+    """Take out the cluster options, and give a context in which that cluster is current."""
+    from streamcluster.jobs.config import ClusterOptions
+
+    chosen = {name: parameters.pop(name) for name in CLUSTER_HELP if name in parameters}
+    return ClusterOptions.parse(chosen, "Settings").connected()
+
+
 def job_settings(options: dict[str, Any]) -> dict[str, Any]:
     table, parameters = sort_options(options)
-    renamed = {"random_state": "seed", "memory_limit": "memory_limit"}
+    renamed = {"random_state": "seed", **{name: name for name in ("memory_limit", *CLUSTER_HELP)}}
     shared = {key: parameters.pop(name) for name, key in renamed.items() if name in parameters}
     return {**table, **shared, "parameters": parameters}

@@ -56,6 +56,8 @@ class Budget:
     def __init__(self, limit: int | str | None, client: Any = None) -> None:
         self._limit, self.client, self.held = None if limit is None else _bytes(limit), client, 0
 
+        self.checked = False  # whether the workers were found fit
+
     @cached_property
     def limit(self) -> int:
         """For this process."""

@@ -11,6 +11,7 @@ from dask.system import CPU_COUNT
 from dask.task_spec import DataNode, Task, TaskRef
 
 from streamcluster.engine.caching import DiskCache, LocalCache, OnWorkers
+from streamcluster.engine.cluster import check_workers
 from streamcluster.engine.memory import Budget, disk_can_hold
 from streamcluster.engine.progress import listener
 from streamcluster.engine.scheduling import as_task, local_threads, on_cluster, on_threads
@@ -111,6 +112,9 @@ class Rows:
         self.origin, self.source, self.budget = source, source, budget
         self.n_rows, self.n_features, self.dtype = source.n_rows, source.n_features, source.dtype
         self.client = None if source.local else budget.client
+        if self.client is not None and not budget.checked:
+            check_workers(self.client, source.locations())
+            budget.checked = True
         self.passes = 0  # reads of the source itself
         self._parent: Rows | None = None
         self._recipe: Any = None
@@ -287,7 +291,9 @@ class Rows:
     def _threads(self) -> int:
         if self.client is not None:
             return max(1, sum(self.client.nthreads().values()))
-        return self.budget.threads(self.source, local_threads())
+        return self.budget.threads(
+            self.source, local_threads() * (4 if self.source.remote and local_threads() > 1 else 1)
+        )
 
     def _group(self, source: Source, threads: int) -> int:
         """Chunks a task: a power of two that leaves a few tasks for every thread."""

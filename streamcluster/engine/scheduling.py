@@ -2,8 +2,10 @@
 
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -13,7 +15,10 @@ from dask.system import CPU_COUNT
 from dask.task_spec import Task
 from threadpoolctl import ThreadpoolController
 
+from streamcluster.errors import ClusterError
+
 T = TypeVar("T")
+_WITHOUT_WORKERS = 300  # seconds to wait for lost workers to be replaced
 _inside = threading.local()
 
 
@@ -79,20 +84,39 @@ def on_cluster(
     watched: list[Any],
     finished: Callable[[Any], None],
 ) -> Any:
-    from distributed import as_completed
+    from distributed import KilledWorker, wait
+    from distributed.comm import CommClosedError
 
-    result, *futures = client.get(graph, [key, *watched], sync=False)
-    pending = as_completed(futures, loop=client.loop)
-    del futures  # so that workers can drop each partial result once it is merged
+    result, *pending = client.get(graph, [key, *watched], sync=False)
+    attended = time.monotonic()
     try:
-        for future in pending:
-            if future.status != "finished":
-                future.result()
-            finished(future.key)
+        # Finished futures are dropped, so that workers can free each partial result once merged.
+        while not result.done() or result.status == "lost":
+            with suppress(TimeoutError):
+                wait([result], timeout=0.25)
+            for future in pending:
+                if future.status == "finished":
+                    finished(future.key)
+            pending, future = [future for future in pending if future.status != "finished"], None
+            if client.status != "running":
+                raise CancelledError
+            if not result.done() and time.monotonic() - attended > 5:
+                if client.nthreads():
+                    attended = time.monotonic()
+                elif time.monotonic() - attended > _WITHOUT_WORKERS:
+                    raise ClusterError("The cluster has lost all its workers.")
         return result.result()
+    except (CancelledError, CommClosedError):
+        raise ClusterError(
+            "The connection to the scheduler was lost, or the work was cancelled."
+        ) from None
+    except KilledWorker:
+        raise ClusterError(
+            "Workers keep dying on the same chunk. They may have too little memory."
+        ) from None
     finally:
-        pending.clear()
-        result.release()
+        for future in (result, *pending):
+            future.release()
 
 
 def in_parallel(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:

@@ -18,7 +18,7 @@ from streamcluster.sources.base import Chunk
 
 _PROBES = 2048  # rows whose margins stand for all
 _LEAST_WORK = 20_000_000  # multiply-adds in a pass below which skipping cannot pay
-_MOST_KEPT = 256 << 20
+_MOST_KEPT = 256 << 20  # and an eighth of that from a cluster
 
 
 class Swept(NamedTuple):
@@ -99,7 +99,12 @@ class Assigner:
         self._stride = max(1, n // _PROBES, 32) | 1 if self._pays else 0
         row_bytes = d * rows.dtype.itemsize + 8
         # A third of what is spare: kept rows arrive in pieces, are joined, and sit beside labels.
-        self._bytes = rows.budget.spare(3 * min(_MOST_KEPT, n * row_bytes // 4)) // 3
+        self._bytes = (
+            rows.budget.spare(
+                3 * min(_MOST_KEPT >> 3 * (rows.client is not None), n * row_bytes // 4)
+            )
+            // 3
+        )
         self._share = self._bytes / (n * row_bytes)
         self._anchor: np.ndarray | None = None
         self._kept: Rows | None = None

@@ -64,26 +64,30 @@ class Chooser(ChoosingParameters, Estimator):
         import pandas as pd
 
         ks = sorted({k for k in settings.ks if k <= rows.n_rows})
-        fits, measures, typical = choosing.sweep_ks(rows, ks, loop) if ks else ([], {}, None)
-        if typical is None or not fits:
+        sweep = choosing.sweep_ks(rows, ks, loop) if ks else None
+        if sweep is None:
             raise InputError(
                 f"{rows.origin.name} has fewer distinct rows than the least k, {min(settings.ks)}."
             )
-        table = pd.DataFrame(measures)
-        best = int(np.nan_to_num(table["variance_ratio"], nan=-1).argmax())
-        k, unexplained = len(fits[best].centers), table.pop("unexplained")[best]
+        best, reason = choosing.recommend(sweep, loop)
+        table, fit = (
+            pd.DataFrame(sweep.measures).drop(columns="unexplained"),
+            choosing.stepped(rows, sweep, best),
+        )
+        if all(fit.cost >= later.cost for later in sweep.fits[best + 1 :]):
+            table.loc[best, "cost"] = fit.cost
         table["knee"] = table["k"] == choosing.knee_of(
             table["k"].to_numpy(), table["cost"].to_numpy()
         )
-        structured = k > 1 and choosing.is_structured(typical, k, unexplained, loop)
-        verdict = f"k={k} has the highest variance ratio."
+        k, structured = len(fit.centers), reason is not None
+        verdict = f"k={k} {reason or 'has the highest variance ratio'}."
         if not structured:
             verdict += " But the data shows no clear structure: one blob would split about as well."
-        elif k == ks[-1] > ks[0] and fits[best].cost:
+        elif k == ks[-1] > ks[0] and fit.cost:
             verdict += " It is the largest that was tried, so try more."
         log.log(logging.INFO if structured else logging.WARNING, verdict)
         shared = {name: getattr(self, name) for name in ("memory_limit", "missing_chunks", "table")}
-        model = KMeans(k).set_params(random_state=loop.seed, **shared).adopt(rows, fits[best], loop)
+        model = KMeans(k).set_params(random_state=loop.seed, **shared).adopt(rows, fit, loop)
         return {"choice_": KChoice(k, table, model, structured, verdict, rows.passes)}
 
 
@@ -97,10 +101,11 @@ def choose_k(
 ) -> KChoice:
     """Fit k-means for every k in four shared passes, and recommend one by the variance ratio.
 
-    Each k is searched on a sample and takes one Lloyd step on all rows. Cost and variance ratio
-    (Calinski and Harabasz 1974) are exact for those centres. Davies-Bouldin, silhouette and
-    stability (the adjusted Rand index with refits to bootstrap samples) come from samples. The
-    knee is marked but not used; Schubert (2023) explains why. `options` are `memory_limit`,
+    Each k is searched on a sample, and the recommended one takes a Lloyd step on all rows. Costs
+    and variance ratios (Calinski and Harabasz 1974) are exact for those centres. Davies-Bouldin,
+    silhouette and stability (the adjusted Rand index with refits to bootstrap samples) come from
+    samples. Where the variance ratio finds nothing, the gap statistic is asked. The knee is marked
+    but not used; Schubert (2023) explains why. `options` are `memory_limit`,
     `checkpoint`, `missing_chunks` and `table`, as for `KMeans`.
     """
     ks = list(islice(ks, 1001)) if isinstance(ks, Iterable) else ks

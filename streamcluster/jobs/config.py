@@ -2,14 +2,16 @@
 
 import os
 import re
+from contextlib import AbstractContextManager
 from datetime import date, timedelta
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from streamcluster.engine.cluster import connected
 from streamcluster.engine.memory import Budget
 from streamcluster.errors import InputError
-from streamcluster.parameters import algorithm_named, checked_value
+from streamcluster.parameters import CLUSTER_HELP, algorithm_named, checked_value
 from streamcluster.storage.location import Location
 from streamcluster.table_options import Settings, TableOptions
 
@@ -26,7 +28,28 @@ class Gates(Settings):
     max_drift: Annotated[float, Field(ge=0)] | None = None  # in deviations
 
 
-class JobConfig(TableOptions):
+class ClusterOptions(Settings):
+    """`parameters.CLUSTER_HELP` says what each means."""
+
+    scheduler: str | None = None
+    workers: Annotated[int, Field(ge=1, le=512)] | None = None
+    tls_ca: str | None = None
+    tls_cert: str | None = None
+    tls_key: str | None = None
+
+    @model_validator(mode="after")
+    def _one_cluster(self) -> Self:
+        if self.scheduler and self.workers:
+            raise ValueError("Give scheduler or workers, not both.")
+        if (self.tls_ca or self.tls_cert or self.tls_key) and not self.scheduler:
+            raise ValueError("The TLS files need a scheduler.")
+        return self
+
+    def connected(self) -> AbstractContextManager[None]:
+        return connected(**self.model_dump(include=set(CLUSTER_HELP)))
+
+
+class JobConfig(TableOptions, ClusterOptions):
     input: Any = Field(repr=False)
     output: Any
     mode: Literal["retrain", "score"] = "retrain"

@@ -11,6 +11,7 @@ import numpy as np
 import xxhash
 
 from streamcluster import __version__
+from streamcluster.engine.cluster import check_output
 from streamcluster.engine.progress import listener
 from streamcluster.engine.rows import Rows
 from streamcluster.errors import HeldBackError, InputError
@@ -20,7 +21,7 @@ from streamcluster.jobs import summary as findings
 from streamcluster.jobs.choosing import settle_k
 from streamcluster.jobs.config import JobConfig, load_config
 from streamcluster.jobs.labelling import label_rows
-from streamcluster.parameters import ALGORITHMS
+from streamcluster.parameters import ALGORITHMS, CLUSTER_HELP
 from streamcluster.report.page import render_report
 from streamcluster.sources.opening import stamp_of
 from streamcluster.storage.location import Location
@@ -49,7 +50,8 @@ def run_job(config: Any, *, run_date: date | str | None = None) -> dict[str, Any
             folder.settle()
             return {**last, "path": str(current), "skipped": True}
 
-        summary = _write_run(settings, model, folder, draft, last)
+        with settings.connected():
+            summary = _write_run(settings, model, folder, draft, last)
         summary |= {
             "request": request,
             "held_back": findings.failed_gates(settings.gates, summary, last),
@@ -81,7 +83,9 @@ def _request(settings: JobConfig, stamp: str | None, model: Any) -> str | None:
     """Identifies all that shapes the result."""
     if stamp is None:
         return None
-    shaping = settings.model_dump(exclude={"input", "output", "model", "memory_limit", "keep_runs"})
+    shaping = settings.model_dump(
+        exclude={"input", "output", "model", "memory_limit", "keep_runs", *CLUSTER_HELP}
+    )
     fitted = [getattr(model, name, None) for name in ("seed_", "inertia_", "segment_ids_")]
     return xxhash.xxh3_128_hexdigest(
         json.dumps([shaping, stamp, fitted, __version__], default=_plain).encode()
@@ -114,6 +118,8 @@ def _write_run(
                 f"The id column may not be named {rows.origin.id_column!r}: the assignments use "
                 f"that."
             )
+        if rows.client is not None:
+            check_output(rows.client, draft)
         next_id = last["next_segment"] if last else 0
         choice = None
         if retraining:

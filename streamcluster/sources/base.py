@@ -52,6 +52,7 @@ class Source(ABC):
     features: Any = None  # if the rows are prepared from a table
     id_column: str | None = None
     spills = False  # rows that do not fit in memory are cheaper to keep on disk than to redo
+    remote = False  # reading it is mostly waiting
     local = False  # only this process can read it
     given_in_memory = False  # the user holds it, so per-row results fit in memory too
     resident = False  # its chunks are in memory already
@@ -91,6 +92,10 @@ class Source(ABC):
         return {}
 
     def needs(self, index: int) -> list[Any]:
+        return []
+
+    def locations(self) -> list[Any]:
+        """Paths that a worker must be able to see."""
         return []
 
     def stamp(self) -> str | None:

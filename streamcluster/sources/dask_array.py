@@ -22,6 +22,25 @@ def with_known_chunks(array: Any) -> Any:
     return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
 
 
+def _stamp(array: Any) -> str | None:
+    from streamcluster.sources.zarr_listing import stamp_of
+
+    return stamp_of(array)
+
+
+def _zarr_arrays_behind(array: Any) -> list[tuple[Any, str | None]]:
+    """Those that `from_zarr` put in the graph, with their stamps."""
+    layers = getattr(array.dask, "layers", {})
+    held = [
+        value
+        for name, layer in layers.items()
+        if str(name).startswith("original-")
+        for value in layer.values()
+    ]
+    values = (getattr(value, "value", value) for value in held)
+    return [(value, _stamp(value)) for value in values if hasattr(value, "store_path")]
+
+
 class DaskSource(Source):
     """Small and empty row blocks are grouped, and column blocks joined."""
 
@@ -45,15 +64,29 @@ class DaskSource(Source):
                 self._groups[-1].append(block)
                 sizes[-1] += size
         self.bounds = np.cumsum([0, *sizes])
+        self._stores = _zarr_arrays_behind(array)
+        if self._stores:
+            # Their keys stay the same when they are rewritten, so a cluster could serve old chunks.
+            from dask.graph_manipulation import clone
+
+            array = clone(array)
         self._key = array.name
         self._columns = [block for block, size in enumerate(array.chunks[1]) if size]
         self._graph = dict(array.__dask_optimize__(array.__dask_graph__(), array.__dask_keys__()))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_graph": {}}  # tasks need the layout, not the graph
+        return {
+            **self.__dict__,
+            "_graph": {},
+            "_stores": [],
+        }  # tasks need the layout, not the graph
 
     def graph(self) -> dict[Any, Any]:
         return self._graph
+
+    def verify(self) -> None:
+        if any(stamp != _stamp(array) for array, stamp in self._stores):
+            raise changed(self)
 
     def needs(self, index: int) -> list[Any]:
         return [(self._key, i, j) for i in self._groups[index] for j in self._columns]

@@ -17,6 +17,7 @@ class Derived(Source):
     def __init__(self, parent: Source) -> None:
         self.parent, self.name, self.bounds = parent, parent.name, parent.bounds
         self.n_features, self.dtype = parent.n_features, parent.dtype
+        self.remote = parent.remote
         self.given_in_memory, self.part_rows = parent.given_in_memory, parent.part_rows
         self.features, self.id_column, self.spills = (
             parent.features,
@@ -44,6 +45,9 @@ class Derived(Source):
 
     def needs(self, index: int) -> list[Any]:
         return self.parent.needs(index)
+
+    def locations(self) -> list[Any]:
+        return self.parent.locations()
 
     def stamp(self) -> str | None:
         return self.parent.stamp()

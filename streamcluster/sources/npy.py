@@ -24,6 +24,7 @@ class NpySource(Source):
 
     def __init__(self, where: Location) -> None:
         self.where, self.name = where, str(where)
+        self.remote = not where.is_local
         info = where.fs.info(where.path)
         self._version = version_of(info)
         try:
@@ -58,6 +59,9 @@ class NpySource(Source):
         else:
             values = self._values(start * d, n * d).reshape(n, d)
         return checked_chunk(values, self, start)
+
+    def locations(self) -> list[Location]:
+        return [self.where]
 
     def stamp(self) -> str | None:
         return self._version

@@ -2,6 +2,7 @@
 
 import base64
 import threading
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -61,7 +62,13 @@ class ZarrSource(Source):
     """
 
     def __init__(self, node: Any, allow_missing: bool, band_bytes: int) -> None:
-        self.name = redact(str(node.store_path).removeprefix("file://"))
+        store = node.store
+        url = (
+            f"{store.fs.unstrip_protocol(store.path)}/{node.path}".rstrip("/")
+            if isinstance(store, FsspecStore)
+            else str(node.store_path)
+        )
+        self.name = redact(url.removeprefix("file://"))
         self.array = array = _only_matrix(node, self.name) if isinstance(node, zarr.Group) else node
         check_shape(array.shape, self.name)
         self.n_features, self.dtype = array.shape[1], working_dtype(array.dtype, self.name)
@@ -69,10 +76,12 @@ class ZarrSource(Source):
         if {"scale_factor", "add_offset"} & set(self._packing):
             self.dtype = np.dtype("f8")
         self.local = not isinstance(zarr_listing.base_store(array), LocalStore | FsspecStore)
+        self.local |= "memory://" in self.name
+        self.remote = isinstance(zarr_listing.base_store(array), FsspecStore)
         self._stamp = zarr_listing.check_complete(array, self.name, allow_missing)
 
         stored, row_bytes = array.chunks[0], self.n_features * self.dtype.itemsize
-        step = stored * max(1, rows_within(CHUNK_BYTES, row_bytes) // stored)
+        step = stored * max(1, rows_within(CHUNK_BYTES << self.remote, row_bytes) // stored)
         slices = -(-min(step, array.shape[0]) * row_bytes // band_bytes)
         self.bounds = regular_bounds(array.shape[0], -(-min(step, array.shape[0]) // slices))
         self.scratch_bytes = 2 * stored * array.chunks[1] * array.dtype.itemsize
@@ -89,7 +98,7 @@ class ZarrSource(Source):
     def read(self, index: int, given: Given) -> Chunk:
         return self._decode(index, None)
 
-    def _decode(self, index: int, out: Any) -> Chunk:
+    def _decode(self, index: int, out: Any, attempt: int = 0) -> Chunk:
         start, stop = map(int, self.bounds[index : index + 2])
         with _configuring:
             if self._reader is None:
@@ -97,6 +106,10 @@ class ZarrSource(Source):
         try:
             values = self._reader.get_basic_selection(slice(start, stop), out=out)
         except Exception as error:  # each codec has its own kind
+            if self.remote and attempt < 2:  # a connection may break after the answer has begun
+                time.sleep(0.2 * 4**attempt)
+                return self._decode(index, out, attempt + 1)
+            self.verify()
             raise InputError(self._describe_failure(start, stop, error)) from None
         return checked_chunk(_unpack(values, self._packing), self, start)
 
@@ -113,6 +126,16 @@ class ZarrSource(Source):
                 break
         cause = "cannot be read" if getattr(error, "errno", None) else "is truncated or damaged"
         return redact(f"{self.name}: {place} {cause} ({error}).")
+
+    def locations(self) -> list[Location]:
+        store, marks = zarr_listing.base_store(self.array), {2: ".zarray", 3: "zarr.json"}
+        if isinstance(store, LocalStore):
+            root = Location.of(store.root)
+        else:
+            root = Location(
+                type(store.fs)(**{**store.fs.storage_options, "asynchronous": False}), store.path
+            )
+        return [root / f"{self.array.path}/{marks[self.array.metadata.zarr_format]}".lstrip("/")]
 
     def stamp(self) -> str | None:
         return self._stamp

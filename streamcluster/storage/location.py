@@ -1,6 +1,7 @@
 """A path or URL that can be written atomically."""
 
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -8,10 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import fsspec
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
 from streamcluster.errors import InputError, StorageError, redact
+
+# botocore retries passing errors with exponential back-off.
+_S3_SETTINGS = {"retries": {"mode": "standard", "max_attempts": 6}, "max_pool_connections": 64}
 
 
 @dataclass(frozen=True)
@@ -26,8 +31,15 @@ class Location:
         if isinstance(where, Location):
             return where
         try:
+            url = os.fspath(where)
             # A cached listing would hide what other processes write.
-            return cls(*url_to_fs(os.fspath(where), use_listings_cache=False))
+            options: dict[str, Any] = {"use_listings_cache": False}
+            if url.startswith(("s3://", "s3a://")):
+                if re.match(r"s3a?://[^/]*[:@]", url):
+                    raise ValueError("S3 credentials belong in the environment, not in the URL")
+                own = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+                options["config_kwargs"] = _S3_SETTINGS | own
+            return cls(*url_to_fs(url, **options))
         except (ImportError, TypeError, ValueError) as error:
             raise InputError(redact(f"Cannot open {where}: {error}")) from None
 

@@ -16,6 +16,9 @@ class FileTable(Table):
     found: TableFiles
     file_sizes: list[int]
 
+    def locations(self) -> list[Location]:
+        return self.found.files[:1]
+
     def stamp(self) -> str | None:
         return self.found.stamp
 

@@ -86,7 +86,7 @@ class ParquetTable(FileTable):
     def __init__(
         self, found: TableFiles, schema: pa.Schema, groups: list[Any], repeating: set[str]
     ) -> None:
-        self.found, self._repeating = found, repeating
+        self.found, self._repeating, self.remote = found, repeating, not found.where.is_local
         self._chunks: list[dict[int, list[int]]] = []  # row groups by file
         sizes: list[int] = []
         nbytes = [2 * TABLE_BYTES]

@@ -1,0 +1,140 @@
+"""Join or start a Dask cluster, and check that it can do the work."""
+
+import importlib
+import logging
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import dask
+from dask.system import CPU_COUNT
+
+from streamcluster.errors import ClusterError, InputError, redact
+from streamcluster.storage.location import Location
+
+_PACKAGES = ("streamcluster", "numpy", "zarr", "dask")
+
+
+def patience() -> float:
+    """Seconds to wait for a scheduler or a first worker: Dask's connect timeout."""
+    return dask.utils.parse_timedelta(dask.config.get("distributed.comm.timeouts.connect", "30s"))
+
+
+@contextmanager
+def connected(
+    scheduler: str | None = None,
+    workers: int | None = None,
+    tls_ca: str | None = None,
+    tls_cert: str | None = None,
+    tls_key: str | None = None,
+) -> Iterator[None]:
+    """Make a cluster current: the one at `scheduler`, or `workers` new processes on loopback."""
+    if scheduler is None and workers is None:
+        yield
+        return
+    from distributed import Client, LocalCluster, Security
+    from distributed.system import memory_limit
+
+    with ExitStack() as stack:
+        address: Any = scheduler
+        if workers is not None:
+            address = stack.enter_context(
+                LocalCluster(
+                    n_workers=workers,
+                    threads_per_worker=max(1, CPU_COUNT // workers),
+                    memory_limit=memory_limit() // workers,
+                    # Without all three, Dask serves HTTP on every interface.
+                    host="127.0.0.1",
+                    dashboard_address="127.0.0.1:0",
+                    worker_dashboard_address="127.0.0.1:0",
+                    silence_logs=logging.ERROR,
+                )
+            )
+        security = None
+        if tls_ca or tls_cert or tls_key:
+            for name, path in (
+                ("tls_ca", tls_ca),
+                ("tls_cert", tls_cert),
+                ("tls_key", tls_key or tls_cert),
+            ):
+                if not os.path.isfile(path or ""):
+                    raise InputError(f"{name} must name a file.")
+            security = Security(
+                tls_ca_file=tls_ca,
+                tls_client_cert=tls_cert,
+                tls_client_key=tls_key,
+                require_encryption=True,
+            )
+        try:
+            # Not the default: a client that fails to connect would stay so.
+            client = Client(address, security=security, timeout=patience(), set_as_default=False)
+        except (OSError, RuntimeError, TypeError, ValueError) as error:
+            raise ClusterError(
+                redact(f"Cannot reach the scheduler at {scheduler}: {error}")
+            ) from None
+        stack.callback(client.close)
+        stack.enter_context(client.as_current())
+        yield
+
+
+def check_workers(client: Any, inputs: list[Location]) -> None:
+    """There are workers, they and the scheduler run our versions, and they see the input."""
+    try:
+        client.wait_for_workers(1, timeout=patience())
+    except TimeoutError:
+        raise ClusterError(f"The cluster at {client.scheduler.address} has no workers.") from None
+
+    def versions(
+        packages: tuple[str, ...] = _PACKAGES,
+    ) -> list[str]:  # sent whole, so that it runs without us
+        found = []
+        for name in packages:
+            try:
+                found.append(importlib.import_module(name).__version__)
+            except ImportError:
+                found.append("none")
+        return found
+
+    theirs = {f"Worker {address}": found for address, found in client.run(versions).items()}
+    for who, found in ({"The scheduler": client.run_on_scheduler(versions)} | theirs).items():
+        for name, own, other in zip(_PACKAGES, versions(), found, strict=True):
+            parts = None if name == "streamcluster" else 1 if name == "numpy" else 2
+            if own.split(".")[:parts] != other.split(".")[:parts]:
+                raise ClusterError(
+                    f"{who} has {name} {other}, but this process has {own}. Install the same "
+                    f"everywhere."
+                )
+    for where in inputs:
+        _on_every_worker(client, _missing, where, f"reach the input {where}")
+
+
+def check_output(client: Any, folder: Location) -> None:
+    """Workers write to the very folder that this process reads."""
+    probe = folder / f".probe-{uuid.uuid4().hex}"
+    (probe / "client").write(b"")
+    try:
+        _on_every_worker(client, _unwritable, probe, f"write to the output {folder}")
+    finally:
+        probe.remove()
+
+
+def _on_every_worker(client: Any, problem: Any, where: Location, task: str) -> None:
+    for address, found in client.run(problem, where, on_error="return").items():
+        if found:
+            raise ClusterError(
+                redact(
+                    f"Worker {address} cannot {task}: {found}. Use storage that all machines share."
+                )
+            )
+
+
+def _missing(where: Location) -> str | None:
+    return None if where.exists() else "it sees no such path"
+
+
+def _unwritable(probe: Location) -> str | None:
+    if not (problem := _missing(probe / "client")):
+        (probe / uuid.uuid4().hex).write(b"")
+    return problem

@@ -1,0 +1,152 @@
+import json
+import signal
+import subprocess
+
+import dask
+import dask.array as da
+import numpy as np
+import psutil
+import pytest
+import yaml
+import zarr
+from distributed import Client, Security
+
+from streamcluster import InputError, KMeans, run_job
+from streamcluster.engine.cluster import check_output, check_workers, connected
+from streamcluster.errors import ClusterError
+from streamcluster.parameters import ALGORITHMS
+from streamcluster.storage.location import Location
+from tests.customers import assignments, customers
+from tests.helpers import ROOT, blobs, write_store
+
+X = blobs(400_000, 16, 12, spread=1)
+FIT = ["-k", "7", "--tol", "0", "--max-iter", "25", "--memory-limit", "2MB"]
+
+
+@pytest.fixture
+def store(tmp_path):
+    return write_store(tmp_path / "x.zarr", X, (25_000, 16))
+
+
+def labels_in(out):
+    return zarr.open_array(out / "latest/labels.zarr", mode="r")[:]
+
+
+def reach(child, words):
+    assert any(words in line for line in child.stderr)
+
+
+def test_lost_and_added_workers_and_a_lost_scheduler(cli, store, tmp_path, start, dask_services):
+    cli("fit", store, *FIT, "-o", tmp_path / "calm")
+
+    def fit():
+        options = ["-o", tmp_path / "out", "--scheduler", dask_services.address]
+        return start("-m", "streamcluster", "fit", store, *FIT, *options, stderr=subprocess.PIPE)
+
+    scheduler, first = dask_services.scheduler(), dask_services.worker()
+    client = fit()
+    reach(client, "Survey")
+    dask_services.worker()
+    first.kill()
+    reach(client, "Lloyd")
+    scheduler.kill()
+    assert "Error: " in client.communicate(timeout=120)[1]
+    assert client.returncode == 1
+
+    dask_services.scheduler()
+    dask_services.worker()
+    client = fit()
+    assert "Resuming" in client.communicate(timeout=120)[1]
+    np.testing.assert_array_equal(labels_in(tmp_path / "out"), labels_in(tmp_path / "calm"))
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+def test_signals_leave_a_checkpoint(cli, store, tmp_path, start, stop):
+    arguments = ["fit", store, "-k", "40", "--tol", "0", "--max-iter", "60", "-o", tmp_path / "out"]
+    client = start(
+        "-m", "streamcluster", *arguments, "--log-format", "json", stderr=subprocess.PIPE
+    )
+    reach(client, "iteration 1,")
+    client.send_signal(stop)
+    last = json.loads(client.communicate(timeout=30)[1].splitlines()[-1])
+    assert (client.returncode, last["level"]) == (1, "error")
+    assert json.loads(cli(*arguments, "--json").stdout)["resumed"]
+
+
+def test_tls(cli, store, tmp_path, dask_services):
+    temporary = Security.temporary()
+    (cert := tmp_path / "cert.pem").write_text(temporary.tls_client_cert)
+    (key := tmp_path / "key.pem").write_text(temporary.tls_client_key)
+    files = ["--tls-cert", cert, "--tls-key", key]
+    dask_services.scheduler("--protocol", "tls", "--tls-ca-file", cert, *files)
+    dask_services.worker("--tls-ca-file", cert, *files)
+    fit = ["fit", store, "-k", 3, "-o", tmp_path / "out", "--scheduler", dask_services.address]
+    assert "Cannot reach the scheduler" in cli(*fit, code=1).stderr
+    cli(*fit, "--tls-ca", cert, *files)
+
+
+def test_unfit_clusters_are_named(tmp_path, dask_services):
+    (old := tmp_path / "old/streamcluster").mkdir(parents=True)
+    (old / "__init__.py").write_text("__version__ = '0.0.1'")
+    dask_services.scheduler()
+    with Client(dask_services.address) as client:
+        with (
+            dask.config.set({"distributed.comm.timeouts.connect": "1s"}),
+            pytest.raises(ClusterError, match="no workers"),
+        ):
+            check_workers(client, [])
+        dask_services.worker()
+        with pytest.raises(ClusterError, match="cannot reach the input"):
+            check_workers(client, [Location.of(tmp_path / "elsewhere")])
+        with pytest.raises(ClusterError, match="cannot write to the output"):
+            check_output(client, Location.of("memory://private"))
+        dask_services.worker(PYTHONPATH=str(old.parent))
+        client.wait_for_workers(2)
+        with pytest.raises(ClusterError, match=r"has streamcluster 0\.0\.1"):
+            check_workers(client, [])
+
+
+def test_local_workers_listen_on_loopback_only():
+    with connected(workers=1):
+        processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        sockets = [c for p in processes for c in p.net_connections() if c.status == "LISTEN"]
+    assert {socket.laddr.ip for socket in sockets} == {"127.0.0.1"}
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_jobs_give_the_same_segments_on_workers(tmp_path, cluster, algorithm):
+    (tmp_path / "in").mkdir()
+    for part in range(2):
+        customers(800, part)[0].to_parquet(tmp_path / f"in/{part}.parquet")
+    job = {"input": tmp_path / "in", "n_clusters": 4, "algorithm": algorithm}
+    run_job(job | {"output": tmp_path / "a"})
+    run_job(job | {"output": tmp_path / "b", "scheduler": cluster.scheduler_address})
+    np.testing.assert_array_equal(
+        assignments(tmp_path / "a").segment, assignments(tmp_path / "b").segment
+    )
+
+
+@pytest.mark.parametrize("lazily", [False, True])
+def test_a_rewritten_store(store, on_cluster, lazily):
+    def fit(**options):
+        return KMeans(3, random_state=0, **options).fit(da.from_zarr(store) if lazily else store)
+
+    def rewrite(_=None):
+        zarr.open_array(store)[:] += 100
+
+    with on_cluster():
+        stale = da.from_zarr(store).persist()
+        before = fit().cluster_centers_
+        stale.sum().compute()
+        rewrite()
+        assert fit().cluster_centers_.mean() == pytest.approx(before.mean() + 100, abs=1)
+        with pytest.raises(InputError, match="changed"):
+            fit(callback=rewrite, max_iter=1)
+
+
+def test_containers_publish_on_loopback_and_are_read_only():
+    services = yaml.safe_load((ROOT / "docker/compose.yaml").read_text())["services"].values()
+    assert {port.split(":")[0] for service in services for port in service.get("ports", [])} == {
+        "127.0.0.1"
+    }
+    assert all(service["read_only"] for service in services)
