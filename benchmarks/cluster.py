@@ -25,7 +25,7 @@ def workers(count):
         "dashboard_address": "127.0.0.1:0",
         "worker_dashboard_address": "127.0.0.1:0",
     }
-    return LocalCluster(n_workers=count, threads_per_worker=1, silence_logs="error", **loopback)
+    return LocalCluster(n_workers=count, threads_per_worker=1, silence_logs="ERROR", **loopback)
 
 
 def small():
@@ -103,7 +103,9 @@ def above_ram():
         array = zarr.open_array(path, mode="r")
         plain = timed(
             lambda: (
-                da.from_zarr(array).map_blocks(lambda block: block[:1, :1], chunks=(1, 1)).compute()
+                da.from_zarr(array)
+                .map_blocks(lambda block: block[:1, :1].copy(), chunks=(1, 1))
+                .compute()
             )
         )[0]
         seconds, peak = whole_process(

@@ -3,6 +3,7 @@
 import sys
 import tempfile
 import warnings
+from pathlib import Path
 
 import dask.array as da
 import numpy as np
@@ -14,7 +15,7 @@ from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 from benchmarks.measure import timed, whole_process
 from benchmarks.shapes import SHAPE_SETS, awkward_shapes
 from benchmarks.workloads import labelled
-from streamcluster import SpectralClustering
+from streamcluster import KMeans, SpectralClustering
 
 
 def quality():
@@ -78,6 +79,20 @@ def scale():
                 y[::20], zarr.open_array(f"{folder}/out/latest/labels.zarr")[::20]
             )
             print(f"{n:,} moons from Zarr: {seconds:.1f} s, peak {peak:.0f} MB, ARI {score:.4f}")
+
+
+def picture():
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 3.6), layout="constrained")
+    sets = [awkward_shapes(1)[name] for name in ("circles", "moons", "arms", "bars")]
+    for row, kind in zip(figure.subplots(2, 4), (KMeans, SpectralClustering), strict=True):
+        for axes, (X, y) in zip(row, sets, strict=True):
+            labels = kind(int(y.max()) + 1, random_state=0).fit_predict(X)
+            axes.scatter(*X.T, c=labels, s=3, cmap="tab10", vmax=10, linewidths=0)
+            axes.set(xticks=[], yticks=[])
+        row[0].set_ylabel(kind.__name__)
+    figure.savefig(Path(__file__).parents[1] / "docs/spectral.png", dpi=90)
 
 
 if __name__ == "__main__":

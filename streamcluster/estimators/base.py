@@ -91,7 +91,7 @@ class Estimator(Parameters, BaseEstimator):
         cls.__doc__ = inspect.cleandoc(cls.__doc__ or "").replace("{parameters}", "\n".join(lines))
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit to X: a NumPy, Dask or Zarr array, or a path or URL. `y` is ignored."""
+        """Fit to X: an array or frame, or a path or URL. `y` is ignored."""
         with self.open_rows(X, sample_weight, fitting=True) as rows:
             return self.fit_rows(rows)
 
@@ -203,12 +203,13 @@ class Estimator(Parameters, BaseEstimator):
         if settings.checkpoint is None:
             return Loop(seed, callback=callback)
         values = {**vars(settings), "random_state": None if settings.random_state is None else seed}
-        shaping = [f.name for f in dataclasses.fields(settings) if f.metadata["shapes_result"]]
-        identity = {
-            "data": fingerprint(rows),
-            "software": f"{type(self).__name__} {__version__}",
-            **{f"parameters ({name})": _describe(values[name]) for name in shaping},
+        # Defaults are left out, so that a later version's new parameters do not count as changes.
+        shaping = {
+            f"parameters ({field.name})": _describe(values[field.name])
+            for field in dataclasses.fields(settings)
+            if field.metadata["shapes_result"] and repr(values[field.name]) != repr(field.default)
         }
+        identity = {"data": fingerprint(rows), "estimator": type(self).__name__, **shaping}
         checkpoints = Checkpoints(Location.of(settings.checkpoint), identity, seed)
         return Loop(checkpoints.seed, checkpoints, callback)
 

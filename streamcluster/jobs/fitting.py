@@ -25,6 +25,7 @@ class Fitted(NamedTuple):
     start: str = "fresh"
     drifts: dict[int, float] | None = None  # None if there was nothing to compare with
     migration: list[dict[str, Any]] | None = None
+    remembered: dict[str, Any] | None = None  # the `segments_` that these continue
 
 
 def _fit(model: Any, rows: Rows, checkpoint: Location) -> Any:
@@ -82,11 +83,11 @@ def retrain(model: Any, rows: Rows, earlier: Any, next_id: int, checkpoint: Loca
     migration = identity.estimated_migration(
         past.ids[past.labels], model.segment_ids_[sample.labels], weights
     )
-    return Fitted(model, fences_of(sample, k), start, drifts, migration)
+    return Fitted(model, fences_of(sample, k), start, drifts, migration, earlier.segments_)
 
 
 def frozen(model: Any, rows: Rows) -> Fitted:
     fences = getattr(model, "segments_", {}).get("fences")
     if fences is None and rows.origin.features is not None:  # a model saved from Python
         fences = fences_of(sample_segments(rows, model, False)[0], len(model.cluster_sizes_))
-    return Fitted(model, fences, "frozen")
+    return Fitted(model, fences, "frozen", remembered=getattr(model, "segments_", None))

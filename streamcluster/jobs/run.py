@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import time
 from datetime import date
 from typing import Any
@@ -12,17 +11,14 @@ import xxhash
 
 from streamcluster import __version__
 from streamcluster.engine.cluster import check_output
-from streamcluster.engine.progress import listener
-from streamcluster.engine.rows import Rows
 from streamcluster.errors import HeldBackError, InputError
 from streamcluster.estimators.loading import estimator_class, load_model
-from streamcluster.jobs import fitting, identity, profiles
+from streamcluster.jobs import fitting
 from streamcluster.jobs import summary as findings
 from streamcluster.jobs.choosing import settle_k
 from streamcluster.jobs.config import JobConfig, load_config
-from streamcluster.jobs.labelling import label_rows
+from streamcluster.jobs.results import write_results
 from streamcluster.parameters import ALGORITHMS, CLUSTER_HELP
-from streamcluster.report.page import render_report
 from streamcluster.sources.opening import stamp_of
 from streamcluster.storage.location import Location
 from streamcluster.storage.runs import RunFolder
@@ -52,13 +48,7 @@ def run_job(config: Any, *, run_date: date | str | None = None) -> dict[str, Any
 
         with settings.connected():
             summary = _write_run(settings, model, folder, draft, last)
-        summary |= {
-            "request": request,
-            "held_back": findings.failed_gates(settings.gates, summary, last),
-        }
-        report = summary.pop("report")
-        (draft / "report.html").write(report(summary).encode())
-        summary["seconds"] = round(time.monotonic() - began, 3)
+        summary |= {"request": request, "seconds": round(time.monotonic() - began, 3)}
         (draft / "summary.json").write(json.dumps(summary, indent=2, allow_nan=False).encode())
         if summary["held_back"]:
             raise HeldBackError({**summary, "path": str(folder.hold(draft))})
@@ -86,20 +76,16 @@ def _request(settings: JobConfig, stamp: str | None, model: Any) -> str | None:
     shaping = settings.model_dump(
         exclude={"input", "output", "model", "memory_limit", "keep_runs", *CLUSTER_HELP}
     )
-    fitted = [getattr(model, name, None) for name in ("seed_", "inertia_", "segment_ids_")]
+    fitted = [
+        getattr(model, name, None) for name in ("seed_", "inertia_", "segment_ids_", "segments_")
+    ]
     return xxhash.xxh3_128_hexdigest(
         json.dumps([shaping, stamp, fitted, __version__], default=_plain).encode()
     )
 
 
 def _plain(value: Any) -> Any:
-    return (
-        os.fspath(value)
-        if isinstance(value, os.PathLike)
-        else np.asarray(value, object).tolist()
-        if hasattr(value, "__array__")
-        else repr(value)
-    )
+    return np.asarray(value).tolist() if hasattr(value, "__array__") else repr(value)
 
 
 def _write_run(
@@ -108,7 +94,7 @@ def _write_run(
     retraining = settings.mode == "retrain"
     earlier = load_model(folder.root) if last and retraining else None
     parameters = settings.estimator_parameters()
-    wanted = {name: parameters.pop(name) for name in {"n_clusters"} & set(parameters)}
+    wanted = parameters.pop("n_clusters", None)  # it may be "auto" until the rows are open
     model.set_params(**parameters)
     with model.open_rows(
         settings.input, fitting=retraining, earlier=getattr(earlier, "features_", None)
@@ -123,98 +109,10 @@ def _write_run(
         next_id = last["next_segment"] if last else 0
         choice = None
         if retraining:
-            choice = settle_k(model.set_params(**wanted), rows, earlier, folder.checkpoint)
+            choice = settle_k(model.set_params(n_clusters=wanted), rows, earlier, folder.checkpoint)
             fitted = fitting.retrain(model, rows, earlier, next_id, folder.checkpoint)
         else:
             fitted = fitting.frozen(model, rows)
-        summary = _describe(settings, fitted, rows, draft, earlier, last) | {"choice": choice}
+        summary = write_results(settings, fitted, rows, draft, last)
         rows.origin.verify()
-    if (
-        last
-        and summary.get("id")
-        and last.get("id")
-        and (not retraining or fitted.drifts is not None)
-    ):
-        from streamcluster.jobs.assignments import migration
-
-        summary |= {
-            "migration": migration(folder.root / "runs" / last["run"], draft),
-            "migration_by": "id",
-        }
-    return summary
-
-
-def _describe(
-    settings: JobConfig,
-    fitted: fitting.Fitted,
-    rows: Rows,
-    draft: Location,
-    earlier: Any,
-    last: dict[str, Any] | None,
-) -> dict[str, Any]:
-    """Label the rows, store the model and the profiles, and sum them up."""
-    model, drifts, ids = fitted.model, fitted.drifts, identity.ids_of(fitted.model)
-    scoring = fitted.start == "frozen"
-    remembered = getattr(
-        model if scoring else earlier if drifts is not None else None, "segments_", {}
-    )
-    names = {
-        n: name for n, name in [*remembered.get("names", []), *settings.names.items()] if n in ids
-    }
-    for unknown in sorted(set(settings.names) - set(names)):
-        log.warning("There is no segment %s to name %r.", unknown, settings.names[unknown])
-    totals, sample = label_rows(rows, model, fitted.fences, names, draft)
-
-    listener.get().stage("profiling")
-    means, weights = (
-        totals.sums / np.maximum(totals.sizes, 1)[:, None],
-        sample.weights(totals.sizes),
-    )
-    if scoring and remembered:
-        moved = identity.drift_of(sample.X, sample.labels, weights, means, remembered["means"])
-        drifts, means = (
-            dict(zip(ids.tolist(), (moved * (totals.sizes > 0)).tolist(), strict=True)),
-            remembered["means"],
-        )
-    model.segments_ = {"means": means, "fences": fitted.fences, "names": list(names.items())}
-    model.save(draft / "model.npz")
-    traits = profiles.traits_of(totals, sample, rows.origin.features)
-    segments = findings.describe_segments(
-        ids, totals, names, profiles.what_sets_apart(traits, len(ids)), drifts, last
-    )
-    for name in ("medoid_indices_", "medoid_ids_"):
-        for item, value in zip(
-            segments, np.array(getattr(model, name, []), object).tolist(), strict=False
-        ):
-            item["medoid_row" if name == "medoid_indices_" else "medoid_id"] = value
-    (draft / "profile.csv").write(profiles.profile_csv(segments, traits))
-    compared = last if last and drifts is not None else None
-    return {
-        "run": draft.name,
-        "written_by": f"streamcluster {__version__}",
-        "input": rows.origin.name,
-        "mode": settings.mode,
-        "estimator": type(model).__name__,
-        "n_rows": rows.n_rows,
-        "n_clusters": len(ids),
-        "inertia": totals.cost,
-        "distortion": totals.cost / rows.n_rows,
-        "sizes": totals.sizes.tolist(),
-        "n_iter": 0 if scoring else model.n_iter_,
-        "n_passes": rows.passes,
-        "seed": model.seed_,
-        "resumed": not scoring and model.resumed_,
-        "start": fitted.start,
-        "earlier_run": compared and compared["run"],
-        "segments": segments,
-        "retired": [s["segment"] for s in compared["segments"] if s["segment"] not in ids]
-        if compared
-        else [],
-        "next_segment": max(int(ids.max()) + 1, last["next_segment"] if last else 0),
-        "migration": fitted.migration,
-        "migration_by": fitted.migration and "model",
-        **findings.describe_table(rows, totals, draft),
-        "report": lambda summary: render_report(
-            summary, traits, sample.X, sample.labels, weights, model
-        ),
-    }
+    return summary | {"choice": choice}

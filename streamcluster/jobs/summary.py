@@ -73,6 +73,28 @@ def describe_table(rows: Rows, totals: Totals, draft: Location) -> dict[str, Any
     return found
 
 
+def describe_changes(
+    summary: dict[str, Any],
+    last: dict[str, Any] | None,
+    estimated: list[dict[str, Any]] | None,
+    draft: Location,
+    output: Location,
+) -> dict[str, Any]:
+    """Since the `last` run, if its segments are comparable. Ids beat an `estimated` migration."""
+    if last is None:
+        return {"earlier_run": None, "retired": [], "migration": None, "migration_by": None}
+    before, now = ({item["segment"] for item in run["segments"]} for run in (last, summary))
+    changes = {"earlier_run": last["run"], "retired": sorted(before - now)}
+    if summary.get("id") and last.get("id"):
+        from streamcluster.jobs.assignments import migration
+
+        return changes | {
+            "migration": migration(output / "runs" / last["run"], draft),
+            "migration_by": "id",
+        }
+    return changes | {"migration": estimated, "migration_by": estimated and "model"}
+
+
 def failed_gates(gates: Gates, summary: dict[str, Any], last: dict[str, Any] | None) -> list[str]:
     failures = []
     drop = 1 - summary["n_rows"] / last["n_rows"] if last else 0

@@ -31,6 +31,12 @@ def open_source(
         return X
     if isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.size:
         return ArraySource(X)
+    if is_instance(X, "xarray", "Dataset"):
+        if len(X.data_vars) != 1:
+            raise InputError(
+                f"Choose one variable of the dataset: {', '.join(map(str, X.data_vars))}."
+            )
+        (X,) = X.data_vars.values()
     if is_instance(X, "xarray", "DataArray"):
         return open_source(X.data)
     if is_instance(X, "dask.array", "Array"):

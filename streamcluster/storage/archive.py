@@ -22,7 +22,8 @@ def write_archive(where: Location, kind: str, content: dict[str, Any]) -> None:
             return value.item()
         if not isinstance(value, np.ndarray):
             raise InputError(f"Cannot store a {type(value).__name__} in {where}.")
-        name = next((key for key, top in content.items() if top is value), f"array{len(arrays)}")
+        known = (key for key, other in (content | arrays).items() if other is value)
+        name = next(known, f"array{len(arrays)}")
         arrays[name] = value
         return {"$array": name}
 

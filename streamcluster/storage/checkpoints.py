@@ -37,7 +37,11 @@ class Checkpoints:
             except InputError as error:
                 log.warning("Starting afresh: %s", error)
             else:
-                changed = [name for name in identity if earlier.get(name) != identity[name]]
+                changed = sorted(
+                    name
+                    for name in {*identity, *earlier} - {"seed"}
+                    if earlier.get(name) != identity.get(name)
+                )
                 if not changed:
                     self._identity = earlier
                     return

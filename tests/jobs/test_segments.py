@@ -188,7 +188,7 @@ def test_overlapping_runs(job, tmp_path):
 def test_a_failure_while_writing_leaves_yesterday_whole(job, tmp_path, monkeypatch):
     job(groups())
     before = assignments(tmp_path / "out")
-    monkeypatch.setattr("streamcluster.jobs.run.render_report", lambda *_: 1 / 0)
+    monkeypatch.setattr("streamcluster.jobs.results.render_report", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         job(groups(seed=1))
     pd.testing.assert_frame_equal(assignments(tmp_path / "out"), before)

@@ -1,0 +1,80 @@
+"""Label the rows with a fitted model, and write what people read: profiles and the report."""
+
+import logging
+from typing import Any
+
+import numpy as np
+
+from streamcluster import __version__
+from streamcluster.engine.progress import listener
+from streamcluster.engine.rows import Rows
+from streamcluster.jobs import identity, profiles
+from streamcluster.jobs import summary as findings
+from streamcluster.jobs.config import JobConfig
+from streamcluster.jobs.fitting import Fitted
+from streamcluster.jobs.labelling import label_rows
+from streamcluster.report.page import render_report
+from streamcluster.storage.location import Location
+
+log = logging.getLogger(__name__)
+
+
+def write_results(
+    settings: JobConfig, fitted: Fitted, rows: Rows, draft: Location, last: dict[str, Any] | None
+) -> dict[str, Any]:
+    """Everything in a run but its summary, which is returned. `last` is the current run's."""
+    model, drifts, remembered = fitted.model, fitted.drifts, fitted.remembered or {}
+    ids, scoring = identity.ids_of(model), fitted.start == "frozen"
+    named = [*remembered.get("names", []), *settings.names.items()]
+    names = {segment: name for segment, name in named if segment in ids}
+    for unknown in sorted(set(settings.names) - set(names)):
+        log.warning("There is no segment %s to name %r.", unknown, settings.names[unknown])
+    totals, sample = label_rows(rows, model, fitted.fences, names, draft)
+
+    listener.get().stage("profiling")
+    means = totals.sums / np.maximum(totals.sizes, 1)[:, None]
+    weights = sample.weights(totals.sizes)
+    if scoring and remembered:
+        moved = identity.drift_of(sample.X, sample.labels, weights, means, remembered["means"])
+        drifts = dict(zip(ids.tolist(), (moved * (totals.sizes > 0)).tolist(), strict=True))
+        means = remembered["means"]
+    model.segments_ = {"means": means, "fences": fitted.fences, "names": list(names.items())}
+    model.save(draft / "model.npz")
+
+    traits = profiles.traits_of(totals, sample, rows.origin.features)
+    phrases = profiles.what_sets_apart(traits, len(ids))
+    segments = findings.describe_segments(ids, totals, names, phrases, drifts, last)
+    for key, attribute in (("medoid_row", "medoid_indices_"), ("medoid_id", "medoid_ids_")):
+        values = np.array(getattr(model, attribute, []), object).tolist()
+        for item, value in zip(segments, values, strict=False):
+            item[key] = value
+    (draft / "profile.csv").write(profiles.profile_csv(segments, traits))
+
+    summary = {
+        "run": draft.name,
+        "written_by": f"streamcluster {__version__}",
+        "input": rows.origin.name,
+        "mode": settings.mode,
+        "estimator": type(model).__name__,
+        "n_rows": rows.n_rows,
+        "n_clusters": len(ids),
+        "inertia": totals.cost,
+        "distortion": totals.cost / rows.n_rows,
+        "sizes": totals.sizes.tolist(),
+        "n_iter": 0 if scoring else model.n_iter_,
+        "n_passes": rows.passes,
+        "seed": model.seed_,
+        "resumed": not scoring and model.resumed_,
+        "start": fitted.start,
+        "segments": segments,
+        "next_segment": max(int(ids.max()) + 1, last["next_segment"] if last else 0),
+        **findings.describe_table(rows, totals, draft),
+    }
+    comparable = last if drifts is not None else None
+    summary |= findings.describe_changes(
+        summary, comparable, fitted.migration, draft, Location.of(settings.output)
+    )
+    summary["held_back"] = findings.failed_gates(settings.gates, summary, last)
+    page = render_report(summary, traits, sample.X, sample.labels, weights, model)
+    (draft / "report.html").write(page.encode())
+    return summary
