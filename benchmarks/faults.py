@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import zarr
 
+from benchmarks.measure import timed
 from benchmarks.workloads import segments, store
 
 
@@ -41,10 +42,11 @@ if __name__ == "__main__":
     path, rng = store("segments-small", lambda: segments(500_000, 16, 12)), random.Random(0)
     with tempfile.TemporaryDirectory() as folder:
         calm, out = Path(folder, "calm"), Path(folder, "out")
-        attempt(path, calm)
+        seconds = timed(lambda: attempt(path, calm))[0]
         kills = finished = 0
-        while kills < int((sys.argv[1:] or [100])[0]) or out.exists():
-            kills += attempt(path, out, rng.uniform(0, 0.9))
+        wanted = int((sys.argv[1:] or [100])[0])
+        while kills < wanted or out.exists():
+            kills += attempt(path, out, rng.uniform(0, seconds / 2) if kills < wanted else None)
             assert all((run / "summary.json").exists() for run in out.glob("runs/*"))
             if (out / "CURRENT").exists():
                 assert np.array_equal(published(out), published(calm))

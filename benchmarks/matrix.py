@@ -1,8 +1,9 @@
 """Every operation and kind of input beside its fastest peer, or a plain read where there is none.
 
-python -m benchmarks.matrix [WORD]    runs the cells whose names hold WORD
+python -m benchmarks.matrix [PATTERN]    runs the cells whose names match
 """
 
+import re
 import subprocess
 import sys
 import tempfile
@@ -124,7 +125,7 @@ def cells(folder):
     )
     yield (
         "SpectralEmbedding, 10,000 rows",
-        *both(sc.SpectralEmbedding, manifold.SpectralEmbedding, 4, X[:10_000, :4]),
+        *both(sc.SpectralEmbedding, manifold.SpectralEmbedding, 4, X[:10_000, :4], n_neighbors=20),
     )
     yield "KMedians (k-means)", *both(sc.KMedians, sk.KMeans, 10, mid)
     for name, rows in (("500", tiny), ("5,000", small)):
@@ -174,7 +175,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         print(f"{'':36}{'ours':>10}{'peer':>10}  (scikit-learn unless named)")
         for name, ours, theirs in cells(scratch):
-            if (sys.argv[1:] or [""])[0] in name:
+            if re.search((sys.argv[1:] or [""])[0], name):
                 mine, other, ratio = race(ours, theirs, 3 if timed(theirs)[0] < 1 else 1)
                 print(
                     f"{name:36}{1000 * mine:7.1f} ms{1000 * other:7.1f} ms{ratio:7.2f}x", flush=True

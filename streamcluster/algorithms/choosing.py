@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamcluster.algorithms.kmeans import search_size, summarize
+from streamcluster.algorithms.kmeans import base_size, summarize
 from streamcluster.algorithms.lloyd import Clustering, lloyd, means_of
 from streamcluster.algorithms.sampling import thinned
 from streamcluster.algorithms.search import best_splits, local_search, take_census
@@ -93,7 +93,7 @@ def stepped(rows: Rows, sweep: Sweep, index: int) -> Clustering:
 def sweep_ks(rows: Rows, ks: list[int], loop: Loop) -> Sweep | None:
     """Three passes. None if there are too few distinct rows for any k."""
     summary = summarize(
-        rows, ks[-1], max(64 * ks[-1], search_size(rows.n_features, ks[-1]) // 2), loop
+        rows, ks[-1], max(64 * ks[-1], base_size(rows.n_features, ks[-1]) // 2), loop
     )
     sample, steps = summary.sample, 30 if summary.complete else 3
     ladder = _climb(thinned(sample, max(40 * ks[-1], 6000), loop.rng("thinning")), ks, loop)

@@ -29,14 +29,19 @@ _ROUGH_CENTERS = 32
 _LEAST_SEARCH = 6e9  # in `pass_work`: about a tenth of a second, or else one pass over all rows
 
 
-def search_size(d: int, k: int) -> int:
-    """Rows for the local search: from the shape alone, so memory cannot change the answer."""
+def base_size(d: int, k: int) -> int:
+    """Sample sizes follow from the shape alone, so memory cannot change the answer."""
     return max(4 * k, min(max(64 * k, 4096, 1_600_000 // (d + 10)), _SAMPLE_VALUES // d))
+
+
+def search_size(d: int, k: int) -> int:
+    """Rows for the local search: few clusters need fewer."""
+    return min(base_size(d, k), max(12_000, 1200 * k))
 
 
 def sample_size(n: int, d: int, k: int) -> int:
     """More rows to polish its result on, so that few centres have far to go on all rows."""
-    return max(search_size(d, k), min(n // 10, 6_000_000 // (d + 8)))
+    return max(base_size(d, k), min(n // 10, 6_000_000 // (d + 8)))
 
 
 class Summary(NamedTuple):

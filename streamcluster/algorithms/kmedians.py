@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamcluster.algorithms.kmeans import fit_kmeans, search_size, summarize
+from streamcluster.algorithms.kmeans import base_size, fit_kmeans, summarize
 from streamcluster.algorithms.lloyd import Clustering, farthest_rows
 from streamcluster.algorithms.metrics import NearestBy, tally
 from streamcluster.algorithms.seeding import padded
@@ -143,7 +143,7 @@ def fit_kmedians(rows: Rows, settings: KMediansParameters, loop: Loop) -> Cluste
             f"KMedians takes up to {MOST_MEDIANS:,} clusters times columns; this is {k * d:,}."
         )
     if isinstance(settings.init, str):
-        sample = summarize(rows, k, search_size(d, k) // 4 + 2 * k, loop).sample
+        sample = summarize(rows, k, base_size(d, k) // 4 + 2 * k, loop).sample
         centers, reach = loop.once("seeding", lambda: _start(sample, settings, loop))
     else:
         centers, spread = settings.init, np.ptp(settings.init, axis=0)

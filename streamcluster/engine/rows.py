@@ -21,6 +21,7 @@ from streamcluster.sources.memory import Decoded
 
 T = TypeVar("T")
 _FAN_IN = 8
+_MOST_LABELS = 8_000_000  # kept for rows that are not, so that memory stays flat
 _TASK_BYTES = 256 << 20  # a task reads at most this, so that progress shows and little is redone
 _TASK_WORK = 15_000_000  # multiply-adds that repay starting a task
 
@@ -159,7 +160,7 @@ class Rows:
         """Whether this process may keep every label, which spares a pass to recompute them."""
         if self.origin.given_in_memory or self.in_memory:
             return True
-        return self.client is None and self.budget.spare(12 * self.n_rows) == 12 * self.n_rows
+        return self.client is None and self.n_rows <= _MOST_LABELS
 
     def derive(
         self, function: Callable[[Chunk], np.ndarray], n_features: int, dtype: Any

@@ -1,8 +1,10 @@
 """K-means and its seeding."""
 
 from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
+import xxhash
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from streamcluster.algorithms import seeding
@@ -16,6 +18,10 @@ from streamcluster.kernels.tiles import pack
 from streamcluster.parameters import KMeansParameters, SeedingParameters
 from streamcluster.sources.base import Source
 from streamcluster.sources.derived import Mapped, unit_rows
+
+# Packing many centres takes longer than labelling a few rows. Users may edit centres, so the key
+# is their content.
+_panels: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
 class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
@@ -32,7 +38,12 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
     metric: Any
 
     def labeller(self, dtype: Any) -> Any:
-        return NearestCenter(pack(self.cluster_centers_, dtype), self.metric == "cosine")
+        centers = np.ascontiguousarray(self.cluster_centers_)
+        key = xxhash.xxh3_64_intdigest(centers.data), centers.shape, dtype
+        known, panel = _panels.get(self, (None, None))
+        if known != key:
+            _panels[self] = key, (panel := pack(centers, dtype))
+        return NearestCenter(panel, self.metric == "cosine")
 
     def transform(self, X: Any) -> Any:
         """Distances to every centre: a NumPy array for input in memory, else a lazy Dask array."""

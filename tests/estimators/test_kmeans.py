@@ -159,6 +159,13 @@ def test_dask_blocks_may_be_empty():
     assert model.transform(X).compute().shape == (4, 2)
 
 
+def test_predict_follows_edited_centers():
+    model = KMeans(2, init=column(0, 9)).fit(column(0, 9))
+    assert model.predict(column(1)) == 0
+    model.cluster_centers_[:] = column(9, 0)
+    assert model.predict(column(1)) == 1
+
+
 def test_predict_takes_any_dtype():
     X = (four_blobs()[0] * 10).round()
     model = KMeans(4, random_state=0).fit(X)
