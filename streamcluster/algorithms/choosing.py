@@ -137,7 +137,7 @@ def _measures(
     loop: Loop,
 ) -> dict[str, float]:
     k, panel = len(fit.centers), pack(fit.centers, sample.X.dtype)
-    measures = dict.fromkeys(
+    measures: dict[str, Any] = dict.fromkeys(
         ("variance_ratio", "davies_bouldin", "silhouette", "stability"), np.nan
     )
     if 1 < k < n:
