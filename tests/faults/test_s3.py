@@ -27,7 +27,13 @@ def s3(start, tmp_path):
         "AWS_SECRET_ACCESS_KEY": SECRET,
         "AWS_EC2_METADATA_DISABLED": "true",
     }
-    fs = s3fs.S3FileSystem(key=KEY, secret=SECRET, endpoint_url=endpoint, use_listings_cache=False)
+    fs = s3fs.S3FileSystem(
+        key=KEY,
+        secret=SECRET,
+        endpoint_url=endpoint,
+        use_listings_cache=False,
+        config_kwargs={"retries": {"mode": "standard", "max_attempts": 10}},
+    )
     fs.mkdir("bucket")
 
     def run(*arguments, code=0):
