@@ -74,11 +74,9 @@ def cells(folder):
     import fastcluster
     import kmedoids
 
-    tiny, small, X = (
-        blobs(500, 4, 5, 3),
-        blobs(5000, 2, 15, 3, "f8"),
-        segments(1_000_000, 12, 10, 3),
-    )
+    tiny = blobs(500, 4, 5, 3)
+    small = blobs(5000, 2, 15, 3, "f8")
+    X = segments(1_000_000, 12, 10, 3)
     wide, mid = blobs(20_000, 1536, 20, 3), X[:200_000]
     good, bad = (
         zarr.create_array(f"{folder}/{name}", data=X, chunks=chunks)
@@ -87,10 +85,10 @@ def cells(folder):
     frame = pd.DataFrame(X).add_prefix("x")
     frame.to_parquet(parquet := f"{folder}/t.parquet")
     frame[:200_000].to_csv(text := f"{folder}/t.csv", index=False)
-    raw, unit = (
-        {"table": {"prepare": False}},
-        lambda: mid / np.linalg.norm(mid, axis=1, keepdims=True),
-    )
+    raw = {"table": {"prepare": False}}
+
+    def unit():
+        return mid / np.linalg.norm(mid, axis=1, keepdims=True)
 
     def fresh():
         return f"{folder}/{uuid.uuid4().hex}"

@@ -52,10 +52,8 @@ def speed():
     peer = dask_ml.cluster.SpectralClustering(n_clusters=2, gamma=10, random_state=0)
     theirs = [timed(lambda: np.asarray(peer.fit(da.from_array(X, (250_000, 2))).labels_))]
     for name, runs in (("streamcluster", ours), ("dask-ml", theirs)):
-        seconds, score = (
-            np.median([t for t, _ in runs]),
-            min(adjusted_rand_score(y, found) for _, found in runs),
-        )
+        seconds = np.median([t for t, _ in runs])
+        score = min(adjusted_rand_score(y, found) for _, found in runs)
         print(f"a million moons, {name}: {seconds:.2f} s, ARI {score:.4f}")
 
 

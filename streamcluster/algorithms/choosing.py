@@ -12,7 +12,8 @@ from streamcluster.algorithms.search import best_splits, local_search, take_cens
 from streamcluster.algorithms.seeding import seed_centers
 from streamcluster.algorithms.silhouette import from_sums
 from streamcluster.engine.loop import Loop
-from streamcluster.engine.rows import Rows, add_each
+from streamcluster.engine.passes import add_each
+from streamcluster.engine.rows import Rows
 from streamcluster.kernels.nearest import COST, COUNT, MASS, nearest
 from streamcluster.kernels.pairwise import pairwise
 from streamcluster.kernels.tiles import Panel, pack

@@ -36,7 +36,7 @@ def find_leaves(
 ) -> tuple[Leaves, np.ndarray | None]:
     """One pass for exact leaves, else three. Also each row's leaf, if there is room for that."""
     if rows.n_rows <= settings.exact_limit:
-        everything = rows.take(np.arange(rows.n_rows))
+        everything = rows.whole()
         kept = with_weight(everything)
         n, points = len(kept.X), kept.X.astype(np.float64)
         own = (
@@ -76,11 +76,9 @@ def find_leaves(
 
 def _spanning_tree(points: np.ndarray) -> np.ndarray:
     """Single linkage by Prim's algorithm, which needs no matrix."""
-    left, gaps, numbers = (
-        points[1:].copy(),
-        np.full(len(points) - 1, np.inf),
-        np.arange(1, len(points)),
-    )
+    left = points[1:].copy()
+    gaps = np.full(len(points) - 1, np.inf)
+    numbers = np.arange(1, len(points))
     merges, newest = np.empty((len(left), 3)), 0
     for n in range(len(left), 0, -1):
         np.minimum(gaps[:n], cdist(points[newest, None], left[:n])[0], out=gaps[:n])
@@ -92,7 +90,10 @@ def _spanning_tree(points: np.ndarray) -> np.ndarray:
 
 def _chained(leaves: Leaves, method: str, room: int) -> np.ndarray:
     """From the distances of all pairs, which must fit in `room` bytes."""
-    n, means, masses, spreads = len(leaves.means), leaves.means, leaves.masses, leaves.spreads
+    n = len(leaves.means)
+    means = leaves.means
+    masses = leaves.masses
+    spreads = leaves.spreads
     if (needed := 4 * n * (n - 1)) > room:
         raise InputError(
             f"Linking {n:,} leaves takes {needed / 1e9:.1f} GB, which is above memory_limit. Raise "

@@ -78,7 +78,8 @@ def summarize(rows: Rows, k: int, size: int, loop: Loop) -> Summary:
 def _evenness(sample: Chunk, centers: np.ndarray) -> float:
     """The share of rows that, in effect, carry the cost."""
     squares = nearest(sample.X, pack(centers, sample.X.dtype), distances=1).first
-    squares, weights = squares / (squares.max() or 1), sample.masses() / sample.masses().sum()
+    squares = squares / (squares.max() or 1)
+    weights = sample.masses() / sample.masses().sum()
     return float((weights @ squares) ** 2 / (weights @ squares**2 or 1))
 
 

@@ -15,7 +15,8 @@ from streamcluster.algorithms.lloyd import Clustering, farthest_rows
 from streamcluster.algorithms.metrics import NearestBy, tally
 from streamcluster.algorithms.seeding import padded
 from streamcluster.engine.loop import Iteration, Loop
-from streamcluster.engine.rows import Rows, add_each
+from streamcluster.engine.passes import add_each
+from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
 from streamcluster.kernels.manhattan import OCTAVES, bin_offsets
 from streamcluster.parameters import KMeansParameters, KMediansParameters
@@ -72,10 +73,8 @@ def iterate_medians(
     rows: Rows, centers: np.ndarray, reach: np.ndarray, loop: Loop, max_iter: int, tol: float
 ) -> _State:
     def step(state: _State) -> _State:
-        labeller, finest = (
-            NearestBy("manhattan", state.centers, rows.dtype),
-            2.0**OCTAVES / state.reach,
-        )
+        labeller = NearestBy("manhattan", state.centers, rows.dtype)
+        finest = 2.0**OCTAVES / state.reach
         bins, cost = rows.reduce(partial(_bin_chunk, labeller, finest), _merge)
         history, full = [*state.history, cost], bins[:, 0, :, 0].any(axis=-1)
         if not full.any():

@@ -92,16 +92,15 @@ def _examine(metric: Metric, candidates: np.ndarray, middles: np.ndarray, chunk:
         np.full((k, _CANDIDATES), np.inf),
         np.zeros((k, _CANDIDATES, d), dtype),
     )
-    labels, weights = NearestBy(metric, candidates[:, 0], dtype).labels(chunk), chunk.masses()
+    labels = NearestBy(metric, candidates[:, 0], dtype).labels(chunk)
+    weights = chunk.masses()
     for j, own in enumerate(members_of(labels, k)):
         own = own[weights[own] > 0]
         if not len(own):
             continue
-        members, targets, gaps = (
-            chunk.select(own),
-            NearestBy(metric, np.r_[candidates[j], middles[[j]]], dtype),
-            [],
-        )
+        members = chunk.select(own)
+        targets = NearestBy(metric, np.r_[candidates[j], middles[[j]]], dtype)
+        gaps = []
         for part in members.tiles(8192):
             distances = targets.distances(part)
             seen.totals[j] += np.einsum("i,ij->j", part.masses(), distances[:, :-1])
@@ -148,10 +147,8 @@ def fit_kmedoids(
 
     def step(state: _State) -> _State:
         seen = rows.reduce(partial(_examine, metric, state.candidates, state.middles), _merge)
-        history, each = (
-            [*state.history, float(seen.totals[:, 0].sum())],
-            np.arange(len(state.middles)),
-        )
+        history = [*state.history, float(seen.totals[:, 0].sum())]
+        each = np.arange(len(state.middles))
         found = seen.numbers < rows.n_rows  # not if the metric cannot tell it from another medoid
         if not found.all():
             return _State(state.candidates[found], state.middles[found], history)

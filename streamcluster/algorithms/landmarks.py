@@ -56,11 +56,13 @@ class Neighbors:
             order = distances.argsort(axis=1)
             around.append(np.take_along_axis(near, order, axis=1))
             gaps.append(np.take_along_axis(distances, order, axis=1))
-        self.around, self.gaps = np.concatenate(around).astype(np.int32), np.concatenate(gaps)
+        self.around = np.concatenate(around).astype(np.int32)
+        self.gaps = np.concatenate(gaps)
 
     def of(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Landmark numbers and squared distances, nearest first."""
-        numbers, squares = np.empty((len(X), self.few), np.int32), np.empty((len(X), self.few))
+        numbers = np.empty((len(X), self.few), np.int32)
+        squares = np.empty((len(X), self.few))
         panel = self._panels[X.itemsize]
         nearest_few(
             X, nearest(X, panel).labels, panel.centers, self.around, self.gaps, numbers, squares

@@ -88,7 +88,8 @@ def lloyd(
     start = _State(centers, assigner.first_plan(*hint) if hint else {}, [])
     end = loop.run("lloyd", step, start, every_step=True)
     assert end.tallies is not None
-    sizes, tied = end.tallies[:, COUNT].astype(np.int64), bool(end.tallies[:, TIES].any())
+    sizes = end.tallies[:, COUNT].astype(np.int64)
+    tied = bool(end.tallies[:, TIES].any())
     n_iter = min(len(end.history), max_iter)
     return Clustering(
         end.centers,
@@ -163,7 +164,8 @@ def by_falling_size(rows: Rows, result: Clustering) -> Clustering:
     labels = result.labels
     if result.tied:  # ties go to the lower number, which may now be the other centre
         swept = sweep(rows, centers, labels is not None)
-        sizes, masses = swept.sums[:, COUNT].astype(np.int64), swept.sums[:, MASS].copy()
+        sizes = swept.sums[:, COUNT].astype(np.int64)
+        masses = swept.sums[:, MASS].copy()
         labels = np.concatenate(swept.labels) if swept.labels else None
     elif labels is not None:
         labels = np.argsort(order).astype(np.int32).take(labels)

@@ -15,7 +15,8 @@ from streamcluster.algorithms.batches import Batches
 from streamcluster.algorithms.lloyd import on_sphere
 from streamcluster.algorithms.search import take_census
 from streamcluster.engine.loop import Loop
-from streamcluster.engine.rows import Rows, add_each, pieces_for
+from streamcluster.engine.passes import add_each
+from streamcluster.engine.rows import Rows, pieces_for
 from streamcluster.engine.scheduling import in_parallel
 from streamcluster.kernels.halves import sum_beyond
 from streamcluster.kernels.nearest import MASS, nearest

@@ -17,7 +17,8 @@ from scipy import linalg
 from streamcluster.algorithms.graphs import spectrum, with_fixed_signs
 from streamcluster.algorithms.metrics import between
 from streamcluster.engine.loop import Loop
-from streamcluster.engine.rows import Rows, add_each
+from streamcluster.engine.passes import add_each
+from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
 from streamcluster.kernels.pairwise import pairwise
 from streamcluster.kernels.tiles import pack

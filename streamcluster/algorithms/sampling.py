@@ -90,7 +90,8 @@ def importance_sample(rows: Rows, survey: Chunk, rough: np.ndarray, size: int, s
     mean = float(weights @ distances / weights.sum()) if weights.any() else 0.0
     # If the survey saw only copies of the centres, any row that differs should be drawn.
     floor = mean or 1e-30 * (float(np.square(rough).mean()) or 1.0)
-    scores, wanted = weights * (distances + floor), size * len(weights) / rows.n_rows
+    scores = weights * (distances + floor)
+    wanted = size * len(weights) / rows.n_rows
     threshold = float(scores.sum()) / wanted
     for _ in range(8 * (threshold > 0)):  # rows that are certain to be drawn count only once
         threshold *= float(np.minimum(scores / threshold, 1).sum()) / wanted

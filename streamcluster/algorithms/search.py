@@ -11,7 +11,8 @@ import numpy as np
 
 from streamcluster.algorithms.lloyd import lloyd, means_of
 from streamcluster.engine.loop import Loop
-from streamcluster.engine.rows import Rows, add_each
+from streamcluster.engine.passes import add_each
+from streamcluster.engine.rows import Rows
 from streamcluster.kernels.halves import sum_beyond
 from streamcluster.kernels.nearest import MASS, nearest
 from streamcluster.kernels.tiles import Panel, pack
@@ -67,7 +68,10 @@ def best_splits(
     np.maximum.at(highest, census.labels, keys)
     winners = np.flatnonzero(keys == highest[census.labels])
     drawn[census.labels[winners]] = winners
-    far, near, middle, normals = sample.X[drawn], means, means, np.zeros((k, d + -d % 4))
+    far = sample.X[drawn]
+    near = means
+    middle = means
+    normals = np.zeros((k, d + -d % 4))
     for _ in range(3):
         normals[:, :d] = far - near
         offsets = np.einsum("ij,ij->i", normals[:, :d], middle)

@@ -71,12 +71,11 @@ class Reference:
         self, sample: Chunk, numbers: np.ndarray, labels: np.ndarray, metric: Metric
     ) -> None:
         order = np.argsort(labels, kind="stable")
-        self.X, self.labels, self.numbers = (
-            sample.X[order].astype(np.float64),
-            labels[order],
-            numbers,
-        )
-        self.counts, self._metric = np.bincount(labels), NearestBy(metric, self.X, np.float64)
+        self.X = sample.X[order].astype(np.float64)
+        self.labels = labels[order]
+        self.numbers = numbers
+        self.counts = np.bincount(labels)
+        self._metric = NearestBy(metric, self.X, np.float64)
         self._step = max(16, (1 << 19) // len(self.X))
 
     def _parts(
@@ -105,18 +104,14 @@ class Reference:
         shares = (sizes / sizes.sum() / counts)[self.labels]
 
         def of(part: Chunk) -> tuple[np.ndarray, np.ndarray]:
-            span, distances = (
-                slice(part.start, part.start + len(part.X)),
-                self._metric.distances(part),
-            )
+            span = slice(part.start, part.start + len(part.X))
+            distances = self._metric.distances(part)
             own, each = self.labels[span], np.arange(len(part.X))
             values, within, outside, neighbors = self._parts(distances, own)
             if exact:
                 return values, np.zeros(1)
-            slope, pulls = (
-                shares[span] / (np.maximum(within, outside) ** 2 + 1e-300),
-                np.zeros((len(own), len(counts))),
-            )
+            slope = shares[span] / (np.maximum(within, outside) ** 2 + 1e-300)
+            pulls = np.zeros((len(own), len(counts)))
             pulls[each, own], pulls[each, neighbors] = -slope * outside, slope * within
             return values, np.einsum(
                 "ij,ij->j", np.repeat(pulls / counts, counts, axis=1), distances

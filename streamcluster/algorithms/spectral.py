@@ -33,10 +33,8 @@ def solve(
     rows: Rows, settings: SpectralParameters, width: int | None, loop: Loop, clustering: bool
 ) -> Solution:
     """The first `width` eigenvectors, or as many as the eigengap suggests."""
-    count, normalized = (
-        max(SPECTRUM_LENGTH, _with_spares(width or 0)),
-        settings.laplacian == "normalized",
-    )
+    count = max(SPECTRUM_LENGTH, _with_spares(width or 0))
+    normalized = settings.laplacian == "normalized"
     if settings.affinity == "precomputed":
         return _solve_graph(rows, count, width, normalized, clustering)
     dense = settings.affinity != "nearest_neighbors"
@@ -104,9 +102,7 @@ def _spare_scales(values: np.ndarray, k: int) -> np.ndarray:
 def _solve_graph(
     rows: Rows, count: int, width: int | None, normalized: bool, clustering: bool
 ) -> Solution:
-    adjacency = checked_adjacency(
-        rows.whole().X if rows.in_memory else rows.take(np.arange(rows.n_rows)).X
-    )
+    adjacency = checked_adjacency(rows.whole().X)
     found = shown = spectrum(adjacency, count, normalized)
     width = width or eigengap(found.values)
     linked = np.flatnonzero(np.bincount(found.components)[found.components] > 1)

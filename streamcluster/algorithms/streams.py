@@ -39,7 +39,8 @@ def follow(
             sums = survey_batch(block, positions, centers)[0]
         keep = 0.5 ** (len(positions) / half_life) if half_life else 1.0
         centers, masses = absorb(centers, masses, sums, keep, spherical)
-        t, distortion = t + 1, float(sums[:, COST].sum() / (sums[:, MASS].sum() or 1))
+        t = t + 1
+        distortion = float(sums[:, COST].sum() / (sums[:, MASS].sum() or 1))
     return Stream(centers, masses, t, distortion)
 
 
@@ -55,7 +56,8 @@ def _make_room(
     apart = (
         masses * (won / np.maximum(masses + won, 1e-300)) * np.square(means - centers).sum(axis=1)
     )
-    targets, gains = np.where((apart > gains)[:, None], means, targets), np.maximum(apart, gains)
+    targets = np.where((apart > gains)[:, None], means, targets)
+    gains = np.maximum(apart, gains)
     partners, losses = cheapest_merges(centers, masses + won)
     centers, masses, busy = centers.copy(), masses.copy(), set()
     needy = np.argsort(gains, kind="stable").tolist()

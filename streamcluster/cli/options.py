@@ -35,10 +35,8 @@ def _parameter_options() -> dict[str, Any]:
         field = next(iter(users.values()))
         only = "" if len(users) == len(ALGORITHMS) else f" For {', '.join(users)}."
         shared = len({f.default for f in users.values()}) == 1 and field.default is not None
-        flag, shown = (
-            field.metadata["option"] or "--" + name.replace("_", "-"),
-            shared and str(field.default),
-        )
+        flag = field.metadata["option"] or "--" + name.replace("_", "-")
+        shown = shared and str(field.default)
         options[name] = typer.Option(
             flag, help=field.metadata["help"] + only, metavar="VALUE", show_default=shown
         )

@@ -1,14 +1,29 @@
 """Decoded chunks kept for later passes."""
 
+import operator
+import uuid
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from streamcluster.engine.memory import Budget, disk_can_hold
+from streamcluster.engine.passes import Pass, chunks_a_task
 from streamcluster.sources.base import Chunk, Given, Source
 from streamcluster.sources.derived import Derived
 from streamcluster.sources.memory import Decoded, rows_per_piece
 from streamcluster.storage.scratch import Scratch
+
+
+def cache_for(source: Source, budget: Budget, client: Any) -> Any:
+    """The class that should keep a source's rows, with their bytes reserved; None to stream."""
+    if isinstance(source, Decoded):
+        return None
+    if source.resident or budget.reserve(source, on_cluster=client is not None):
+        return LocalCache if client is None else OnWorkers
+    if source.spills and client is None and disk_can_hold(source.nbytes):
+        return DiskCache
+    return None
 
 
 class LocalCache(Derived):
@@ -74,10 +89,14 @@ class _OnDisk(Source):
 class OnWorkers(Source):
     """Lists of `group` chunks held by a cluster, which reads them again if a worker dies."""
 
-    def __init__(self, source: Source, futures: list[Any], group: int) -> None:
-        self.name, self.bounds, self.group = source.name, source.bounds, group
+    def __init__(self, source: Source, client: Any, threads: int) -> None:
+        self.name, self.bounds = source.name, source.bounds
         self.n_features, self.dtype = source.n_features, source.dtype
-        self._futures, self._keys = futures, [future.key for future in futures]
+        self.group = chunks_a_task(source, threads)
+        reading = Pass(source, _without_records, operator.add)
+        tasks = reading.tasks(f"rows-{uuid.uuid4().hex}", self.group)
+        self._futures = client.get(tasks.graph, list(tasks.chunks), sync=False)
+        self._keys = [future.key for future in self._futures]
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_futures": []}
@@ -100,3 +119,7 @@ class OnWorkers(Source):
     def release(self) -> None:
         for future in self._futures:
             future.release()
+
+
+def _without_records(chunk: Chunk) -> list[Chunk]:
+    return [chunk._replace(records=None)]

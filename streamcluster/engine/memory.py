@@ -54,8 +54,8 @@ class Budget:
     """The bytes of rows that may be held, here or on a cluster's workers."""
 
     def __init__(self, limit: int | str | None, client: Any = None) -> None:
-        self._limit, self.client, self.held = None if limit is None else _bytes(limit), client, 0
-
+        self._limit = None if limit is None else _bytes(limit)
+        self.client, self.held = client, 0
         self.checked = False  # whether the workers were found fit
 
     @cached_property

@@ -22,21 +22,21 @@ _WITHOUT_WORKERS = 300  # seconds to wait for lost workers to be replaced
 _inside = threading.local()
 
 
+def on_worker() -> bool:
+    """Whether this is a task of a distributed worker."""
+    if distributed := sys.modules.get("distributed"):
+        with suppress(ValueError):
+            return distributed.get_worker() is not None
+    return False
+
+
 def current_client() -> Any:
     """The default `distributed.Client`, unless we are already inside one of its tasks."""
     distributed = sys.modules.get("distributed")
-    if distributed is None or dask.config.get("scheduler", None) not in (
-        "dask.distributed",
-        "distributed",
-    ):
-        return None
-    try:
-        distributed.get_worker()
-    except ValueError:
-        try:
+    chosen = distributed and dask.config.get("scheduler", None)
+    if distributed and chosen in ("dask.distributed", "distributed") and not on_worker():
+        with suppress(ValueError):
             return distributed.Client.current()
-        except ValueError:
-            pass
     return None
 
 
@@ -97,7 +97,8 @@ def on_cluster(
             for future in pending:
                 if future.status == "finished":
                     finished(future.key)
-            pending, future = [future for future in pending if future.status != "finished"], None
+            pending = [future for future in pending if future.status != "finished"]
+            future = None
             if client.status != "running":
                 raise CancelledError
             if not result.done() and time.monotonic() - attended > 5:

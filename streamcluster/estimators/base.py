@@ -7,7 +7,6 @@ import os
 import secrets
 import textwrap
 import warnings
-from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -21,12 +20,13 @@ from streamcluster.algorithms.labelling import Labeller, Renumbered, cost_of
 from streamcluster.algorithms.lloyd import Clustering
 from streamcluster.engine.loop import Loop, fingerprint
 from streamcluster.engine.memory import Budget
+from streamcluster.engine.per_row import known_rows, map_rows
 from streamcluster.engine.rows import Rows
 from streamcluster.engine.scheduling import current_client, one_blas_thread
 from streamcluster.errors import FewerClustersWarning, InputError
 from streamcluster.estimators.tables import as_features
 from streamcluster.parameters import Parameters, checked, checked_value
-from streamcluster.sources.base import Chunk, Source
+from streamcluster.sources.base import Source
 from streamcluster.sources.derived import Weighted
 from streamcluster.sources.opening import open_source
 from streamcluster.storage.archive import write_archive
@@ -185,7 +185,8 @@ class Estimator(Parameters, BaseEstimator):
     def _note_columns(self, rows: Rows) -> None:
         self.n_features_in_ = rows.n_features
         if (features := rows.origin.features) is not None:
-            self.features_, self.feature_names_in_ = features, np.array(features.given, object)
+            self.features_ = features
+            self.feature_names_in_ = np.array(features.given, object)
             self.n_features_in_ = len(features.given)
 
     def _restore(self) -> None:
@@ -199,7 +200,8 @@ class Estimator(Parameters, BaseEstimator):
         raise TypeError(f"{type(self).__name__} is abstract")
 
     def _loop(self, rows: Rows, settings: Any) -> Loop:
-        seed, callback = draw_seed(settings.random_state), getattr(settings, "callback", None)
+        seed = draw_seed(settings.random_state)
+        callback = getattr(settings, "callback", None)
         if settings.checkpoint is None:
             return Loop(seed, callback=callback)
         values = {**vars(settings), "random_state": None if settings.random_state is None else seed}
@@ -212,17 +214,6 @@ class Estimator(Parameters, BaseEstimator):
         identity = {"data": fingerprint(rows), "estimator": type(self).__name__, **shaping}
         checkpoints = Checkpoints(Location.of(settings.checkpoint), identity, seed)
         return Loop(checkpoints.seed, checkpoints, callback)
-
-    @staticmethod
-    def _each_row(
-        rows: Rows, function: Callable[[Chunk], np.ndarray], dtype: Any, width: int = 0
-    ) -> Any:
-        """A NumPy array for input in memory, else a lazy Dask array."""
-        if rows.origin.given_in_memory:
-            return rows.gather(function, dtype, width)
-        if rows.origin.local and rows.budget.client is not None:  # workers could not read it
-            return rows.wrap(rows.gather(function, dtype, width))
-        return rows.lazy(function, dtype, width)
 
 
 class Clusterer(ClusterMixin, Estimator):
@@ -255,7 +246,7 @@ class Clusterer(ClusterMixin, Estimator):
     def predict(self, X: Any) -> Any:
         """Each row's cluster: a NumPy array for input in memory, else a lazy Dask array."""
         rows = self.open_rows(X)
-        return self._each_row(rows, self.segmenter(rows.dtype).labels, np.int32)
+        return map_rows(rows, self.segmenter(rows.dtype).labels, np.int32)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the cost of X under this model, in one pass."""
@@ -293,7 +284,7 @@ class Clusterer(ClusterMixin, Estimator):
 
     def _set_labels(self, rows: Rows, known: np.ndarray | None) -> None:
         if known is None:
-            self.labels_ = self._each_row(rows, self.segmenter(rows.dtype).labels, np.int32)
+            self.labels_ = map_rows(rows, self.segmenter(rows.dtype).labels, np.int32)
         else:
             known = self.segment_ids_[known] if hasattr(self, "segment_ids_") else known
-            self.labels_ = known if rows.origin.given_in_memory else rows.wrap(known)
+            self.labels_ = known_rows(rows, known)

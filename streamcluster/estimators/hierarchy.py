@@ -15,6 +15,7 @@ from streamcluster.algorithms.hierarchy import (
 )
 from streamcluster.algorithms.labelling import NearestCenter
 from streamcluster.engine.loop import Loop
+from streamcluster.engine.per_row import known_rows, map_rows
 from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
 from streamcluster.estimators.base import Clusterer
@@ -73,12 +74,10 @@ class AgglomerativeClustering(AgglomerativeParameters, Clusterer):
         linkage = loop.once("linking", lambda: link(leaves, settings.linkage, room))
         fitted = _cut_attributes(linkage, leaves, settings.n_clusters, settings.distance_threshold)
         if own is None:
-            lazy = self._each_row(
-                rows, NearestCenter(pack(leaves.points, rows.dtype)).labels, np.int32
-            )
-            fitted["leaf_labels_"] = lazy
+            nearest_leaf = NearestCenter(pack(leaves.points, rows.dtype)).labels
+            fitted["leaf_labels_"] = map_rows(rows, nearest_leaf, np.int32)
         else:
-            fitted["leaf_labels_"] = own if rows.origin.given_in_memory else rows.wrap(own)
+            fitted["leaf_labels_"] = known_rows(rows, own)
             fitted["labels_"] = fitted["leaf_clusters_"][own]
         return {**fitted, "linkage_matrix_": linkage, "leaves_": tuple(leaves), "n_iter_": 1}
 

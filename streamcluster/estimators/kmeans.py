@@ -11,6 +11,7 @@ from streamcluster.algorithms import seeding
 from streamcluster.algorithms.kmeans import fit_kmeans
 from streamcluster.algorithms.labelling import NearestCenter
 from streamcluster.engine.loop import Loop
+from streamcluster.engine.per_row import map_rows
 from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
 from streamcluster.estimators.base import Clusterer, Estimator, warn_if_fewer
@@ -49,7 +50,7 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         """Distances to every centre: a NumPy array for input in memory, else a lazy Dask array."""
         rows = self.open_rows(X)
         distances = self.labeller(rows.dtype).distances
-        return self._each_row(rows, distances, rows.dtype, len(self.cluster_centers_))
+        return map_rows(rows, distances, rows.dtype, len(self.cluster_centers_))
 
     @property
     def _n_features_out(self) -> int:

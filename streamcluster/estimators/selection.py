@@ -13,6 +13,7 @@ import numpy as np
 from streamcluster.algorithms import choosing
 from streamcluster.algorithms.silhouette import Reference, label_counts, stratified
 from streamcluster.engine.loop import Loop
+from streamcluster.engine.per_row import map_rows
 from streamcluster.engine.rows import Rows
 from streamcluster.engine.scheduling import one_blas_thread
 from streamcluster.errors import InputError
@@ -70,10 +71,8 @@ class Chooser(ChoosingParameters, Estimator):
                 f"{rows.origin.name} has fewer distinct rows than the least k, {min(settings.ks)}."
             )
         best, reason = choosing.recommend(sweep, loop)
-        table, fit = (
-            pd.DataFrame(sweep.measures).drop(columns="unexplained"),
-            choosing.stepped(rows, sweep, best),
-        )
+        table = pd.DataFrame(sweep.measures).drop(columns="unexplained")
+        fit = choosing.stepped(rows, sweep, best)
         if all(fit.cost >= later.cost for later in sweep.fits[best + 1 :]):
             table.loc[best, "cost"] = fit.cost
         table["knee"] = table["k"] == choosing.knee_of(
@@ -180,4 +179,4 @@ def silhouette_samples(
         else labels
     )
     labelled = Rows(Weighted(rows.origin, codes), rows.budget, cache=False)
-    return Estimator._each_row(labelled, reference.values, np.float64)
+    return map_rows(labelled, reference.values, np.float64)

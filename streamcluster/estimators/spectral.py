@@ -12,6 +12,7 @@ from streamcluster.algorithms.graphs import eigengap
 from streamcluster.algorithms.kmeans import fit_kmeans
 from streamcluster.algorithms.labelling import NearestCenter
 from streamcluster.engine.loop import Loop
+from streamcluster.engine.per_row import map_rows
 from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
 from streamcluster.estimators.base import Clusterer, Estimator
@@ -45,15 +46,13 @@ class _Spectral(Estimator):
         self, rows: Rows, settings: Any, width: int | None, loop: Loop
     ) -> tuple[dict[str, Any], spectral.Embedder, spectral.Solution]:
         found = spectral.solve(rows, settings, width, loop, clustering=isinstance(self, Clusterer))
-        embedder, width = (
-            spectral.embedder_for(settings, found.extension),
-            found.extension["table"].shape[1],
-        )
+        embedder = spectral.embedder_for(settings, found.extension)
+        width = found.extension["table"].shape[1]
         fitted = {
             "eigenvalues_": found.eigenvalues,
             "suggested_n_clusters_": eigengap(found.eigenvalues),
             "extension_": found.extension,
-            "embedding_": self._each_row(rows, embedder, np.float64, width)
+            "embedding_": map_rows(rows, embedder, np.float64, width)
             if found.exact is None
             else found.exact,
         }
@@ -93,10 +92,8 @@ class SpectralEmbedding(
     _parameters = SpectralEmbeddingParameters
 
     def _fit(self, rows: Rows, settings: Any, loop: Loop) -> dict[str, Any]:
-        fitted, width = (
-            self._solve(rows, settings, settings.n_components, loop)[0],
-            settings.n_components,
-        )
+        fitted = self._solve(rows, settings, settings.n_components, loop)[0]
+        width = settings.n_components
         if fitted["embedding_"].shape[1] < width:
             raise InputError(
                 f"n_components={width}, but this data (n_samples={rows.n_rows}) and affinity have "
@@ -106,7 +103,7 @@ class SpectralEmbedding(
 
     def transform(self, X: Any) -> Any:
         """Embed rows; for a precomputed affinity, X holds their links to the fitted nodes."""
-        return self._each_row(self.open_rows(X), self._embedder, np.float64, self._n_features_out)
+        return map_rows(self.open_rows(X), self._embedder, np.float64, self._n_features_out)
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit, and return `embedding_`."""
@@ -157,10 +154,8 @@ class SpectralClustering(SpectralClusteringParameters, _Spectral, Clusterer):
         k = None if settings.n_clusters == "auto" else settings.n_clusters
         fitted, embedder, found = self._solve(rows, settings, k, loop)
         embedding = fitted["embedding_"]
-        k, scales = (
-            found.width,
-            np.ones(embedding.shape[1]) if found.scales is None else found.scales,
-        )
+        k = found.width
+        scales = np.ones(embedding.shape[1]) if found.scales is None else found.scales
         fitted |= {"embedding_": embedding[:, :k], "embedding_scales_": scales}
         if isinstance(embedding, np.ndarray):
             weights = rows.weights()

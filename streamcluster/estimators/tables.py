@@ -39,5 +39,6 @@ def as_features(
                 f"This model was fitted on a table: give it one with the columns "
                 f"{', '.join(names[:20])}."
             )
-        source, options = MemoryTable(dict(zip(names, source.array.T, strict=True))), TableOptions()
+        source = MemoryTable(dict(zip(names, source.array.T, strict=True)))
+        options = TableOptions()
     return apply_features(source, features, options, budget)

@@ -119,10 +119,8 @@ class Featured(Derived):
     ) -> None:
         super().__init__(table)
         self.table, self.features, self.found, self.id_column = table, features, found, id
-        self.n_features, self.dtype = (
-            sum(c.width for c in features.columns),
-            np.dtype(features.dtype),
-        )
+        self.n_features = sum(c.width for c in features.columns)
+        self.dtype = np.dtype(features.dtype)
         self.spills = True
 
     def change(self, chunk: Chunk, index: int, given: Given) -> Chunk:
@@ -134,10 +132,8 @@ class Featured(Derived):
         p, q = (
             sum(c.kind in kinds for c in columns) for kinds in (("number", "date"), ("category",))
         )
-        numbers, codes = (
-            np.empty((p, len(raw))),
-            np.array(values[p : p + q], np.int32).reshape(q, len(raw)),
-        )
+        numbers = np.empty((p, len(raw)))
+        codes = np.array(values[p : p + q], np.int32).reshape(q, len(raw))
         for row, column, own in zip(numbers, columns, values, strict=False):
             row[:] = tamed(own, column.knee) if column.knee else own
         recipes = np.array(
@@ -147,10 +143,8 @@ class Featured(Derived):
             ],
             float,
         ).reshape(p, 5)
-        slots, heights = (
-            np.cumsum([0, *(c.width for c in columns)]),
-            np.array([c.weight / c.scale for c in columns]),
-        )
+        slots = np.cumsum([0, *(c.width for c in columns)])
+        heights = np.array([c.weight / c.scale for c in columns])
         X = np.zeros((len(raw), self.n_features), self.dtype)
         assemble(numbers, recipes, codes, slots[p:], heights[p:], X)
         for i in range(p + q, len(columns)):

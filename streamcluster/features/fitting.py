@@ -92,10 +92,8 @@ def fit_features(
         if isinstance(found, str):
             dropped[name] = found
         else:
-            found.weight, found.note = (
-                own.weight,
-                found.note + f", weight {own.weight:g}" * (own.weight != 1),
-            )
+            found.weight = own.weight
+            found.note = found.note + f", weight {own.weight:g}" * (own.weight != 1)
             columns.append(found)
     if not columns:
         reasons = "; ".join(f"{name!r}: {why}" for name, why in list(dropped.items())[:10])
@@ -194,7 +192,8 @@ def _number(
     if own.transform == "none":
         steps.append("used as it is")
     elif len(distinct) <= 2 and own.transform is None:
-        feature.center, feature.scale = distinct[0], float(np.ptp([*distinct, fill])) or 1.0
+        feature.center = distinct[0]
+        feature.scale = float(np.ptp([*distinct, fill])) or 1.0
         steps.append("two values, one unit apart")
     else:
         positive = values[values > 0]
@@ -208,22 +207,16 @@ def _number(
             and skewed
             and abs(_skew(tamed(values, knee))) < 0.9 * _skew(values)
         ):
-            feature.knee, values, fill = (
-                knee,
-                tamed(values, knee).astype(float),
-                float(tamed(np.array([fill]), knee)[0]),
-            )
+            feature.knee = knee
+            values = tamed(values, knee).astype(float)
+            fill = float(tamed(np.array([fill]), knee)[0])
             steps.append("logarithm")
-        feature.center, feature.scale, feature.limit = (
-            float(values.mean()),
-            float(values.std()) or 1.0,
-            SOFT_LIMIT,
-        )
+        feature.center = float(values.mean())
+        feature.scale = float(values.std()) or 1.0
+        feature.limit = SOFT_LIMIT
         steps.append("standardised")
-    feature.fill, feature.note = (
-        fill,
-        ", ".join(["date in days" if feature.kind == "date" else "number", *steps]),
-    )
+    feature.fill = fill
+    feature.note = ", ".join(["date in days" if feature.kind == "date" else "number", *steps])
     return feature
 
 

@@ -50,23 +50,20 @@ class Tally:
 
 
 def _tally_numbers(kind: str, numbers: np.ndarray) -> Tally:
-    low, high = np.fmin.reduce(numbers, initial=np.inf), np.fmax.reduce(numbers, initial=-np.inf)
+    low = np.fmin.reduce(numbers, initial=np.inf)
+    high = np.fmax.reduce(numbers, initial=-np.inf)
     return Tally(kind, len(numbers) - int(np.isnan(numbers).sum()), low, high, None)
 
 
 def _tally_text(column: Any, start: int, missing: list[str], as_category: bool) -> Tally:
     if not as_category and len(column) > 1000 and len(column.slice(0, 1000).unique()) > 200:
         # Varied values whose first thousand settle the spelling need no counting.
-        head, numbers = (
-            _tally_text(column.slice(0, 1000), start, missing, False),
-            text.plain_numbers(column),
-        )
+        head = _tally_text(column.slice(0, 1000), start, missing, False)
+        numbers = text.plain_numbers(column)
         if numbers is not None and head.misfits[","] and "padded" not in head.examples:
             tally = _tally_numbers("text", numbers)
-            tally.misfits, tally.examples = (
-                Counter(dict.fromkeys(_SPELLINGS[1:], tally.present)),
-                head.examples,
-            )
+            tally.misfits = Counter(dict.fromkeys(_SPELLINGS[1:], tally.present))
+            tally.examples = head.examples
             return tally
     values, places = text.coded(column)
     counts = np.bincount(places, minlength=len(values))
@@ -108,10 +105,8 @@ def _tally_text(column: Any, start: int, missing: list[str], as_category: bool) 
         np.fmax(readings["."], readings["dmy"]),
         np.where(np.isnan(readings["."]), readings[","], np.nan),
     )
-    tally.low, tally.high = (
-        np.fmin.reduce(known, initial=np.inf),
-        np.fmax.reduce(known, initial=-np.inf),
-    )
+    tally.low = np.fmin.reduce(known, initial=np.inf)
+    tally.high = np.fmax.reduce(known, initial=-np.inf)
     return tally
 
 

@@ -92,7 +92,8 @@ def read_as(values: pa.Array, spelling: str) -> np.ndarray:
 
 
 def _numbers(values: pa.Array, mark: str) -> np.ndarray:
-    point, group = re.escape(mark), r"[%s'\x{2019} \x{a0}\x{202f}]" % ("," if mark == "." else ".")
+    point = re.escape(mark)
+    group = r"[%s'\x{2019} \x{a0}\x{202f}]" % ("," if mark == "." else ".")
     for pattern, replacement in (
         (r"\s*(\p{Sc}|%|\b(USD|EUR|GBP|CHF)\b)[\s\x{a0}]*|[\x{a0}\x{202f}]+(\p{Sc}|%)|^\+", ""),
         (r"\x{2212}", "-"),

@@ -40,7 +40,9 @@ def settle_k(model: Any, rows: Rows, earlier: Any, checkpoint: Location) -> dict
 def save_plot(choice: Any, path: str) -> None:
     from matplotlib import pyplot
 
-    kind, figure, content = path.rpartition(".")[2].lower(), choice.plot(), io.BytesIO()
+    kind = path.rpartition(".")[2].lower()
+    figure = choice.plot()
+    content = io.BytesIO()
     figure.savefig(content, format=kind if kind in ("svg", "pdf") else "png")
     pyplot.close(figure)
     Location.of(path).write(content.getvalue())

@@ -109,7 +109,8 @@ def load_config(config: Any, run_date: date | str | None = None) -> JobConfig:
             f"Cannot read the config {where}: {error.strerror or 'no such file'}."
         ) from None
     except yaml.YAMLError as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", "not text")
+        mark = getattr(error, "problem_mark", None)
+        problem = getattr(error, "problem", "not text")
         raise InputError(
             f"{where} is not YAML{f' at line {mark.line + 1}' if mark else ''}: {problem}."
         ) from None

@@ -48,7 +48,8 @@ def fences_of(sample: Sample, k: int) -> np.ndarray:
 
 
 def retrain(model: Any, rows: Rows, earlier: Any, next_id: int, checkpoint: Location) -> Fitted:
-    model, is_table = _fit(model, rows, checkpoint), rows.origin.features is not None
+    model = _fit(model, rows, checkpoint)
+    is_table = rows.origin.features is not None
     if earlier is None and not is_table:
         return Fitted(model)
     listener.get().stage("sampling segments")

@@ -37,13 +37,16 @@ class _Labelling:
         folder: Location,
         id_column: str | None,
     ) -> None:
-        self.labeller, self.ids, self.fences = model.labeller(rows.dtype), ids_of(model), fences
+        self.labeller = model.labeller(rows.dtype)
+        self.ids = ids_of(model)
+        self.fences = fences
         self.features, self.id, self.folder = rows.origin.features, id_column, folder
         self.names = [names.get(segment) for segment in self.ids.tolist()]
         expected = model.cluster_sizes_ * (rows.n_rows / model.cluster_sizes_.sum())
         self.strata, self.writers = Strata(expected, rows.n_features), []
         if self.features is None:
-            shape, step = (rows.n_rows,), min(CHUNK_ROWS, int(np.diff(rows.source.bounds).max()))
+            shape = (rows.n_rows,)
+            step = min(CHUNK_ROWS, int(np.diff(rows.source.bounds).max()))
             self.writers = [
                 ArrayWriter(folder / "labels.zarr", shape, np.int32, step),
                 ArrayWriter(folder / "distances.zarr", shape, rows.dtype, step),
@@ -52,7 +55,9 @@ class _Labelling:
     def __call__(self, chunk: Chunk) -> Totals:
         found, k = self.labeller.measure(chunk), len(self.ids)
         labels, segments = found.labels.astype(np.intp), self.ids[found.labels]
-        sums, outliers, columns = np.zeros((k, chunk.X.shape[1])), np.zeros(k, int), []
+        sums = np.zeros((k, chunk.X.shape[1]))
+        outliers = np.zeros(k, int)
+        columns = []
         add_by_label(chunk.X, found.labels, sums)
         which, sample = self.strata.pick(chunk, found)
         ends = [
@@ -75,10 +80,8 @@ class _Labelling:
         )
 
     def merge(self, a: Totals, b: Totals) -> Totals:
-        columns, ends = (
-            map(operator.add, a.columns, b.columns),
-            map(ArrayWriter.merge, self.writers, a.ends, b.ends),
-        )
+        columns = map(operator.add, a.columns, b.columns)
+        ends = map(ArrayWriter.merge, self.writers, a.ends, b.ends)
         sample = self.strata.merge(a.sample, b.sample)
         return Totals._make([*map(operator.add, a[:4], b[:4]), list(columns), sample, list(ends)])
 

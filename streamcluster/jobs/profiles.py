@@ -25,7 +25,8 @@ def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
 def traits_of(totals: Totals, sample: Sample, features: Any) -> list[Trait]:
     """Means and shares are exact; medians come from up to 20,000 rows a segment."""
     sizes, members = totals.sizes, sample.by_label(len(totals.sizes))
-    means, overall = _ratio(totals.sums, sizes[:, None]), totals.sums.sum(axis=0) / sizes.sum()
+    means = _ratio(totals.sums, sizes[:, None])
+    overall = totals.sums.sum(axis=0) / sizes.sum()
     weights = sample.weights(sizes)
     spread = np.sqrt(weights @ np.square(sample.X - overall) / (weights.sum() or 1))
     lifts = np.nan_to_num(_ratio(means - overall, spread))
@@ -60,10 +61,8 @@ def traits_of(totals: Totals, sample: Sample, features: Any) -> list[Trait]:
                     )
                 )
         elif column.kind != "vector":
-            medians, mean = (
-                _medians(sample.extra[:, number], members),
-                float(_ratio(*sums.sum(axis=0))),
-            )
+            medians = _medians(sample.extra[:, number], members)
+            mean = float(_ratio(*sums.sum(axis=0)))
             traits.append(
                 Trait(column.name, column.kind, _ratio(*sums.T), medians, mean, lifts[:, slot])
             )

@@ -34,7 +34,8 @@ def run_job(config: Any, *, run_date: date | str | None = None) -> dict[str, Any
     fails a gate raises `HeldBackError`, and the last good one stays current.
     """
     began, settings = time.monotonic(), load_config(config, run_date)
-    folder, stamp = RunFolder(Location.of(settings.output)), stamp_of(settings.input)
+    folder = RunFolder(Location.of(settings.output))
+    stamp = stamp_of(settings.input)
     given = settings.model is not None and load_model(settings.model)
     with folder.draft() as draft:
         current = folder.current()

@@ -89,7 +89,8 @@ def _sample_chunk(
 def sample_segments(rows: Rows, model: Any, with_records: bool) -> tuple[Sample, np.ndarray]:
     """One pass: a sample by the model's clusters, and its weights."""
     sizes = model.cluster_sizes_ * (rows.n_rows / model.cluster_sizes_.sum())
-    strata, source = Strata(sizes, rows.n_features), rows.with_records() if with_records else rows
+    strata = Strata(sizes, rows.n_features)
+    source = rows.with_records() if with_records else rows
     function = partial(_sample_chunk, strata, model.labeller(rows.dtype), with_records)
     sample = strata.finish(source.reduce(function, strata.merge))
     return sample, sample.weights(sizes)

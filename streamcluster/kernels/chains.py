@@ -35,11 +35,9 @@ def merge_all(D: np.ndarray, masses: np.ndarray, method: int, merges: np.ndarray
     D is the condensed matrix. Ties fall as in SciPy, so that the heights are the same.
     """
     n = len(masses)
-    active, chain, starts = (
-        np.empty(n + _AHEAD, np.intp),
-        np.empty(n, np.intp),
-        np.empty(n, np.intp),
-    )
+    active = np.empty(n + _AHEAD, np.intp)
+    chain = np.empty(n, np.intp)
+    starts = np.empty(n, np.intp)
     for i in range(n + _AHEAD):
         active[i] = min(i, n - 1)
     for i in range(n):
@@ -77,10 +75,8 @@ def merge_all(D: np.ndarray, masses: np.ndarray, method: int, merges: np.ndarray
             if i != x:
                 active[kept], kept = i, kept + 1
                 if i != y:
-                    pair, to_x = (
-                        np.uintp(at(starts, min(i, y)) + max(i, y)),
-                        at(D, at(starts, min(i, x)) + max(i, x)),
-                    )
+                    pair = np.uintp(at(starts, min(i, y)) + max(i, y))
+                    to_x = at(D, at(starts, min(i, x)) + max(i, x))
                     D[pair] = _joined(
                         method, to_x, D[pair], least, masses[x], masses[y], at(masses, i)
                     )

@@ -55,10 +55,8 @@ def pack(centers: np.ndarray, dtype: Any) -> Panel:
     padded = np.zeros((k, d + -d % 4))
     padded[:, :d] = centers
     coarse = blocks * (FAST_PAIRS and d >= 16 and k * shift.itemsize >= 160)
-    pairs, steps = (
-        np.zeros((coarse, (d + 1) // 2, BLOCK), np.int32),
-        np.zeros(coarse * BLOCK, dtype),
-    )
+    pairs = np.zeros((coarse, (d + 1) // 2, BLOCK), np.int32)
+    steps = np.zeros(coarse * BLOCK, dtype)
     arrays = padded, shift, factors, norms, pairs, steps
     return Panel(*arrays, _pack(*arrays))
 

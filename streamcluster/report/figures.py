@@ -100,10 +100,8 @@ def dendrogram(model: Any) -> dict[str, Any] | None:
     k, heights = len(model.cluster_sizes_), linkage[:, 2]
     tree = dendrogram(linkage, min(max(30, 2 * k), 200), "lastp", no_plot=True)
     xs, ys, top = np.array(tree["icoord"]), np.array(tree["dcoord"]), heights.max()
-    x, y = (
-        _fitted(xs.ravel(), WIDTH, xs.min(), xs.max()),
-        _fitted(-ys.ravel(), HEIGHT // 2, -top, 0),
-    )
+    x = _fitted(xs.ravel(), WIDTH, xs.min(), xs.max())
+    y = _fitted(-ys.ravel(), HEIGHT // 2, -top, 0)
     path = "".join(
         f"{'L' if i % 4 else 'M'}{a} {b}" for i, (a, b) in enumerate(zip(x, y, strict=True))
     )

@@ -35,7 +35,8 @@ def plot_dendrogram(linkage: np.ndarray, k: int, leaves: int, axes: Any) -> Any:
     from matplotlib import pyplot
     from scipy.cluster.hierarchy import dendrogram
 
-    axes, cut = axes or pyplot.subplots(layout="constrained")[1], cut_height(linkage, k)
+    axes = axes or pyplot.subplots(layout="constrained")[1]
+    cut = cut_height(linkage, k)
     dendrogram(linkage, leaves, "lastp", color_threshold=cut, ax=axes)
     axes.axhline(cut, color="grey", linestyle="--")
     axes.set(ylabel="height", xlabel="leaf, or (number of leaves)")

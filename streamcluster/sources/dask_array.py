@@ -16,6 +16,8 @@ from streamcluster.sources.base import (
     working_dtype,
 )
 
+_WRAPPED = ("value", "array", "_array")  # where Dask's and xarray's wrappers keep what they wrap
+
 
 def with_known_chunks(array: Any) -> Any:
     """Unknown lengths cost a pass; the user's array is left as it is."""
@@ -29,16 +31,15 @@ def _stamp(array: Any) -> str | None:
 
 
 def _zarr_arrays_behind(array: Any) -> list[tuple[Any, str | None]]:
-    """Those that `from_zarr` put in the graph, with their stamps."""
-    layers = getattr(array.dask, "layers", {})
-    held = [
-        value
-        for name, layer in layers.items()
-        if str(name).startswith("original-")
-        for value in layer.values()
-    ]
-    values = (getattr(value, "value", value) for value in held)
-    return [(value, _stamp(value)) for value in values if hasattr(value, "store_path")]
+    """Those that `from_zarr` or xarray put in the graph, with their stamps."""
+    found = []
+    for name, layer in getattr(array.dask, "layers", {}).items():
+        for held in layer.values() if str(name).startswith("original-") else ():
+            while held is not None and not hasattr(held, "store_path"):
+                held = next((getattr(held, n) for n in _WRAPPED if hasattr(held, n)), None)
+            if held is not None:
+                found.append((held, _stamp(held)))
+    return found
 
 
 class DaskSource(Source):
@@ -75,11 +76,8 @@ class DaskSource(Source):
         self._graph = dict(array.__dask_optimize__(array.__dask_graph__(), array.__dask_keys__()))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            **self.__dict__,
-            "_graph": {},
-            "_stores": [],
-        }  # tasks need the layout, not the graph
+        # Tasks need the layout, not the graph.
+        return {**self.__dict__, "_graph": {}, "_stores": []}
 
     def graph(self) -> dict[Any, Any]:
         return self._graph

@@ -19,16 +19,12 @@ class Derived(Source):
         self.n_features, self.dtype = parent.n_features, parent.dtype
         self.remote = parent.remote
         self.given_in_memory, self.part_rows = parent.given_in_memory, parent.part_rows
-        self.features, self.id_column, self.spills = (
-            parent.features,
-            parent.id_column,
-            parent.spills,
-        )
-        self.local, self.scratch_bytes, self.group = (
-            parent.local,
-            parent.scratch_bytes,
-            parent.group,
-        )
+        self.features = parent.features
+        self.id_column = parent.id_column
+        self.spills = parent.spills
+        self.local = parent.local
+        self.scratch_bytes = parent.scratch_bytes
+        self.group = parent.group
 
     def change(self, chunk: Chunk, index: int, given: Given) -> Chunk:
         """What becomes of the parent's chunk `index`, or of a part of it."""
@@ -104,7 +100,9 @@ class Weighted(Derived):
         self._weights = weights
         if hasattr(weights, "__dask_graph__"):
             weights = weights.rechunk((tuple(np.diff(self.bounds).tolist()),))
-            self._graph, self._key, self._weights = dict(weights.dask), weights.name, None
+            self._graph = dict(weights.dask)
+            self._key = weights.name
+            self._weights = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_graph": {}}
@@ -116,7 +114,9 @@ class Weighted(Derived):
         return super().needs(index) + ([(self._key, index)] if self._key else [])
 
     def change(self, chunk: Chunk, index: int, given: Given) -> Chunk:
-        start, stop, first = chunk.start, chunk.start + len(chunk.X), self.bounds[index]
+        start = chunk.start
+        stop = chunk.start + len(chunk.X)
+        first = self.bounds[index]
         raw = (
             given[self._key, index][start - first : stop - first]
             if self._key

@@ -31,7 +31,8 @@ def table_files(where: Location) -> TableFiles | None:
     if where.name.lower().endswith((".zarr", ".npy")):
         return None
     if has_magic(root) and not where.exists():
-        listing, root = fs.glob(root, detail=True), re.split(r"[*?\[]", root)[0].rpartition("/")[0]
+        listing = fs.glob(root, detail=True)
+        root = re.split(r"[*?\[]", root)[0].rpartition("/")[0]
         for folder in [path for path, info in listing.items() if info["type"] == "directory"]:
             listing |= fs.find(folder, detail=True)
     elif (_PARQUET.fullmatch(root) or _TEXT.fullmatch(root)) and fs.isfile(root):

@@ -19,7 +19,8 @@ class SparseGraph(Decoded):
         working_dtype(matrix.dtype, self.name)
         check_shape(matrix.shape, self.name)
         self.whole = Chunk(sparse.csr_array(matrix, dtype=np.float64, copy=True), None, 0)
-        self.n_features, self.bounds = matrix.shape[1], np.array([0, matrix.shape[0]])
+        self.n_features = matrix.shape[1]
+        self.bounds = np.array([0, matrix.shape[0]])
         if not np.isfinite(self.whole.X.data).all():
             raise InputError(f"{self.name} holds NaN or infinity.")
 

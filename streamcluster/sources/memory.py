@@ -49,8 +49,11 @@ class Decoded(Source):
     local = resident = True
 
     def __init__(self, whole: Chunk, step: int, name: str = "the sample") -> None:
-        self.whole, self.name, self.dtype = whole._replace(start=0), name, whole.X.dtype
-        self.n_features, self.bounds = whole.X.shape[1], regular_bounds(len(whole.X), step)
+        self.whole = whole._replace(start=0)
+        self.name = name
+        self.dtype = whole.X.dtype
+        self.n_features = whole.X.shape[1]
+        self.bounds = regular_bounds(len(whole.X), step)
 
     def read(self, index: int, given: Given) -> Chunk:
         return self.whole.part(*self.bounds[index : index + 2].tolist())

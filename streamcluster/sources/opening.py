@@ -38,7 +38,8 @@ def open_source(
             )
         (X,) = X.data_vars.values()
     if is_instance(X, "xarray", "DataArray"):
-        return open_source(X.data)
+        stored = X.chunks is None and not X.variable._in_memory  # `data` would load all of it
+        return open_source((X.chunk("auto") if stored else X).data)
     if is_instance(X, "dask.array", "Array"):
         return DaskSource(X)
     lazy_frame = is_instance(X, "dask.dataframe", "DataFrame")

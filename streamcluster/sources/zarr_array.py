@@ -71,7 +71,8 @@ class ZarrSource(Source):
         self.name = redact(url.removeprefix("file://"))
         self.array = array = _only_matrix(node, self.name) if isinstance(node, zarr.Group) else node
         check_shape(array.shape, self.name)
-        self.n_features, self.dtype = array.shape[1], working_dtype(array.dtype, self.name)
+        self.n_features = array.shape[1]
+        self.dtype = working_dtype(array.dtype, self.name)
         self._packing = _packing(array)
         if {"scale_factor", "add_offset"} & set(self._packing):
             self.dtype = np.dtype("f8")
@@ -128,7 +129,8 @@ class ZarrSource(Source):
         return redact(f"{self.name}: {place} {cause} ({error}).")
 
     def locations(self) -> list[Location]:
-        store, marks = zarr_listing.base_store(self.array), {2: ".zarray", 3: "zarr.json"}
+        store = zarr_listing.base_store(self.array)
+        marks = {2: ".zarray", 3: "zarr.json"}
         if isinstance(store, LocalStore):
             root = Location.of(store.root)
         else:

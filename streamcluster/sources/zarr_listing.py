@@ -103,7 +103,8 @@ def check_complete(array: Any, name: str, allow_missing: bool) -> str | None:
         missing = [key for key, entry in zip(objects, entries, strict=True) if not entry]
         what = "chunk"
         if array.shards and not missing:
-            missing, what = _shards_with_gaps(array, objects, name), "a chunk inside shard"
+            missing = _shards_with_gaps(array, objects, name)
+            what = "a chunk inside shard"
         if missing:
             row = objects[missing[0]][0] * (array.shards or array.chunks)[0]
             raise InputError(

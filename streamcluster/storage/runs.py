@@ -82,10 +82,8 @@ class RunFolder:
 
     def publish(self, draft: Location, after: Location | None) -> Location:
         """Make a complete draft current, provided that `after`, which it builds on, still is."""
-        run, overtaken = (
-            self.root / "runs" / draft.name,
-            f"Another run finished first in {self.root}; this one was dropped.",
-        )
+        run = self.root / "runs" / draft.name
+        overtaken = f"Another run finished first in {self.root}; this one was dropped."
         if self.root.is_local:
             if self.current() != after or not (self._drafts / f"{draft.name}.mark").exists():
                 raise StorageError(overtaken)

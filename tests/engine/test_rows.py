@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from streamcluster import InputError, KMeans
-from streamcluster.engine import rows as engine
+from streamcluster.engine import passes
 from streamcluster.engine.memory import Budget
 from streamcluster.sources.base import Chunk
 from streamcluster.sources.memory import Decoded
@@ -42,14 +42,14 @@ def test_memory_does_not_grow_with_the_rows():
 
 
 def test_tasks_a_pass_depend_on_neither_k_nor_iteration(monkeypatch):
-    sizes, run = set(), engine.on_threads
+    sizes, run = set(), passes.on_threads
 
     def counting(graph, *args):
         if any("random" in str(key) for key in graph):
             sizes.add(len(graph))
         return run(graph, *args)
 
-    monkeypatch.setattr(engine, "on_threads", counting)
+    monkeypatch.setattr(passes, "on_threads", counting)
     for k in (2, 40):
         KMeans(k, max_iter=5, tol=0, memory_limit="1MB").fit(random_rows(600_000))
     assert len(sizes) == 1

@@ -15,10 +15,8 @@ LINKAGES = ["single", "complete", "average", "ward"]
 @pytest.mark.parametrize("decimals", [0, 1, 9])
 def test_heights_equal_scipys_even_with_ties(linkage, decimals):
     X = blobs(700, 3, 5, dtype="f8").round(decimals)
-    model, expected = (
-        AgglomerativeClustering(4, linkage=linkage).fit(X),
-        hierarchy.linkage(X, linkage),
-    )
+    model = AgglomerativeClustering(4, linkage=linkage).fit(X)
+    expected = hierarchy.linkage(X, linkage)
     assert hierarchy.is_valid_linkage(model.linkage_matrix_)
     np.testing.assert_allclose(model.linkage_matrix_[:, 2], expected[:, 2], rtol=1e-12)
     np.testing.assert_array_equal(model.predict(X), model.labels_)

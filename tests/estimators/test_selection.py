@@ -89,10 +89,8 @@ def test_silhouettes_equal_scikit_learns(metric):
 
 
 def test_the_estimate_covers_a_tiny_cluster_and_knows_its_error():
-    X, labels = (
-        np.random.default_rng(0).standard_normal((100_012, 1)),
-        np.arange(100_012) >= 100_000,
-    )
+    X = np.random.default_rng(0).standard_normal((100_012, 1))
+    labels = np.arange(100_012) >= 100_000
     X[labels] = 6
     grid = np.sort(X[~labels, 0])
     ranks, sums = np.arange(len(grid)), np.cumsum(grid)

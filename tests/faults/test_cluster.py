@@ -7,6 +7,7 @@ import dask.array as da
 import numpy as np
 import psutil
 import pytest
+import xarray as xr
 import yaml
 import zarr
 from distributed import Client, Security
@@ -126,18 +127,30 @@ def test_jobs_give_the_same_segments_on_workers(tmp_path, cluster, algorithm):
     )
 
 
-@pytest.mark.parametrize("lazily", [False, True])
-def test_a_rewritten_store(store, on_cluster, lazily):
+@pytest.mark.parametrize(
+    "opened",
+    [
+        str,
+        lambda path: da.from_zarr(path, "x"),
+        lambda path: xr.open_zarr(path, consolidated=False),
+        lambda path: xr.open_dataset(path, engine="zarr", consolidated=False),
+    ],
+    ids=["path", "dask", "xarray", "xarray without chunks"],
+)
+def test_a_rewritten_store(store, tmp_path, on_cluster, opened):
+    path = str(tmp_path / "group.zarr")
+    xr.Dataset({"x": (("row", "column"), zarr.load(store))}).to_zarr(path, consolidated=False)
+
     def fit(**options):
-        return KMeans(3, random_state=0, **options).fit(da.from_zarr(store) if lazily else store)
+        return KMeans(3, random_state=0, **options).fit(opened(path))
 
     def rewrite(_=None):
-        zarr.open_array(store)[:] += 100
+        zarr.open_group(path)["x"][:] += 100
 
     with on_cluster():
-        stale = da.from_zarr(store).persist()
+        stale = da.from_zarr(path, "x").persist(), xr.open_zarr(path, consolidated=False).persist()
         before = fit().cluster_centers_
-        stale.sum().compute()
+        (stale[0] + stale[1].x.data).sum().compute()
         rewrite()
         assert fit().cluster_centers_.mean() == pytest.approx(before.mean() + 100, abs=1)
         with pytest.raises(InputError, match="changed"):

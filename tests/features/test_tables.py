@@ -29,10 +29,8 @@ def test_nulls_score_as_they_were_fitted(tmp_path):
     frame = frame.mask(np.random.default_rng(0).random(frame.shape) < 0.1)
     model = KMeans(4, random_state=0).fit(frame)
     model.save(tmp_path / "m.npz")
-    loaded, reordered = (
-        load_model(tmp_path / "m.npz"),
-        frame[frame.columns[::-1]].rename(columns=str.upper),
-    )
+    loaded = load_model(tmp_path / "m.npz")
+    reordered = frame[frame.columns[::-1]].rename(columns=str.upper)
     np.testing.assert_array_equal(loaded.predict(reordered), model.labels_)
     np.testing.assert_array_equal(np.bincount(model.labels_), model.cluster_sizes_)
     assert loaded.score(frame) == pytest.approx(-model.inertia_)

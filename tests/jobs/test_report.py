@@ -31,10 +31,8 @@ def test_users_text_stays_text_in_a_spreadsheet(run):
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
 def test_the_page_in_a_browser(run):
     with sync_playwright() as playwright:
-        page, requests = (
-            playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(),
-            [],
-        )
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        requests = []
         page.on("request", lambda request: requests.append(request.url))
         page.goto((run / "report.html").as_uri())
         text = page.inner_text("body")

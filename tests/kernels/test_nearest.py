@@ -12,11 +12,9 @@ from tests.helpers import run_python
 
 def check_against_scipy(seed, dtype):
     rng = np.random.default_rng(seed)
-    n, d, k = (
-        rng.integers(1, 700),
-        rng.choice([1, 2, 3, 4, 7, 9, 16, 37]),
-        rng.choice([1, 2, 5, 6, 7, 40, 300]),
-    )
+    n = rng.integers(1, 700)
+    d = rng.choice([1, 2, 3, 4, 7, 9, 16, 37])
+    k = rng.choice([1, 2, 5, 6, 7, 40, 300])
     scale, offset = rng.choice([1e-25, 1e-4, 1, 1e6, 1e22]), rng.choice([0, 10, 1e5])
     X = rng.standard_normal((n + k, d)) + offset * rng.integers(1, 3, size=(n + k, 1))
     X = (X * scale).astype(dtype)

@@ -76,7 +76,8 @@ class SpilledTable(Table):
         """Store the pieces as chunks, and return their sizes."""
         self._scratch, self._places, sizes = Scratch(), [], []
         for chunk in grouped(pieces, TABLE_BYTES):
-            sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="lz4")
+            sink = pa.BufferOutputStream()
+            options = pa.ipc.IpcWriteOptions(compression="lz4")
             with pa.ipc.new_stream(sink, chunk.schema, options=options) as writer:
                 writer.write_table(chunk)
             self._places.append(self._scratch.append(sink.getvalue()))

@@ -140,11 +140,10 @@ class CsvTable(FileTable, SpilledTable):
     def _pieces(self, file: Location, options: TableOptions) -> Iterator[pa.Table]:
         self.file_sizes.append(0)
         try:
-            layout, values = _layout(file, options), partition_values(self.found, file)
-            self._names, self.delimiter = (
-                self._names or list(dict.fromkeys([*layout.names, *values])),
-                layout.delimiter,
-            )
+            layout = _layout(file, options)
+            values = partition_values(self.found, file)
+            self._names = self._names or list(dict.fromkeys([*layout.names, *values]))
+            self.delimiter = layout.delimiter
             check_same_columns([*layout.names, *values], file, self._names, self.found.files[0])
             self._id = options.id and find_column(options.id, self._names, str(file))
             for piece in _without_total(_parse(file, layout), file):
