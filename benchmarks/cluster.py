@@ -38,7 +38,8 @@ def scaling():
 
         def fit():
             KMeans(16, memory_limit=1).fit(small())
-            return timed(lambda: KMeans(16, random_state=0, memory_limit="300MB").fit(path))[0]
+            model = KMeans(16, random_state=0, memory_limit="300MB")
+            return np.median([timed(lambda: model.fit(path))[0] for _ in range(3)])
 
         times = {"threads": fit()}
         for count in (1, 2):

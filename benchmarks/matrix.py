@@ -1,4 +1,4 @@
-"""Every operation and kind of input beside its fastest peer, or a plain read where there is none.
+"""Every operation and kind of input beside its fastest peer, on data that nothing was tuned on.
 
 python -m benchmarks.matrix [PATTERN]    runs the cells whose names match
 """
@@ -9,7 +9,9 @@ import sys
 import tempfile
 import uuid
 import warnings
+from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -17,164 +19,293 @@ import pandas as pd
 import sklearn.cluster as sk
 import zarr
 from distributed import Client
+from scipy.spatial.distance import cdist
 from sklearn import manifold, metrics
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler, normalize
 
 import streamcluster as sc
 from benchmarks.cluster import workers
-from benchmarks.measure import race, timed
+from benchmarks.measure import cost, race, timed
 from benchmarks.workloads import blobs, segments
 
-
-def fitting(k, X, rows=None, weights=None, n_init=1, **options):
-    """Ours and scikit-learn's k-means to centres and labels. `rows` loads X for the latter."""
-    return (
-        lambda: np.asarray(
-            sc.KMeans(k, random_state=0, **options).fit(X, sample_weight=weights).labels_
-        ),
-        lambda: sk.KMeans(k, random_state=0, n_init=n_init).fit(
-            rows() if rows else X, sample_weight=weights
-        ),
-    )
+RAW = {"table": {"prepare": False}}
 
 
-def e_means(k, X):
+class Cell(NamedTuple):
+    name: str
+    ours: Callable
+    theirs: Callable
+    cost: Callable | None = None  # of what either returns
+
+
+class Inputs:
+    def __init__(self, folder):
+        self.folder = folder
+        self.tiny = blobs(500, 4, 5, 3)
+        self.small = blobs(5000, 2, 15, 3, "f8")
+        self.wide = blobs(20_000, 1536, 20, 3)
+        self.X = segments(1_000_000, 12, 10, 3)
+        self.mid = self.X[:200_000]
+        self.path = f"{folder}/good.zarr"
+        self.good = zarr.create_array(self.path, data=self.X, chunks=(40_000, 12))
+        self.bad = zarr.create_array(f"{folder}/bad.zarr", data=self.X, chunks=(2000, 1))
+        self.frame = pd.DataFrame(self.X).add_prefix("x")
+        self.parquet, self.csv = f"{folder}/t.parquet", f"{folder}/t.csv"
+        self.frame.to_parquet(self.parquet)
+        self.frame[:200_000].to_csv(self.csv, index=False)
+
+    def fresh(self):
+        return f"{self.folder}/{uuid.uuid4().hex}"
+
+
+def fitting(name, k, X, load=None, weights=None, n_init=1, **options):
+    """Our k-means and scikit-learn's, to centres and labels. `load` gives X to the latter."""
+    load = load or (lambda: X)
+
+    def ours():
+        model = sc.KMeans(k, random_state=0, **options).fit(X, sample_weight=weights)
+        np.asarray(model.labels_)
+        return model
+
+    def theirs():
+        return sk.KMeans(k, random_state=0, n_init=n_init).fit(load(), sample_weight=weights)
+
+    def judge(model):
+        cosine = options.get("metric") == "cosine"
+        centers = normalize(model.cluster_centers_) if cosine else model.cluster_centers_
+        return cost(np.asarray(load()), centers)
+
+    return Cell(f"fit, {name}", ours, theirs, judge)
+
+
+def kmeans_cells(data):
     from faiss.contrib.e_means import NumpyEmeans
 
-    return lambda: sc.KMeans(k, random_state=0).fit(X), lambda: NumpyEmeans(X.shape[1], k).train(X)
+    mid, good = data.mid, data.good
+    yield fitting("500 rows (n_init=10)", 5, data.tiny, n_init=10)
+    yield fitting("5,000 x 2 (n_init=10)", 15, data.small, n_init=10)
+    yield fitting("NumPy", 10, data.X)
+    yield fitting("float64", 10, mid.astype("f8"))
+    yield fitting("int16", 10, (mid * 100).astype("i2"))
+    yield fitting("weighted", 10, mid, weights=np.random.default_rng(0).random(len(mid)))
+    yield fitting("cosine", 10, mid, lambda: normalize(mid), metric="cosine")
+    yield fitting("d=1536", 20, data.wide)
+    yield fitting("20M x 4", 6, blobs(20_000_000, 4, 6, 3))
+    yield fitting("Dask", 10, da.from_zarr(good), lambda: good[:])
+    yield fitting("Zarr", 10, good, lambda: good[:])
+    yield fitting("badly chunked Zarr", 10, data.bad, lambda: data.bad[:])
+    yield fitting("pandas", 10, data.frame, **RAW)
+    yield fitting("Parquet", 10, data.parquet, lambda: pd.read_parquet(data.parquet), **RAW)
+    yield fitting("CSV", 10, data.csv, lambda: pd.read_csv(data.csv, engine="pyarrow"), **RAW)
+    many = blobs(100_000, 32, 2000, 3)
 
+    def e_means():
+        model = NumpyEmeans(32, 4096)
+        model.train(many)
+        return model.centroids
 
-def calling(method, k, X, rows=None, times=1):
-    models = (
-        kind(k, init=X[:k], n_init=1, max_iter=1).fit(X[: max(2 * k, 1000)])
-        for kind in (sc.KMeans, sk.KMeans)
+    yield Cell(
+        "fit, k=4096 (e-means)",
+        lambda: sc.KMeans(4096, random_state=0).fit(many).cluster_centers_,
+        e_means,
+        partial(cost, many),
     )
-    return tuple(
-        lambda model=model: [getattr(model, method)(X[:rows]) for _ in range(times)]
-        for model in models
+    yield Cell(
+        "kmeans_parallel (k-means++)",
+        lambda: sc.kmeans_parallel(mid, 50, random_state=0),
+        lambda: sk.kmeans_plusplus(mid, 50, random_state=0)[0],
+        partial(cost, mid),
     )
 
 
-def streaming(X):
-    def learn(kind):
-        model = kind(16, random_state=0)
-        return [model.partial_fit(part) for part in np.array_split(X, 100)]
-
-    return partial(learn, sc.MiniBatchKMeans), partial(learn, sk.MiniBatchKMeans)
+def fitted(k, X):
+    few = X[: max(2 * k, 1000)]
+    return [kind(k, init=X[:k], n_init=1, max_iter=1).fit(few) for kind in (sc.KMeans, sk.KMeans)]
 
 
-def command(*arguments):
-    return lambda: subprocess.run(
-        [sys.executable, *(str(a() if callable(a) else a) for a in arguments)],
-        check=True,
-        capture_output=True,
+def calling(method, name, models, X, times=1):
+    def call(model):
+        return [getattr(model, method)(X) for _ in range(times)]
+
+    return Cell(f"{method}, {name}", *(partial(call, model) for model in models))
+
+
+def applying_cells(data):
+    narrow, wide, frame = fitted(10, data.X), fitted(256, data.wide), data.frame
+    yield calling("predict", "one row, 1000 times", narrow, data.X[:1], 1000)
+    yield calling("predict", "one row, d=1536, 100 times", wide, data.wide[:1], 100)
+    for method in ("predict", "transform", "score"):
+        yield calling(method, "1M rows", narrow, data.X)
+        yield calling(method, "d=1536, k=256", wide, data.wide)
+        yield Cell(
+            f"{method}, Zarr",
+            lambda method=method: np.asarray(getattr(narrow[0], method)(data.path)),
+            lambda method=method: getattr(narrow[1], method)(data.good[:]),
+        )
+    scaled = make_pipeline(StandardScaler(), sk.KMeans(10))
+    on_frames = [model.fit(frame[:5000]) for model in (sc.KMeans(10), scaled)]
+    yield calling("predict", "one row of a frame, 100 times", on_frames, frame[:1], 100)
+    yield calling("predict", "a frame of 1M rows", on_frames, frame)
+    medians = sc.KMedians(10).fit(data.X[:5000])
+    yield Cell(
+        "predict, KMedians",
+        lambda: medians.predict(data.X),
+        lambda: metrics.pairwise_distances_argmin(data.X, medians.cluster_centers_, metric="l1"),
     )
 
 
-def cells(folder):
+def scipy_medians(X, k):
+    """No maintained library has k-medians: this is the loop that users write."""
+    centers, before = sk.kmeans_plusplus(X, k, random_state=0)[0], None
+    while not np.array_equal(centers, before):
+        labels, before = cdist(X, centers, "cityblock").argmin(axis=1), centers
+        centers = np.array([np.median(X[labels == j], axis=0) for j in range(k)])
+    return centers
+
+
+def companion_cells(data):
     import fastcluster
     import kmedoids
 
-    tiny = blobs(500, 4, 5, 3)
-    small = blobs(5000, 2, 15, 3, "f8")
-    X = segments(1_000_000, 12, 10, 3)
-    wide, mid = blobs(20_000, 1536, 20, 3), X[:200_000]
-    good, bad = (
-        zarr.create_array(f"{folder}/{name}", data=X, chunks=chunks)
-        for name, chunks in (("good", (40_000, 12)), ("bad", (2000, 1)))
-    )
-    frame = pd.DataFrame(X).add_prefix("x")
-    frame.to_parquet(parquet := f"{folder}/t.parquet")
-    frame[:200_000].to_csv(text := f"{folder}/t.csv", index=False)
-    raw = {"table": {"prepare": False}}
+    mid, tiny, small = data.mid, data.tiny, data.small
 
-    def unit():
-        return mid / np.linalg.norm(mid, axis=1, keepdims=True)
+    def both(name, kinds, k, X, judge=None, **options):
+        def fit(kind):
+            return kind(k, random_state=0, **options).fit(X)
 
-    def fresh():
-        return f"{folder}/{uuid.uuid4().hex}"
+        return Cell(name, *(partial(fit, kind) for kind in kinds), judge)
 
-    def both(ours, theirs, k, rows, **options):
-        return lambda: ours(k, **options).fit(rows), lambda: theirs(k, **options).fit(rows)
+    def streamed(kind):
+        model = kind(16, random_state=0)
+        return [model.partial_fit(part) for part in np.array_split(mid, 100)][-1]
 
-    yield "fit, 500 rows, n_init=10", *fitting(5, tiny, n_init=10)
-    yield "fit, 5,000 x 2, n_init=10", *fitting(15, small, n_init=10)
-    yield "fit, NumPy", *fitting(10, X)
-    yield "fit, float64", *fitting(10, mid.astype("f8"))
-    yield "fit, int16", *fitting(10, (mid * 100).astype("i2"))
-    yield "fit, weighted", *fitting(10, mid, weights=np.random.default_rng(0).random(len(mid)))
-    yield "fit, cosine", *fitting(10, mid, unit, metric="cosine")
-    yield "fit, d=1536", *fitting(20, wide)
-    yield "fit, k=4096 (e-means)", *e_means(4096, blobs(100_000, 32, 2000, 3))
-    yield "fit, Dask", *fitting(10, da.from_zarr(good), lambda: good[:])
-    yield "fit, Zarr", *fitting(10, good, lambda: good[:])
-    yield "fit, badly chunked Zarr", *fitting(10, bad, lambda: bad[:])
-    yield "fit, Parquet", *fitting(10, parquet, lambda: pd.read_parquet(parquet), **raw)
-    yield "fit, CSV", *fitting(10, text, lambda: pd.read_csv(text, engine="pyarrow"), **raw)
-    yield "predict, one row, 1000 times", *calling("predict", 10, X, 1, 1000)
-    yield "predict, one row, d=1536, k=1024", *calling("predict", 1024, wide, 1, 10)
-    for method in ("predict", "transform", "score"):
-        yield f"{method}, 1M rows", *calling(method, 10, X)
-        yield f"{method}, d=1536, k=256", *calling(method, 256, wide)
-    yield "partial_fit", *streaming(mid)
-    yield "MiniBatchKMeans", *both(sc.MiniBatchKMeans, sk.MiniBatchKMeans, 10, X)
-    yield (
-        "SpectralClustering, 500 rows",
-        *both(sc.SpectralClustering, sk.SpectralClustering, 5, tiny, affinity="nearest_neighbors"),
-    )
-    yield (
-        "SpectralEmbedding, 10,000 rows",
-        *both(sc.SpectralEmbedding, manifold.SpectralEmbedding, 4, X[:10_000, :4], n_neighbors=20),
-    )
-    yield "KMedians (k-means)", *both(sc.KMedians, sk.KMeans, 10, mid)
-    for name, rows in (("500", tiny), ("5,000", small)):
-        yield (
-            f"KMedoids, {name} rows",
-            partial(sc.KMedoids(5).fit, rows),
-            lambda rows=rows: kmedoids.fasterpam(metrics.pairwise_distances(rows), 5),
+    def squares(model):
+        return cost(mid, model.cluster_centers_)
+
+    batching = sc.MiniBatchKMeans, sk.MiniBatchKMeans
+    yield Cell("partial_fit", *(partial(streamed, kind) for kind in batching), squares)
+    yield both("MiniBatchKMeans", batching, 10, data.X, squares)
+    spectral = sc.SpectralClustering, sk.SpectralClustering
+    embedding = sc.SpectralEmbedding, manifold.SpectralEmbedding
+    for rows in (tiny, small):
+        name = f"SpectralClustering, {len(rows):,} rows"
+        yield both(name, spectral, 5, rows, affinity="nearest_neighbors")
+    yield both("SpectralEmbedding, 10,000 rows", embedding, 4, mid[:10_000, :4], n_neighbors=20)
+    for rows in (tiny, mid):
+        yield Cell(
+            f"KMedians, {len(rows):,} rows (SciPy)",
+            lambda X=rows: sc.KMedians(5, random_state=0).fit(X).cluster_centers_,
+            partial(scipy_medians, rows, 5),
+            lambda centers, X=rows: cdist(X, centers, "cityblock").min(axis=1).sum(),
         )
-        yield (
-            f"Ward, {name} rows",
-            partial(sc.AgglomerativeClustering().fit, rows),
-            partial(fastcluster.linkage, rows, "ward"),
+    for rows in (tiny, small):
+        yield Cell(
+            f"KMedoids, {len(rows):,} rows (FasterPAM)",
+            lambda X=rows: sc.KMedoids(5, random_state=0).fit(X).inertia_,
+            lambda X=rows: kmedoids.fasterpam(metrics.pairwise_distances(X), 5).loss,
+            float,
         )
+        for linkage in ("ward", "average", "single"):
+            link = fastcluster.linkage if linkage == "average" else fastcluster.linkage_vector
+            yield Cell(
+                f"{linkage}, {len(rows):,} rows (fastcluster)",
+                partial(sc.AgglomerativeClustering(linkage=linkage).fit, rows),
+                partial(link, rows, linkage),
+            )
     labels = sc.KMeans(15).fit_predict(small)
-    yield (
-        "silhouette",
-        *(partial(module.silhouette_score, small, labels) for module in (sc, metrics)),
-    )
-    yield (
-        "choose_k, 5,000 rows, n_init=10",
+    yield Cell("silhouette", *(partial(m.silhouette_score, small, labels) for m in (sc, metrics)))
+    yield Cell(
+        "choose_k, 5,000 rows (n_init=10)",
         lambda: sc.choose_k(small, range(2, 13)),
         lambda: [sk.KMeans(k, n_init=10).fit(small) for k in range(2, 13)],
     )
-    yield "ingest (a plain read)", lambda: sc.ingest(good, fresh()), lambda: good[:]
-    script = (
-        f"import zarr, sklearn.cluster as c; X = zarr.load('{folder}/good');"
-        f"zarr.save_array('{folder}/labels', c.KMeans(10, random_state=0).fit_predict(X), "
-        f"overwrite=True)"
-    )
-    yield (
-        "command line, fit",
-        command("-m", "streamcluster", "fit", f"{folder}/good", "-k", 10, "-o", fresh),
-        command("-c", script),
-    )
-    with workers(2) as cluster, Client(cluster):
-        yield "cluster, fit", *fitting(10, good, lambda: good[:])
-        model = sc.KMeans(10).fit(mid)
-        yield (
-            "cluster, predict (a plain read)",
-            lambda: model.predict(good).compute(),
-            lambda: da.from_zarr(good).sum().compute(),
+    layout = {"chunks": (43_690, 12), "compressors": zarr.codecs.Crc32cCodec()}
+    for name, source, load in (
+        ("Zarr", data.path, lambda: data.good[:]),
+        ("Parquet", data.parquet, lambda: pd.read_parquet(data.parquet).to_numpy()),
+    ):
+        yield Cell(
+            f"ingest, {name} (zarr)",
+            lambda source=source: sc.ingest(source, data.fresh()),
+            lambda load=load: zarr.create_array(data.fresh(), data=load(), **layout),
         )
+
+
+def command_cells(data):
+    def python(*arguments):
+        filled = [str(item).replace("OUT", data.fresh()) for item in arguments]
+        subprocess.run([sys.executable, *filled], check=True, capture_output=True)
+
+    def cell(name, arguments, script):
+        ours = partial(python, "-m", "streamcluster", *arguments)
+        return Cell(f"command line, {name} (a script)", ours, partial(python, "-c", script))
+
+    model, path = f"{data.folder}/model", data.path
+    ours, theirs = fitted(10, data.X)
+    ours.save(f"{model}.npz")
+    pd.to_pickle(theirs, f"{model}.pickle")
+    start = f"import pickle, zarr, sklearn.cluster as c; X = zarr.load({path!r}); "
+    yield cell(
+        "fit",
+        ["fit", path, "-k", 10, "-o", "OUT"],
+        start + "zarr.save_array('OUT', c.KMeans(10, random_state=0).fit_predict(X))",
+    )
+    yield cell(
+        "predict",
+        ["predict", f"{model}.npz", path, "-o", "OUT"],
+        start + f"zarr.save_array('OUT', pickle.load(open('{model}.pickle', 'rb')).predict(X))",
+    )
+    yield cell(
+        "fit on CSV",
+        ["fit", data.csv, "-k", 10, "-o", "OUT"],
+        f"import pandas, sklearn.cluster as c; X = pandas.read_csv({data.csv!r}); "
+        "m = c.KMeans(10, random_state=0); X['segment'] = m.fit_predict((X - X.mean()) / X.std()); "
+        "X[['segment']].to_parquet('OUT'); X.groupby('segment').agg(['mean', 'median'])",
+    )
+    yield cell(
+        "choose-k",
+        ["choose-k", path, "--max-k", 12],
+        start + "[c.KMeans(k, random_state=0).fit(X) for k in range(2, 13)]",
+    )
+    yield cell(
+        "ingest",
+        ["ingest", path, "OUT"],
+        f"import dask.array as da; da.from_zarr({path!r}).to_zarr('OUT')",
+    )
+
+
+def cluster_cells(data):
+    (ours, theirs), lazy = fitted(10, data.X), da.from_zarr(data.good)
+    with workers(2) as cluster, Client(cluster):
+        yield fitting("on a cluster", 10, data.good, lambda: data.good[:])
+        yield Cell(
+            "predict, on a cluster (map_blocks)",
+            lambda: ours.predict(data.path).compute(),
+            lambda: lazy.map_blocks(theirs.predict, drop_axis=1, dtype="i4").compute(),
+        )
+        yield Cell(
+            "score, on a cluster (a plain read)",
+            lambda: ours.score(data.path),
+            lambda: lazy.sum().compute(),
+        )
+
+
+def report(cell):
+    first, result = timed(cell.theirs)
+    ours, theirs, ratio = race(cell.ours, cell.theirs, 9 if first < 0.1 else 3 if first < 5 else 1)
+    costs = f"{cell.cost(result) / cell.cost(cell.ours()):9.4f}" if cell.cost else ""
+    line = f"{cell.name:42}{1000 * ours:8.1f} ms{1000 * theirs:8.1f} ms{ratio:7.2f}x{costs}"
+    print(line, flush=True)
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    pattern = (sys.argv[1:] or [""])[0]
     with tempfile.TemporaryDirectory() as scratch:
-        print(f"{'':36}{'ours':>10}{'peer':>10}  (scikit-learn unless named)")
-        for name, ours, theirs in cells(scratch):
-            if re.search((sys.argv[1:] or [""])[0], name):
-                mine, other, ratio = race(ours, theirs, 3 if timed(theirs)[0] < 1 else 1)
-                print(
-                    f"{name:36}{1000 * mine:7.1f} ms{1000 * other:7.1f} ms{ratio:7.2f}x", flush=True
-                )
+        inputs = Inputs(scratch)
+        print(f"{'(scikit-learn unless named)':42}{'ours':>11}{'peer':>11}{'time':>8}{'cost':>9}")
+        for cells in (kmeans_cells, applying_cells, companion_cells, command_cells, cluster_cells):
+            for cell in cells(inputs):
+                if re.search(pattern, cell.name):
+                    report(cell)

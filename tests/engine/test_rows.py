@@ -9,6 +9,7 @@ import pytest
 from streamcluster import InputError, KMeans
 from streamcluster.engine import passes
 from streamcluster.engine.memory import Budget
+from streamcluster.engine.rows import Rows
 from streamcluster.sources.base import Chunk
 from streamcluster.sources.memory import Decoded
 
@@ -19,7 +20,7 @@ def test_the_merge_tree_is_the_same_for_any_threads(n_chunks):
     trees = set()
     for threads in (1, 2, 5):
         with dask.config.set(num_workers=threads):
-            rows = engine.Rows(source, Budget(None))
+            rows = Rows(source, Budget(None))
             trees.add(rows.reduce(operator.attrgetter("start"), lambda a, b: (a, b)))
             assert rows.collect(operator.attrgetter("start")) == list(range(n_chunks))
     assert len(trees) == 1
