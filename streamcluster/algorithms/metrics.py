@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from streamcluster.algorithms.labelling import Labelled, total
 from streamcluster.errors import InputError
@@ -18,6 +17,12 @@ from streamcluster.sources.derived import unit_rows
 Metric = str | Callable[..., Any]
 
 
+def _cdist(A: np.ndarray, B: np.ndarray, metric: Metric) -> np.ndarray:
+    from scipy.spatial.distance import cdist  # slow to import, and k-means jobs never need it
+
+    return cdist(A, B, metric)
+
+
 def between(function: Callable[..., Any], A: np.ndarray, B: np.ndarray, name: str) -> np.ndarray:
     """A user's function of two arrays of rows, or else of two single rows, for every pair."""
     try:
@@ -25,7 +30,7 @@ def between(function: Callable[..., Any], A: np.ndarray, B: np.ndarray, name: st
     except (ValueError, TypeError, IndexError):
         probe = ()
     values = np.array(
-        function(A, B) if probe == (2, 3) else cdist(A, B, function), np.float64, order="C"
+        function(A, B) if probe == (2, 3) else _cdist(A, B, function), np.float64, order="C"
     )
     if not ((values >= -1e-9) & (values < np.inf)).all():
         raise InputError(f"The {name} function must return finite numbers that are not negative.")
@@ -47,7 +52,7 @@ class NearestBy:
         if callable(self.metric):
             return between(self.metric, chunk.X.astype(np.float64), self.centers, "metric")
         if self.metric == "manhattan":
-            return cdist(chunk.X, self.centers, "cityblock")
+            return _cdist(chunk.X, self.centers, "cityblock")
         distances = pairwise(self._rows(chunk), self.panel)
         return np.square(distances) / 2 if self.metric == "cosine" else distances
 

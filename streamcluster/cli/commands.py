@@ -1,8 +1,10 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
+import gc
 import json
 import os
 import signal
+from importlib import import_module
 from typing import Annotated, Any, Literal
 
 import typer
@@ -46,14 +48,25 @@ def _streamcluster(
     """Cluster data larger than memory."""
 
 
+def _imported(module: str) -> Any:
+    """Imports make many lasting objects, and the collector would walk them again and again."""
+    gc.disable()
+    try:
+        return import_module(f"streamcluster.{module}")
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _run(config: Any, as_json: bool, log_format: str, run_date: str | None = None) -> None:
     from streamcluster.cli.console import log, reporting
     from streamcluster.errors import HeldBackError
-    from streamcluster.jobs.config import load_config
 
     with reporting(log_format):
-        settings = load_config(config() if callable(config) else config, run_date)
-        from streamcluster.jobs.run import run_job
+        settings = _imported("jobs.config").load_config(
+            config() if callable(config) else config, run_date
+        )
+        run_job = _imported("jobs.run").run_job
 
         try:
             summary = run_job(settings)
@@ -143,12 +156,11 @@ def ingest(
 ) -> None:
     """Copy INPUT into the Zarr layout that is fastest to cluster."""
     from streamcluster.cli.console import reporting
-    from streamcluster.jobs.ingest import ingest
 
     with reporting(log_format):
         table, parameters = sort_options(options)
         with cluster_of(parameters):
-            ingest(source, output, table=table, **parameters)
+            _imported("jobs.ingest").ingest(source, output, table=table, **parameters)
 
 
 @app.command("choose-k")
@@ -171,17 +183,16 @@ def choose_k(
 ) -> None:
     """Compare numbers of clusters, and recommend one."""
     from streamcluster.cli.console import reporting
-    from streamcluster.estimators.selection import choose_k
-    from streamcluster.jobs.choosing import save_plot
 
     with reporting(log_format):
         table, parameters = sort_options(options)
+        choose_k = _imported("estimators.selection").choose_k
         with cluster_of(parameters):
             choice = choose_k(
                 source, range(min_k, max_k + 1), table=table, **{"random_state": 0, **parameters}
             )
         if plot:
-            save_plot(choice, plot)
+            _imported("jobs.choosing").save_plot(choice, plot)
     shown = f"{choice.table.to_string(index=False, float_format='{:.5g}'.format)}\n{choice.verdict}"
     print(json.dumps(choice.as_dict(), indent=2) if as_json else shown)
 
@@ -207,3 +218,5 @@ def main() -> None:
         if isinstance(leaving.__context__, KeyboardInterrupt):
             os._exit(1)  # everything is saved; do not wait for the chunks in flight
         raise
+    finally:
+        gc.freeze()  # or leaving takes half a second

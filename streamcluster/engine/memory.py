@@ -15,7 +15,7 @@ from streamcluster.sources.base import Source
 
 IN_FLIGHT = 128 << 20  # for chunks being read, granted whatever the limit
 _SCRATCH = 96 << 20  # for mini-batches, kept rows and labels, likewise
-_SMALL = 32 << 20  # data that any process can hold: not worth asking the system
+_SMALL = 64 << 20  # data that any process can hold: not worth asking the system
 
 
 def default_limit() -> int:
@@ -23,7 +23,7 @@ def default_limit() -> int:
     from distributed.system import memory_limit  # knows containers' and `ulimit`'s limits
 
     left = memory_limit() - psutil.Process().memory_info().rss
-    return max(_SMALL, min(left, psutil.virtual_memory().available) // 2)
+    return max(_SMALL // 2, min(left, psutil.virtual_memory().available) // 2)
 
 
 def _bytes(limit: int | str) -> int:

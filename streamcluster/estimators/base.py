@@ -126,7 +126,7 @@ class Estimator(Parameters, BaseEstimator):
         if sample_weight is not None:
             source = Weighted(source, sample_weight)
         rows = Rows(self._prepare(source), budget, cache=fitting if cache is None else cache)
-        rows.passes += fitting and given.is_table  # the survey of the columns
+        rows.passes += given.surveys
         return rows
 
     def fit_rows(self, rows: Rows) -> Self:
@@ -267,7 +267,8 @@ class Clusterer(ClusterMixin, Estimator):
 
     def _keep(self, rows: Rows, fitted: dict[str, Any], loop: Loop) -> Self:
         super()._keep(rows, fitted, loop)
-        self._set_labels(rows, fitted.get("labels_"))
+        if rows.labels_wanted:
+            self._set_labels(rows, fitted.get("labels_"))
         warn_if_fewer(self._wanted(), len(self.cluster_sizes_))
         return self
 

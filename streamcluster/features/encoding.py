@@ -2,6 +2,7 @@
 
 import unicodedata
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +10,15 @@ import pyarrow as pa
 
 from streamcluster.errors import InputError
 from streamcluster.features import text
-from streamcluster.features.values import kind_of, numbers_in, vector_lengths, vectors_in
+from streamcluster.features.values import (
+    fits_float32,
+    kind_of,
+    numbers_in,
+    vector_lengths,
+    vectors_in,
+)
 from streamcluster.kernels.assemble import assemble
+from streamcluster.kernels.rowwise import sum_of_squares
 from streamcluster.sources.base import LARGEST_VALUE, Chunk, Given, checked_chunk
 from streamcluster.sources.derived import Derived
 from streamcluster.sources.tables.base import Table
@@ -37,22 +45,15 @@ class Feature:
 
     @property
     def width(self) -> int:
-        return (
-            len(self.levels)
-            if self.kind == "category"
-            else len(self.fill)
-            if self.kind == "vector"
-            else 1
-        )
+        if self.kind == "vector":
+            return len(self.fill)
+        return len(self.levels) if self.kind == "category" else 1
 
-
-def tamed(values: np.ndarray, knee: float) -> np.ndarray:
-    """A logarithm that passes through 0. Refunds and other negatives are tamed twice."""
-    # In float32, whose logarithm is several times faster.
-    logs = np.log(np.minimum(np.abs(values) * (1 / knee) + 1, 1e38).astype(np.float32))
-    negative = np.flatnonzero(values < 0)
-    logs[negative] = -np.log1p(logs[negative])
-    return logs
+    @property
+    def recipe(self) -> tuple[float, ...]:
+        """For a number or date, as `assemble` takes it. Without a fill, NaN stays."""
+        fill = np.nan if self.fill is None else self.fill
+        return self.knee, fill, self.center, 1 / self.scale, self.limit or np.inf, self.weight
 
 
 def level_key(value: str) -> str:
@@ -76,13 +77,22 @@ class Features:
 
     @classmethod
     def of(cls, stored: dict[str, Any]) -> "Features":
-        return cls(
-            **{
-                **stored,
-                "columns": [Feature(**c) for c in stored["columns"]],
-                "dropped": dict(stored["dropped"]),
-            }
-        )
+        columns = [Feature(**column) for column in stored["columns"]]
+        return cls(**{**stored, "columns": columns, "dropped": dict(stored["dropped"])})
+
+    def of_kind(self, *kinds: str) -> list[Feature]:
+        return [column for column in self.columns if column.kind in kinds]
+
+    @cached_property
+    def codes(self) -> dict[str, dict[str, int]]:
+        """For each category, by `level_key`."""
+        codes = {}
+        for column in self.of_kind("category"):
+            known = dict.fromkeys(map(level_key, column.rare), RARE)
+            known |= {level_key(level): code for code, level in enumerate(column.levels)}
+            known |= dict.fromkeys(map(level_key, self.missing_values), known.get("", UNSEEN))
+            codes[column.name] = known
+        return codes
 
     def stored(self) -> dict[str, Any]:
         return {**asdict(self), "dropped": list(self.dropped.items())}
@@ -108,7 +118,8 @@ class Records(NamedTuple):
     """What a chunk of features keeps of its table."""
 
     raw: pa.Table
-    values: list[np.ndarray]  # for each column: numbers in the table's units, codes or vectors
+    numbers: np.ndarray  # (numbers and dates, rows) in the table's units
+    codes: np.ndarray  # (categories, rows)
 
 
 class Featured(Derived):
@@ -118,72 +129,61 @@ class Featured(Derived):
         self, table: Table, features: Features, found: list[tuple[str, str | None]], id: str | None
     ) -> None:
         super().__init__(table)
-        self.table, self.features, self.found, self.id_column = table, features, found, id
-        self.n_features = sum(c.width for c in features.columns)
-        self.dtype = np.dtype(features.dtype)
-        self.spills = True
+        self.table, self.features, self.id_column, self.spills = table, features, id, True
+        self._found = dict(zip((column.name for column in features.columns), found, strict=True))
+        self._slots = np.cumsum([0, *(column.width for column in features.columns)])
+        self._heights = np.array([column.weight / column.scale for column in features.columns])
+        self._recipes = np.array([c.recipe for c in features.of_kind("number", "date")], float)
+        self.n_features = int(self._slots[-1])
+        # Values that are used as they are need no more digits than they have.
+        narrow = all(fits_float32(table.types[name]) for name, _ in found)
+        unscaled = (self._heights == 1).all() and all(c.center == 0 for c in features.columns)
+        self.dtype = np.dtype("f4" if narrow and unscaled else features.dtype)
 
     def change(self, chunk: Chunk, index: int, given: Given) -> Chunk:
-        columns, raw, start = self.features.columns, chunk.records, chunk.start
-        values = [
-            self._decode(c, raw[name], spelling, start)
-            for c, (name, spelling) in zip(columns, self.found, strict=True)
-        ]
-        p, q = (
-            sum(c.kind in kinds for c in columns) for kinds in (("number", "date"), ("category",))
-        )
-        numbers = np.empty((p, len(raw)))
-        codes = np.array(values[p : p + q], np.int32).reshape(q, len(raw))
-        for row, column, own in zip(numbers, columns, values, strict=False):
-            row[:] = tamed(own, column.knee) if column.knee else own
-        recipes = np.array(
-            [
-                (c.fill or 0, c.center, 1 / c.scale, c.limit or np.inf, c.weight)
-                for c in columns[:p]
-            ],
-            float,
-        ).reshape(p, 5)
-        slots = np.cumsum([0, *(c.width for c in columns)])
-        heights = np.array([c.weight / c.scale for c in columns])
-        X = np.zeros((len(raw), self.n_features), self.dtype)
-        assemble(numbers, recipes, codes, slots[p:], heights[p:], X)
-        for i in range(p + q, len(columns)):
-            X[:, slots[i] : slots[i + 1]] = (
-                np.where(np.isnan(values[i]), columns[i].fill, values[i]) * heights[i]
-            )
-        return checked_chunk(X, self, start)._replace(records=Records(raw, values))
+        raw, start, features = chunk.records, chunk.start, self.features
+        numeric, categories = features.of_kind("number", "date"), features.of_kind("category")
+        numbers = np.empty((len(numeric), len(raw)))
+        for row, feature in zip(numbers, numeric, strict=True):
+            name, spelling = self._found[feature.name]
+            row[:] = numbers_in(raw[name], spelling, features.missing_values, widen=False)
+        codes = np.empty((len(categories), len(raw)), np.int32)
+        for j, feature in enumerate(categories):
+            distinct, places = text.coded(raw[self._found[feature.name][0]])
+            known = features.codes[feature.name]
+            own = [known.get(level_key(value), UNSEEN) for value in distinct.to_pylist()]
+            np.array(own, np.int32).take(places, out=codes[j], mode="clip")
 
-    def _decode(
-        self, feature: Feature, column: Any, spelling: str | None, start: int
-    ) -> np.ndarray:
-        missing = self.features.missing_values
-        if feature.kind == "category":
-            distinct, places = text.coded(column)
-            known = dict.fromkeys(map(level_key, feature.rare), RARE)
-            known |= {level_key(level): code for code, level in enumerate(feature.levels)}
-            known |= dict.fromkeys(map(level_key, missing), known.get("", UNSEEN))
-            return np.array(
-                [known.get(level_key(v), UNSEEN) for v in distinct.to_pylist()], np.int32
-            )[places]
-        if feature.kind == "vector":
-            if kind_of(column.type) != "vector":
-                raise InputError(f"{self.name}: column {feature.name!r} must hold vectors.")
-            lengths = vector_lengths(column)
-            for row in np.flatnonzero((lengths >= 0) & (lengths != feature.width))[:1]:
-                raise self._refusal(
-                    feature, start + row, f"has {lengths[row]} values, not {feature.width}"
-                )
-            return vectors_in(column, feature.width)
-        values = numbers_in(column, spelling, missing)
-        bad = (
-            ~(np.abs(values) <= LARGEST_VALUE)
-            if feature.fill is None
-            else np.abs(values) > LARGEST_VALUE
+        X, p = np.empty((len(raw), self.n_features), self.dtype), len(numeric)
+        recipes = self._recipes.reshape(p, 6)
+        too_large = assemble(
+            numbers, recipes, codes, self._slots[p:], self._heights[p:], LARGEST_VALUE, X
         )
+        for i, feature in enumerate(features.of_kind("vector"), p + len(categories)):
+            vectors = self._vectors(feature, raw[self._found[feature.name][0]], start)
+            np.multiply(vectors, self._heights[i], out=X[:, self._slots[i] : self._slots[i + 1]])
+        if too_large or not sum_of_squares(X) < LARGEST_VALUE**2:
+            for feature, values in zip(numeric, numbers, strict=True):
+                self._check_numbers(feature, values, start)
+            checked_chunk(X, self, start)  # the fault is in a vector, if anywhere
+        return Chunk(X, None, start, Records(raw, numbers, codes))
+
+    def _vectors(self, feature: Feature, column: Any, start: int) -> np.ndarray:
+        if kind_of(column.type) != "vector":
+            raise InputError(f"{self.name}: column {feature.name!r} must hold vectors.")
+        lengths = vector_lengths(column)
+        for row in np.flatnonzero((lengths >= 0) & (lengths != feature.width))[:1]:
+            what = f"has {lengths[row]} values, not {feature.width}"
+            raise self._refusal(feature, start + row, what)
+        vectors = vectors_in(column, feature.width)
+        gaps = np.isnan(vectors)
+        return np.where(gaps, feature.fill, vectors) if gaps.any() else vectors
+
+    def _check_numbers(self, feature: Feature, values: np.ndarray, start: int) -> None:
+        bad = (np.abs(values) > LARGEST_VALUE) | (np.isnan(values) & (feature.fill is None))
         for row in np.flatnonzero(bad)[:1]:
             what = "NaN (a missing value)" if np.isnan(values[row]) else "infinity or too large"
             raise self._refusal(feature, start + row, f"is {what}")
-        return values
 
     def _refusal(self, feature: Feature, row: int, what: str) -> InputError:
         return InputError(f"{self.table.place(int(row))}: column {feature.name!r} {what}.")

@@ -10,13 +10,18 @@ import pyarrow as pa
 
 from streamcluster.engine.memory import Budget
 from streamcluster.engine.progress import listener
-from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
 from streamcluster.features import text
-from streamcluster.features.encoding import Feature, Featured, Features, level_key, tamed
+from streamcluster.features.encoding import Feature, Featured, Features, level_key
 from streamcluster.features.survey import Tally, spelling_of, survey
-from streamcluster.features.values import kind_of, numbers_in, vector_lengths, vectors_in
-from streamcluster.kernels.assemble import SOFT_LIMIT
+from streamcluster.features.values import (
+    is_numeric,
+    kind_of,
+    numbers_in,
+    vector_lengths,
+    vectors_in,
+)
+from streamcluster.kernels.assemble import SOFT_LIMIT, tamed
 from streamcluster.sources.tables.base import Table
 from streamcluster.table_options import ColumnOptions, TableOptions
 
@@ -44,12 +49,20 @@ def fit_features(
     table.wanted = [name for name in named or table.types if name not in excluded]
     if not table.wanted:
         raise InputError(f"{table.name} has no columns to cluster on.")
+    if (
+        not options.prepare
+        and not overrides
+        and all(is_numeric(table.types[name]) for name in table.wanted)
+    ):
+        columns = [Feature(name, "number", "used as it is") for name in table.wanted]
+        return _fitted(
+            table, Features(columns, {}, table.wanted, id_column, options.missing_values, "f8")
+        )
     categories = {name for name, own in overrides.items() if own.type == "category"}
     vectors = sum(kind_of(table.types[name]) == "vector" for name in table.wanted)
     size = max(2000, min(_SAMPLE_ROWS, 5_000_000 // (len(table.wanted) + 1000 * vectors)))
-    tallies, sample = survey(
-        Rows(table, budget, cache=False), categories, options.missing_values, size
-    )
+    size = size if options.prepare or vectors else 0
+    tallies, sample = survey(table, budget, categories, options.missing_values, size)
     before = {column.name: column for column in earlier.columns} if earlier else {}
 
     columns, dropped = [], {}
@@ -83,9 +96,9 @@ def fit_features(
         elif kind == "vector":
             found = _vector(name, sample[name], len(tallies) - 1 if options.prepare else 0)
         else:
-            values = numbers_in(sample[name], spelling, options.missing_values)
             found = Feature(name, kind, "used as it is", spelling=spelling)
             if options.prepare:
+                values = numbers_in(sample[name], spelling, options.missing_values)
                 found = _number(
                     found, values[np.isfinite(values)], tally, table.n_rows, own, old, chosen
                 )
@@ -104,9 +117,13 @@ def fit_features(
     features = Features(
         columns, dropped, list(tallies), id_column, options.missing_values, "f8" if exact else "f4"
     )
+    return _fitted(table, features)
+
+
+def _fitted(table: Table, features: Features) -> Featured:
     for name, note in features.notes().items():
         log.info("  %s: %s", name, note)
-    return _bound(table, features, [(c.name, c.spelling) for c in features.columns], id_column)
+    return _bound(table, features, [(c.name, c.spelling) for c in features.columns], features.id)
 
 
 def apply_features(
@@ -135,7 +152,7 @@ def apply_features(
                     f"as a {column.kind}."
                 )
     if table.wanted:
-        tallies = survey(Rows(table, budget, cache=False), set(), features.missing_values, 0)[0]
+        tallies = survey(table, budget, set(), features.missing_values, 0)[0]
     found = [
         (
             name,
@@ -154,7 +171,8 @@ def _bound(table: Table, features: Features, found: list[Any], id_column: str | 
 
 
 def _skew(values: np.ndarray) -> float:
-    return float(np.mean(((values - values.mean()) / (values.std() or 1)) ** 3))
+    scores = (values - values.mean()) / (values.std() or 1)
+    return float(np.mean(scores * scores * scores))
 
 
 def _number(
@@ -208,7 +226,7 @@ def _number(
             and abs(_skew(tamed(values, knee))) < 0.9 * _skew(values)
         ):
             feature.knee = knee
-            values = tamed(values, knee).astype(float)
+            values = tamed(values, knee)
             fill = float(tamed(np.array([fill]), knee)[0])
             steps.append("logarithm")
         feature.center = float(values.mean())

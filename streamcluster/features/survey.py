@@ -3,13 +3,14 @@
 import re
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamcluster.engine.memory import Budget
 from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
 from streamcluster.features import text
@@ -50,21 +51,55 @@ class Tally:
 
 
 def _tally_numbers(kind: str, numbers: np.ndarray) -> Tally:
-    low = np.fmin.reduce(numbers, initial=np.inf)
-    high = np.fmax.reduce(numbers, initial=-np.inf)
-    return Tally(kind, len(numbers) - int(np.isnan(numbers).sum()), low, high, None)
+    present = len(numbers) - int(np.count_nonzero(np.isnan(numbers)))
+    if not present:
+        return Tally(kind, levels=None)
+    return Tally(
+        kind, present, float(np.fmin.reduce(numbers)), float(np.fmax.reduce(numbers)), None
+    )
+
+
+@lru_cache(256)
+def _possible_spellings(some: frozenset[str]) -> set[str]:
+    """Cached, since a category shows the same few values in every chunk."""
+    values = pa.array(sorted(some))
+    return {s for s in _SPELLINGS if not np.isnan(text.read_as(values, s)).all()}
+
+
+def _first(column: Any, pattern: str) -> int:
+    """The position of the first value that matches, or -1."""
+    return pc.index(pc.match_substring_regex(column, pattern), True).as_py()
+
+
+def _tally_varied(column: Any, start: int, missing: list[str]) -> Tally | None:
+    """For bare numbers that are too varied to be a category, which need no counting."""
+    head = column[:1000]
+    if pa.types.is_dictionary(column.type) or len(head.unique()) <= 200:
+        return None
+    head = head.cast(pa.string())
+    # A mark that cannot be between thousands settles the spelling.
+    telling = _first(head, r"[.,](\d{1,2}|\d{4,})$|^-?0[.,]")
+    if telling >= 0:
+        fitting = ["," if "," in head[telling].as_py() else "."]
+    elif len(column[: 3 * MOST_LEVELS].unique()) > MOST_LEVELS:
+        fitting = list(text.NUMBER_SPELLINGS)
+    else:
+        return None
+    if _first(head, r"^0\d+$") >= 0 or (telling < 0 and _first(column, r"\.|^0\d") >= 0):
+        return None
+    numbers = text.plain_numbers(column, fitting[0], missing)
+    if numbers is None or np.isnan(numbers[:1000]).all():
+        return None
+    tally, row = _tally_numbers("text", numbers), max(telling, int(np.isnan(numbers).argmin()))
+    for spelling in set(_SPELLINGS).difference(fitting):
+        tally.misfits[spelling] = tally.present
+        tally.examples[spelling] = start + row, head[row].as_py()
+    return tally
 
 
 def _tally_text(column: Any, start: int, missing: list[str], as_category: bool) -> Tally:
-    if not as_category and len(column) > 1000 and len(column.slice(0, 1000).unique()) > 200:
-        # Varied values whose first thousand settle the spelling need no counting.
-        head = _tally_text(column.slice(0, 1000), start, missing, False)
-        numbers = text.plain_numbers(column)
-        if numbers is not None and head.misfits[","] and "padded" not in head.examples:
-            tally = _tally_numbers("text", numbers)
-            tally.misfits = Counter(dict.fromkeys(_SPELLINGS[1:], tally.present))
-            tally.examples = head.examples
-            return tally
+    if not as_category and len(column) > 1000 and (quick := _tally_varied(column, start, missing)):
+        return quick
     values, places = text.coded(column)
     counts = np.bincount(places, minlength=len(values))
     used = np.flatnonzero(counts)
@@ -90,11 +125,10 @@ def _tally_text(column: Any, start: int, missing: list[str], as_category: bool) 
             )
 
     readings = {}
+    possible = _possible_spellings(frozenset(values[:: len(values) // 50 + 1].to_pylist()))
     for spelling in _SPELLINGS:
-        hopeless = np.isnan(text.read_as(values[:: len(values) // 50 + 1], spelling)).all()
-        readings[spelling] = (
-            np.full(len(values), np.nan) if hopeless else text.read_as(values, spelling)
-        )
+        unread = np.full(len(values), np.nan)
+        readings[spelling] = text.read_as(values, spelling) if spelling in possible else unread
         tally.misfits[spelling] = int(counts[present] @ np.isnan(readings[spelling]))
         note(spelling, np.isnan(readings[spelling]))
     note("number", readings["."] != readings[","])
@@ -124,7 +158,7 @@ def _survey_chunk(
             )
             tallies[name].kind = "text" if kind == "text" and name not in categories else "category"
         else:
-            tallies[name] = _tally_numbers(kind, numbers_in(column, None, missing))
+            tallies[name] = _tally_numbers(kind, numbers_in(column, None, missing, widen=False))
     picked = np.flatnonzero(uniform(0, chunk.start, len(chunk.X)) < rate)
     return tallies, [plain(records.take(picked))]
 
@@ -143,10 +177,11 @@ def _merge(a: Any, b: Any) -> Any:
 
 
 def survey(
-    rows: Rows, categories: set[str], missing: list[str], sample_rows: int
+    table: Table, budget: Budget, categories: set[str], missing: list[str], sample_rows: int
 ) -> tuple[dict[str, Tally], pa.Table]:
-    function = partial(_survey_chunk, categories, missing, sample_rows / rows.n_rows)
-    tallies, parts = rows.reduce(function, _merge)
+    function = partial(_survey_chunk, categories, missing, sample_rows / table.n_rows)
+    tallies, parts = Rows(table, budget, cache=False).reduce(function, _merge)
+    table.surveys += 1
     return tallies, pa.concat_tables(parts, promote_options="permissive")
 
 

@@ -14,26 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 NUMBER_SPELLINGS, DATE_SPELLINGS = (".", ","), ("dmy", "mdy")
-_MISSING = (
-    "",
-    "na",
-    "n/a",
-    "n.a.",
-    "#n/a",
-    "<na>",
-    "nan",
-    "nat",
-    "null",
-    "none",
-    "nil",
-    "-",
-    "--",
-    "\u2013",
-    "\u2014",
-    "?",
-    ".",
-    "\\n",
-)
+_MISSING = ["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "\\n"]
+_MISSING += ["-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", "."]
 _TIMES = ("", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S%z")
 _NAMED = (
     "%d %b {}",
@@ -78,11 +60,28 @@ def is_missing(values: pa.Array, more: list[str]) -> np.ndarray:
     return flags(pc.is_in(pc.utf8_lower(values), marks))
 
 
-def plain_numbers(column: Any) -> np.ndarray | None:
-    """The quick way, if every value is a bare number with a decimal point."""
-    with suppress(pa.ArrowException):
-        column.slice(0, 100).cast(pa.float64())
-        return flags(column.cast(pa.float64()))
+def plain_numbers(column: Any, mark: str, missing: list[str]) -> np.ndarray | None:
+    """The quick way, if every value is missing or a bare number with this decimal mark."""
+
+    def converted(part: Any, gaps: bool) -> np.ndarray | None:
+        with suppress(pa.ArrowException):
+            if gaps:
+                marks = [*_MISSING, *map(str.upper, _MISSING), "None", *missing]
+                part = pc.if_else(pc.is_in(part, pa.array(marks, part.type)), None, part)
+            if mark != ".":
+                if pc.any(pc.match_substring(part, ".")).as_py():
+                    return None
+                part = pc.replace_substring(part, mark, ".")
+            return flags(part.cast(pa.float64()))
+        return None
+
+    for gaps in (True,) if missing else (False, True):
+        # The head comes first, since a cast that fails for many values is slow.
+        if (
+            converted(column[:100], gaps) is not None
+            and (found := converted(column, gaps)) is not None
+        ):
+            return found
     return None
 
 

@@ -23,10 +23,28 @@ def kind_of(kind: pa.DataType) -> str:
     return "number" if any(getattr(pa.types, f"is_{test}")(kind) for test in tests) else "other"
 
 
-def numbers_in(column: Any, spelling: str | None, missing: list[str]) -> np.ndarray:
-    """float64, with NaN for missing values. Text is read by its `spelling`."""
+def is_numeric(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind)
+
+
+def fits_float32(kind: pa.DataType) -> bool:
+    """Whether float32 holds every value of a column as it is read."""
+    if pa.types.is_integer(kind):
+        return kind.bit_width <= 16
+    return pa.types.is_float32(kind) or kind_of(kind) == "vector"
+
+
+def numbers_in(
+    column: Any, spelling: str | None, missing: list[str], widen: bool = True
+) -> np.ndarray:
+    """float64, with NaN for missing values. Text is read by its `spelling`.
+
+    Without `widen`, integers and floats may keep their type, which spares a copy.
+    """
+    if not (widen or missing) and is_numeric(column.type):
+        return text.flags(column)
     if text.is_text(column.type):
-        numbers = text.plain_numbers(column) if spelling == "." else None
+        numbers = text.plain_numbers(column, spelling, missing) if spelling in (".", ",") else None
         if numbers is None:
             values, places = text.coded(column)
             numbers = np.where(

@@ -5,15 +5,25 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import duckdb
+import numpy as np
+import pyarrow as pa
 import pyarrow.dataset
 
 from streamcluster.storage.location import Location
+
+_MOST_SORTED = 24_000_000  # whole-number ids that are sorted in memory, which is ten times faster
+
+
+def _files(run: Location) -> Any:
+    folder = run / "assignments"
+    return pyarrow.dataset.dataset(folder.path, filesystem=None if run.is_local else run.fs)
 
 
 @contextmanager
 def _database(**runs: Location) -> Iterator[Any]:
     """Each run is a view of `id` and `segment`, so that no user's text enters a query."""
+    import duckdb
+
     with tempfile.TemporaryDirectory(prefix="streamcluster-") as spill:
         settings: Any = {
             "memory_limit": "300MB",
@@ -25,9 +35,7 @@ def _database(**runs: Location) -> Iterator[Any]:
         with duckdb.connect(config=settings | offline) as database:
             database.execute("SET enable_progress_bar = false")
             for name, run in runs.items():
-                files = pyarrow.dataset.dataset(
-                    (run / "assignments").path, filesystem=None if run.is_local else run.fs
-                )
+                files = _files(run)
                 columns = {
                     "id": pyarrow.dataset.field(files.schema.names[0]),
                     "segment": pyarrow.dataset.field("segment"),
@@ -41,13 +49,24 @@ def _database(**runs: Location) -> Iterator[Any]:
             yield database
 
 
-def id_problems(run: Location) -> dict[str, int]:
+def id_problems(run: Location, n_rows: int) -> dict[str, int]:
     """Rows without an id, and rows that repeat an earlier row's."""
-    with _database(today=run) as database:
-        rows, given, distinct = database.execute(
-            "SELECT count(*), count(id), count(DISTINCT id) FROM today"
-        ).fetchone()
-    return {"missing_ids": rows - given, "duplicate_ids": given - distinct}
+    files = _files(run)
+    column = files.schema[0]
+    if pa.types.is_integer(column.type) and n_rows <= _MOST_SORTED:
+        ids, given = np.empty(n_rows, column.type.to_pandas_dtype()), 0
+        for batch in files.to_batches(columns={"id": pyarrow.dataset.field(column.name)}):
+            present = batch[0].drop_null()
+            ids[given : given + len(present)] = present
+            given += len(present)
+        ids = ids[:given]
+        ids.sort()
+        repeats = int(np.count_nonzero(ids[1:] == ids[:-1]))
+    else:
+        with _database(today=run) as database:
+            query = "SELECT count(id), count(id) - count(DISTINCT id) FROM today"
+            given, repeats = database.execute(query).fetchone()
+    return {"missing_ids": n_rows - given, "duplicate_ids": repeats}
 
 
 def migration(earlier: Location, run: Location) -> list[dict[str, Any]]:

@@ -9,6 +9,7 @@ from streamcluster.engine.progress import listener
 from streamcluster.engine.rows import Rows
 from streamcluster.jobs.identity import ids_of
 from streamcluster.jobs.strata import Sample, Strata
+from streamcluster.kernels.assemble import total_columns
 from streamcluster.kernels.rowwise import add_by_label
 from streamcluster.sources.base import CHUNK_ROWS, Chunk
 from streamcluster.storage.arrays import ArrayWriter
@@ -68,13 +69,9 @@ class _Labelling:
             assert self.fences is not None
             far = found.distances > self.fences[labels]
             self._write_assignments(chunk, labels, found.distances, far)
-            pairs = list(zip(self.features.columns, chunk.records.values, strict=True))
             outliers = np.bincount(labels[far], minlength=k)
-            columns = [_column_totals(column, values, labels, k) for column, values in pairs]
-            numbers = [
-                values[which] for column, values in pairs if column.kind in ("number", "date")
-            ]
-            sample = sample._replace(extra=np.array(numbers).reshape(len(numbers), len(which)).T)
+            columns = self._column_totals(chunk.records, found.labels)
+            sample = sample._replace(extra=chunk.records.numbers[:, which].T)
         return Totals(
             np.bincount(labels, minlength=k), found.cost, sums, outliers, columns, [sample], ends
         )
@@ -84,6 +81,14 @@ class _Labelling:
         ends = map(ArrayWriter.merge, self.writers, a.ends, b.ends)
         sample = self.strata.merge(a.sample, b.sample)
         return Totals._make([*map(operator.add, a[:4], b[:4]), list(columns), sample, list(ends)])
+
+    def _column_totals(self, records: Any, labels: np.ndarray) -> list[np.ndarray]:
+        k, widths = len(self.ids), [2 + c.width for c in self.features.of_kind("category")]
+        totals = np.zeros((len(records.numbers), k, 2))
+        counts = np.zeros((len(widths), k, max(widths, default=0)), np.int64)
+        total_columns(records.numbers, records.codes, labels, totals, counts)
+        by_level = (own[:, :width] for own, width in zip(counts, widths, strict=True))
+        return [*totals, *by_level, *(np.zeros((k, 0)) for _ in self.features.of_kind("vector"))]
 
     def _write_assignments(
         self, chunk: Chunk, labels: np.ndarray, distances: np.ndarray, far: np.ndarray
@@ -109,22 +114,14 @@ class _Labelling:
         if any(self.names):
             columns["segment_name"] = pa.array(self.names, pa.string()).take(labels)
         sink = pa.BufferOutputStream()
-        pq.write_table(pa.table(columns), sink, use_dictionary=["segment", "segment_name"])
-        (self.folder / f"assignments/part-{chunk.start:013d}.parquet").write(
-            sink.getvalue().to_pybytes()
+        pq.write_table(
+            pa.table(columns),
+            sink,
+            use_dictionary=["segment", "segment_name"],
+            compression={"segment": "snappy"},
         )
-
-
-def _column_totals(column: Any, values: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
-    if column.kind == "vector":
-        return np.zeros((k, 0))
-    if column.kind == "category":
-        slots = len(column.levels) + 2  # codes start at -2
-        return np.bincount(labels * slots + (values + 2), minlength=k * slots).reshape(k, slots)
-    gaps = np.isnan(values)
-    if gaps.any():
-        values, labels = values[~gaps], labels[~gaps]
-    return np.c_[np.bincount(labels, values, k), np.bincount(labels, minlength=k)]
+        part = self.folder / f"assignments/part-{chunk.start:013d}.parquet"
+        part.write(sink.getvalue(), flush=False)  # publishing flushes them all at once
 
 
 def label_rows(

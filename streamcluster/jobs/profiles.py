@@ -14,8 +14,15 @@ _MOST_ARRAY_COLUMNS = 200  # the most telling are profiled
 
 
 def _medians(values: np.ndarray, members: list[np.ndarray]) -> np.ndarray:
-    parts = (part[~np.isnan(part)] for part in map(values.take, members))
-    return np.array([np.median(part) if len(part) else np.nan for part in parts])
+    """(segments, columns), without missing values."""
+    medians = np.full((len(members), values.shape[1]), np.nan)
+    for j, own in enumerate(members):
+        if len(own):
+            ordered = np.sort(values.take(own, axis=0).T.copy(), axis=1)  # NaN comes last
+            present = len(own) - np.isnan(ordered).sum(axis=1)
+            middle = np.take_along_axis(ordered, np.c_[(present - 1) // 2, present // 2], axis=1)
+            medians[j] = middle.mean(axis=1, dtype=np.float64)
+    return medians
 
 
 def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
@@ -34,18 +41,12 @@ def traits_of(totals: Totals, sample: Sample, features: Any) -> list[Trait]:
         telling = np.sort(
             np.argsort(-np.abs(lifts).max(axis=0), kind="stable")[:_MOST_ARRAY_COLUMNS]
         )
+        medians = _medians(sample.X.take(telling, axis=1), members).T
         return [
-            Trait(
-                f"x{f}",
-                "number",
-                means[:, f],
-                _medians(sample.X[:, f], members),
-                overall[f],
-                lifts[:, f],
-            )
-            for f in telling
+            Trait(f"x{f}", "number", means[:, f], own, overall[f], lifts[:, f])
+            for f, own in zip(telling, medians, strict=True)
         ]
-    traits, slot = [], 0
+    traits, slot, medians = [], 0, _medians(sample.extra, members).T
     for number, (column, sums) in enumerate(zip(features.columns, totals.columns, strict=True)):
         if column.kind == "category":
             for code, level in enumerate(column.levels):
@@ -61,10 +62,11 @@ def traits_of(totals: Totals, sample: Sample, features: Any) -> list[Trait]:
                     )
                 )
         elif column.kind != "vector":
-            medians = _medians(sample.extra[:, number], members)
             mean = float(_ratio(*sums.sum(axis=0)))
             traits.append(
-                Trait(column.name, column.kind, _ratio(*sums.T), medians, mean, lifts[:, slot])
+                Trait(
+                    column.name, column.kind, _ratio(*sums.T), medians[number], mean, lifts[:, slot]
+                )
             )
         slot += column.width
     return traits

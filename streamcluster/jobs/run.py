@@ -105,6 +105,7 @@ def _write_run(
                 f"The id column may not be named {rows.origin.id_column!r}: the assignments use "
                 f"that."
             )
+        rows.labels_wanted = False
         if rows.client is not None:
             check_output(rows.client, draft)
         next_id = last["next_segment"] if last else 0

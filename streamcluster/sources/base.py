@@ -49,6 +49,7 @@ class Source(ABC):
     n_features: int
     dtype: np.dtype
     is_table = False
+    surveys = 0  # passes that were spent on learning a table's columns
     features: Any = None  # if the rows are prepared from a table
     id_column: str | None = None
     spills = False  # rows that do not fit in memory are cheaper to keep on disk than to redo

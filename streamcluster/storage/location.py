@@ -4,6 +4,7 @@ import os
 import re
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -72,20 +73,22 @@ class Location:
     def read(self) -> bytes:
         return self.fs.cat_file(self.path)
 
-    def write(self, content: bytes) -> None:
-        """Readers see the old content or all of the new, even after a power cut."""
+    def write(self, content: Any, flush: bool = True) -> None:
+        """Readers see the old content or all of the new; with `flush`, even after a power cut."""
         with writing(self):
             if not self.is_local:
-                self.fs.pipe_file(self.path, content)
+                self.fs.pipe_file(self.path, bytes(content))
                 return
             target = Path(self.path)
             target.parent.mkdir(parents=True, exist_ok=True)
             draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}.tmp")
             try:
                 draft.write_bytes(content)
-                _sync(draft)
+                if flush:
+                    _sync(draft)
                 draft.replace(target)
-                _sync(target.parent)
+                if flush:
+                    _sync(target.parent)
             finally:
                 draft.unlink(missing_ok=True)
 
@@ -114,9 +117,11 @@ class Location:
             if not self.is_local:
                 self.fs.mv(self.path, target.path, recursive=True)
                 return
-            for folder, _, files in os.walk(self.path):
-                for name in [*files, "."]:
-                    _sync(Path(folder, name))
+            paths = [
+                Path(at, name) for at, _, files in os.walk(self.path) for name in [*files, "."]
+            ]
+            with ThreadPoolExecutor(16) as pool:  # flushes that wait together are served together
+                list(pool.map(_sync, paths))
             Path(target.path).parent.mkdir(parents=True, exist_ok=True)
             os.rename(self.path, target.path)
             _sync(Path(target.path).parent)

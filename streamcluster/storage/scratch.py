@@ -15,14 +15,14 @@ class Scratch:
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        self._lock, self._size = threading.Lock(), 0
+        self._lock, self.size = threading.Lock(), 0
         weakref.finalize(self, self._file.close)
 
     def append(self, content: Any) -> tuple[int, int]:
         """Store a buffer, and return the place that `read` takes."""
         view = memoryview(content).cast("B")
         with self._lock:
-            place, self._size = (self._size, len(view)), self._size + len(view)
+            place, self.size = (self.size, len(view)), self.size + len(view)
             try:
                 self._file.seek(place[0])
                 self._file.write(view)

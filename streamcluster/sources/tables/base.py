@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ from streamcluster.storage.scratch import Scratch
 
 TABLE_BYTES = 16 << 20  # the decoded size that small pieces of a table are grouped up to
 MOST_COLUMNS = 20_000
+_UNCOMPRESSED_BYTES = 128 << 20  # of a spilled table
 
 
 class Table(Source):
@@ -74,16 +76,25 @@ class SpilledTable(Table):
 
     def spill(self, pieces: Iterable[pa.Table]) -> list[int]:
         """Store the pieces as chunks, and return their sizes."""
-        self._scratch, self._places, sizes = Scratch(), [], []
-        for chunk in grouped(pieces, TABLE_BYTES):
-            sink = pa.BufferOutputStream()
-            options = pa.ipc.IpcWriteOptions(compression="lz4")
-            with pa.ipc.new_stream(sink, chunk.schema, options=options) as writer:
-                writer.write_table(chunk)
-            self._places.append(self._scratch.append(sink.getvalue()))
-            sizes.append(len(chunk))
+        self._scratch, sizes = Scratch(), []
+        stored: list[Future[tuple[int, int]]] = []
+        with ThreadPoolExecutor(1) as writer:  # while the next pieces are parsed
+            for chunk in grouped(pieces, TABLE_BYTES // 2):
+                for earlier in stored[-1:]:
+                    earlier.result()
+                stored.append(writer.submit(self._store, chunk))
+                sizes.append(len(chunk))
+        self._places = [future.result() for future in stored]
         self.scratch_bytes = 4 * TABLE_BYTES
         return sizes
+
+    def _store(self, chunk: pa.Table) -> tuple[int, int]:
+        large = self._scratch.size > _UNCOMPRESSED_BYTES
+        options = pa.ipc.IpcWriteOptions(compression="lz4" if large else None, use_threads=False)
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, chunk.schema, options=options) as writer:
+            writer.write_table(chunk)
+        return self._scratch.append(sink.getvalue())
 
     def records(self, index: int, given: Given) -> pa.Table:
         content = pa.py_buffer(self._scratch.read(self._places[index]))

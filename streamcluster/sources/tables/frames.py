@@ -30,7 +30,12 @@ class MemoryTable(Table):
     def __init__(self, frame: Any, index: str | None = None) -> None:
         self._table = _from_pandas(frame, index) if hasattr(frame, "iloc") else pa.table(frame)
         n = len(self._table)
-        pieces = max(1, self._table.nbytes // TABLE_BYTES, min(4, n // 50_000))
+        pieces = max(
+            1,
+            min(self._table.nbytes // (TABLE_BYTES // 4), n // 20_000),
+            min(4, n // 50_000),
+            self._table.nbytes // TABLE_BYTES,
+        )
         self.describe("The table", self._table.schema, np.diff(regular_bounds(n, n // pieces + 1)))
 
     def records(self, index: int, given: Given) -> pa.Table:
