@@ -3,6 +3,7 @@
 python -m benchmarks.matrix [PATTERN]    runs the cells whose names match
 """
 
+import os
 import re
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import uuid
 import warnings
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import dask.array as da
@@ -220,15 +222,23 @@ def companion_cells(data):
         lambda: sc.choose_k(small, range(2, 13)),
         lambda: [sk.KMeans(k, n_init=10).fit(small) for k in range(2, 13)],
     )
+
+    def copied(load):
+        store = Path(data.fresh())
+        zarr.create_array(store, data=load(), **layout)
+        for path in filter(Path.is_file, store.rglob("*")):
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
+
     layout = {"chunks": (43_690, 12), "compressors": zarr.codecs.Crc32cCodec()}
     for name, source, load in (
         ("Zarr", data.path, lambda: data.good[:]),
         ("Parquet", data.parquet, lambda: pd.read_parquet(data.parquet).to_numpy()),
     ):
         yield Cell(
-            f"ingest, {name} (zarr)",
+            f"ingest, {name} (zarr, flushed)",
             lambda source=source: sc.ingest(source, data.fresh()),
-            lambda load=load: zarr.create_array(data.fresh(), data=load(), **layout),
+            partial(copied, load),
         )
 
 

@@ -19,6 +19,7 @@ from streamcluster.kernels.chains import LINKAGES, merge_all
 from streamcluster.kernels.nearest import COST, COUNT, MASS, nearest
 from streamcluster.kernels.rowwise import add_by_label
 from streamcluster.kernels.tiles import Panel, pack
+from streamcluster.kernels.trees import number_merges, spanning_tree, ward_merges
 from streamcluster.parameters import AgglomerativeParameters
 from streamcluster.sources.base import Chunk
 
@@ -39,14 +40,11 @@ def find_leaves(
         everything = rows.whole()
         kept = with_weight(everything)
         n, points = len(kept.X), kept.X.astype(np.float64)
-        own = (
-            np.arange(n, dtype=np.int32)
-            if kept is everything
-            else nearest(everything.X, pack(points, rows.dtype)).labels
-        )
-        return Leaves(
-            points, points, np.bincount(own, minlength=n), kept.masses().copy(), np.zeros(n)
-        ), own
+        own = np.arange(n, dtype=np.int32)
+        if kept is not everything:
+            own = nearest(everything.X, pack(points, rows.dtype)).labels
+        sizes = np.bincount(own, minlength=n)
+        return Leaves(points, points, sizes, kept.masses().copy(), np.zeros(n)), own
 
     count = min(rows.n_rows, max(settings.n_micro_clusters, 2 * (settings.n_clusters or 0)))
     sample = summarize(
@@ -69,27 +67,12 @@ def find_leaves(
     sums = loop.once("assigning", assign)
     means, masses = means_of(points, sums), sums[:, MASS].copy()
     spreads = np.maximum(sums[:, COST] / masses - np.square(means - points).sum(axis=1), 0)
-    return Leaves(points, means, sums[:, COUNT].astype(np.int64), masses, spreads), np.concatenate(
-        labels
-    ) if labels else None
+    leaves = Leaves(points, means, sums[:, COUNT].astype(np.int64), masses, spreads)
+    return leaves, np.concatenate(labels) if labels else None
 
 
-def _spanning_tree(points: np.ndarray) -> np.ndarray:
-    """Single linkage by Prim's algorithm, which needs no matrix."""
-    left = points[1:].copy()
-    gaps = np.full(len(points) - 1, np.inf)
-    numbers = np.arange(1, len(points))
-    merges, newest = np.empty((len(left), 3)), 0
-    for n in range(len(left), 0, -1):
-        np.minimum(gaps[:n], cdist(points[newest, None], left[:n])[0], out=gaps[:n])
-        i = gaps[:n].argmin()
-        merges[len(left) - n], newest = (newest, numbers[i], gaps[i]), numbers[i]
-        left[i], gaps[i], numbers[i] = left[n - 1], gaps[n - 1], numbers[n - 1]
-    return merges
-
-
-def _chained(leaves: Leaves, method: str, room: int) -> np.ndarray:
-    """From the distances of all pairs, which must fit in `room` bytes."""
+def _distances(leaves: Leaves, method: str, room: int) -> np.ndarray:
+    """The condensed matrix of all pairs, which must fit in `room` bytes."""
     n = len(leaves.means)
     means = leaves.means
     masses = leaves.masses
@@ -113,52 +96,47 @@ def _chained(leaves: Leaves, method: str, room: int) -> np.ndarray:
         for i, distances in enumerate(block, start):
             D[i * (2 * n - i - 1) // 2 :][: n - i - 1] = distances[i - start + 1 :]
 
-    in_parallel(fill, range(0, n, 64))
+    in_parallel(fill, range(0, n, 64), worthwhile=n > 700)
+    return D
+
+
+def _unordered_merges(leaves: Leaves, method: str, room: int) -> np.ndarray:
+    n, d = leaves.means.shape
     merges = np.empty((n - 1, 3))
-    merge_all(D, masses.copy(), LINKAGES.index(method), merges)
+    # With many columns, sweeps over the points fall out of the cache and a matrix is faster.
+    if method == "single" and d <= 64:
+        spanning_tree(leaves.means.T.copy(), merges)
+        return merges
+    if method == "ward" and d <= 64:
+        centered = leaves.means - np.median(leaves.means[:: n // 99 + 1], axis=0)
+        if ward_merges(centered.T.copy(), leaves.masses.copy(), merges):
+            return merges
+    merge_all(
+        _distances(leaves, method, room), leaves.masses.copy(), LINKAGES.index(method), merges
+    )
     return merges
 
 
 def link(leaves: Leaves, method: str, room: int) -> np.ndarray:
     """SciPy's linkage matrix."""
-    n, d = leaves.means.shape
-    # With many columns, Prim's sweeps fall out of the cache and a matrix is faster.
-    merges = (
-        _spanning_tree(leaves.means)
-        if method == "single" and d <= 64
-        else _chained(leaves, method, room)
-    )
-    linkage, parents, counts = [], list(range(2 * n - 1)), [1] * n
-    for *pair, height in merges[np.argsort(merges[:, 2], kind="stable")].tolist():
-        a, b = sorted(_root(parents, int(leaf)) for leaf in pair)
-        parents[a] = parents[b] = len(counts)
-        counts.append(counts[a] + counts[b])
-        linkage.append((a, b, height, counts[-1]))
-    return np.array(linkage, np.float64).reshape(-1, 4)
-
-
-def _root(parents: list[int], node: int) -> int:
-    while parents[node] != node:
-        parents[node] = parents[parents[node]]
-        node = parents[node]
-    return node
+    merges = _unordered_merges(leaves, method, room)
+    linkage = np.empty((len(merges), 4))
+    number_merges(merges[np.argsort(merges[:, 2], kind="stable")], linkage)
+    return linkage
 
 
 def cut_tree(
     linkage: np.ndarray, sizes: np.ndarray, count: int | None, height: float | None
 ) -> np.ndarray:
-    """Each leaf's cluster, numbered by falling size. Merges below `height` hold; equal rows never
-    part.
-    """
+    """Each leaf's cluster, by falling size. Merges below `height` hold; equal rows never part."""
     n, heights = len(sizes), linkage[:, 2]
     merged = n - (count or 1) if height is None else int(np.searchsorted(heights, height))
     tops = list(range(2 * n - 1))
     for step in reversed(range(max(merged, int((heights == 0).sum())))):
         tops[int(linkage[step, 0])] = tops[int(linkage[step, 1])] = tops[n + step]
     clusters = np.unique(tops[:n], return_inverse=True)[1]
-    return np.argsort(np.argsort(-np.bincount(clusters, sizes), kind="stable")).astype(np.int32)[
-        clusters
-    ]
+    by_size = np.argsort(-np.bincount(clusters, sizes), kind="stable")
+    return np.argsort(by_size).astype(np.int32)[clusters]
 
 
 def describe_cut(leaves: Leaves, clusters: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:

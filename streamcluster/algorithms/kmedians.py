@@ -12,10 +12,10 @@ import numpy as np
 
 from streamcluster.algorithms.kmeans import base_size, fit_kmeans, summarize
 from streamcluster.algorithms.lloyd import Clustering, farthest_rows
-from streamcluster.algorithms.metrics import NearestBy, tally
+from streamcluster.algorithms.metrics import NearestBy, largest_first, measured, weighted_quantile
+from streamcluster.algorithms.sampling import NO_WEIGHT
 from streamcluster.algorithms.seeding import padded
 from streamcluster.engine.loop import Iteration, Loop
-from streamcluster.engine.passes import add_each
 from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
 from streamcluster.kernels.manhattan import OCTAVES, bin_offsets
@@ -54,9 +54,8 @@ def _medians(bins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     # An outermost bin may reach to gross outliers: go no further than its near edge.
     inside = np.where(lower == 0, most, np.where(lower == bins.shape[-2] - 1, least, inside))
     between = (most + np.take_along_axis(bins[..., 1], upper, -1)) / 2
-    return np.where(lower == upper, inside, between)[..., 0], ((most - least) * (lower == upper))[
-        ..., 0
-    ]
+    medians, doubts = np.where(lower == upper, inside, between), (most - least) * (lower == upper)
+    return medians[..., 0], doubts[..., 0]
 
 
 class _State(NamedTuple):
@@ -78,7 +77,7 @@ def iterate_medians(
         bins, cost = rows.reduce(partial(_bin_chunk, labeller, finest), _merge)
         history, full = [*state.history, cost], bins[:, 0, :, 0].any(axis=-1)
         if not full.any():
-            raise InputError("sample_weight is zero for every row.")
+            raise InputError(NO_WEIGHT)
         moved, doubts = state.centers.copy(), np.zeros_like(state.reach)
         moved[full], doubts[full] = _medians(bins[full])
         if not full.all():
@@ -106,33 +105,33 @@ def iterate_medians(
     )
 
 
-def _quantile(values: np.ndarray, weights: np.ndarray, share: float) -> Any:
-    return np.quantile(values, share, axis=0, weights=weights, method="inverted_cdf")
-
-
 def _start(
     sample: Chunk, settings: KMediansParameters, loop: Loop
 ) -> tuple[np.ndarray, np.ndarray]:
-    """From k-means with and without the farthest rows, judged by a cost that caps outliers."""
+    """From k-means and, if there are far rows, from k-means without them. Also the first reach."""
     k, weights = settings.n_clusters, sample.masses()
-    offsets = np.abs(sample.X - _quantile(sample.X, weights, 0.5).astype(np.float64))
-    reach, distances = 8 * _quantile(offsets, weights, 0.9), offsets.sum(axis=1)
-    reach = np.where(reach > 0, reach, 1.0)
-    seeding = KMeansParameters(k, init=settings.init, n_init=settings.n_init)
-    starts, scores = [], []
-    for name, which in (
-        ("trimmed", distances <= _quantile(distances, weights, 0.95)),
-        ("whole", distances >= 0),
-    ):
-        centers = fit_kmeans(Rows.of(sample.select(which), k), seeding, loop.inner(name)).centers
-        starts.append(
-            iterate_medians(
-                Rows.of(sample, 8 * k), padded(centers, k), reach, loop.inner(name), 15, 1e-4
-            ).centers
+    offsets = np.abs(sample.X - weighted_quantile(sample.X, weights, 0.5).astype(np.float64))
+    reach = 8 * weighted_quantile(offsets, weights, 0.9)
+    reach[reach == 0] = 1.0
+
+    def start(part: Chunk, inner: Loop) -> np.ndarray:
+        seeding = KMeansParameters(k, init=settings.init, n_init=settings.n_init)
+        centers = padded(fit_kmeans(Rows.of(part, k), seeding, inner).centers, k)
+        return padded(
+            iterate_medians(Rows.of(sample, 8 * k), centers, reach, inner, 15, 1e-4).centers, k
         )
-        scores.append(NearestBy("manhattan", starts[-1], sample.X.dtype).measure(sample).distances)
-    cap = 10 * max(_quantile(own, weights, 0.75) for own in scores) or np.inf
-    return padded(starts[np.argmin([weights @ np.minimum(own, cap) for own in scores])], k), reach
+
+    whole, distances = start(sample, loop.inner("whole")), offsets.sum(axis=1)
+    usual = weighted_quantile(distances, weights, 0.95)
+    if distances.max() <= 2 * usual:
+        return whole, reach
+    starts = [start(sample.select(distances <= usual), loop.inner("trimmed")), whole]
+    # They are judged by a cost that caps outliers.
+    scores = [
+        NearestBy("manhattan", own, sample.X.dtype).measure(sample).distances for own in starts
+    ]
+    cap = 10 * max(weighted_quantile(own, weights, 0.75) for own in scores) or np.inf
+    return starts[np.argmin([weights @ np.minimum(own, cap) for own in scores])], reach
 
 
 def fit_kmedians(rows: Rows, settings: KMediansParameters, loop: Loop) -> Clustering:
@@ -148,9 +147,10 @@ def fit_kmedians(rows: Rows, settings: KMediansParameters, loop: Loop) -> Cluste
         centers, spread = settings.init, np.ptp(settings.init, axis=0)
         reach = np.where(spread > 0, spread, 1.0)
     end = iterate_medians(rows, centers, reach, loop, settings.max_iter, settings.tol)
-    result, order = measured(
-        rows, "manhattan", end.centers, end.history, isinstance(settings.init, str)
-    )
+    result = measured(rows, "manhattan", end.centers, end.history)
+    if not isinstance(settings.init, str):
+        return result
+    result, order = largest_first(rows, "manhattan", result)
     if (np.diff(order) > 0).all() or len(end.history) >= settings.max_iter or settings.tol:
         return result
     # Renumbering sends tied rows the other way, which can move a median.
@@ -159,30 +159,4 @@ def fit_kmedians(rows: Rows, settings: KMediansParameters, loop: Loop) -> Cluste
     )
     if len(again.history) == 1:
         return result
-    return measured(rows, "manhattan", again.centers, end.history + again.history[1:], False)[0]
-
-
-def measured(
-    rows: Rows, metric: Any, centers: np.ndarray, history: list[float], by_size: bool
-) -> tuple[Clustering, np.ndarray]:
-    """Sizes, cost and labels of finished centres, and the order that they were put in."""
-
-    def measure(chosen: np.ndarray) -> Clustering:
-        function = partial(
-            tally, NearestBy(metric, chosen, rows.dtype), len(chosen), rows.can_hold_labels
-        )
-        sizes, masses, cost, labels = rows.reduce(function, add_each)
-        return Clustering(
-            chosen,
-            sizes,
-            masses,
-            cost,
-            len(history),
-            history,
-            np.concatenate(labels) if labels else None,
-        )
-
-    result = measure(centers)
-    order = np.argsort(-result.sizes, kind="stable") if by_size else np.arange(len(centers))
-    # Measured again, since ties go to the lower number.
-    return result if (np.diff(order) > 0).all() else measure(centers[order]), order
+    return measured(rows, "manhattan", again.centers, end.history + again.history[1:])

@@ -6,9 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamcluster.algorithms.kmeans import summarize
-from streamcluster.algorithms.kmedians import measured
 from streamcluster.algorithms.lloyd import Clustering
-from streamcluster.algorithms.metrics import Metric, NearestBy, members_of
+from streamcluster.algorithms.metrics import (
+    Metric,
+    NearestBy,
+    largest_first,
+    measured,
+    members_of,
+    weighted_quantile,
+)
 from streamcluster.algorithms.seeding import seed_centers
 from streamcluster.engine.loop import Iteration, Loop
 from streamcluster.engine.rows import Rows
@@ -32,19 +38,19 @@ def _search(
     D = np.empty((len(weights),) * 2, np.float32)
     scale = 1 / (to_sample.distances(sample.part(0, 1)).max() or 1.0)
 
+    panel = pack(sample.X, sample.X.dtype)
+
     def fill(part: Chunk) -> None:
         D[part.start : part.start + len(part.X)] = to_sample.distances(part) * scale
 
     def restart(number: int) -> tuple[float, np.ndarray]:
         seeds = seed_centers(sample, k, "k-means++", loop.inner(f"start {number}"))
-        medoids = nearest(
-            seeds.astype(sample.X.dtype), pack(sample.X, sample.X.dtype)
-        ).labels.astype(np.int64)
+        medoids = nearest(seeds.astype(sample.X.dtype), panel).labels.astype(np.int64)
         if len(medoids) == 1:
             return 0.0, (D @ weights).argmin(keepdims=True)
         return swap_medoids(D, weights, medoids), medoids
 
-    in_parallel(fill, sample.tiles(256))
+    in_parallel(fill, sample.tiles(256), worthwhile=len(D) > 700)
     medoids = min(in_parallel(restart, range(settings.n_init)), key=lambda found: found[0])[1]
     members = members_of(D[medoids].argmin(axis=0), len(medoids))
     middles = [
@@ -60,7 +66,7 @@ def _middle(metric: Metric, members: Chunk, medoid: np.ndarray) -> np.ndarray:
     if callable(metric) or len(X) < 3:
         return medoid
     if metric == "manhattan":
-        return np.quantile(X, 0.5, axis=0, weights=weights, method="inverted_cdf")
+        return weighted_quantile(X, weights, 0.5)
     if metric == "cosine":
         return mean if (mean := weights @ unit_rows(members)).any() else medoid
     point = weights @ X / weights.sum()
@@ -106,9 +112,8 @@ def _examine(metric: Metric, candidates: np.ndarray, middles: np.ndarray, chunk:
             seen.totals[j] += np.einsum("i,ij->j", part.masses(), distances[:, :-1])
             gaps.append(distances[:, -1].copy())
         gap = np.concatenate(gaps)
-        best = np.flatnonzero(
-            gap <= np.partition(gap, min(_CANDIDATES, len(gap)) - 1)[min(_CANDIDATES, len(gap)) - 1]
-        )
+        rank = min(_CANDIDATES, len(gap)) - 1
+        best = np.flatnonzero(gap <= np.partition(gap, rank)[rank])
         best = best[np.argsort(gap[best], kind="stable")[:_CANDIDATES]]
         seen.gaps[j, : len(best)], seen.near[j, : len(best)] = gap[best], members.X[best]
         alike = np.flatnonzero(members.X[:, 0] == candidates[j, 0, 0])
@@ -154,9 +159,8 @@ def fit_kmedoids(
             return _State(state.candidates[found], state.middles[found], history)
         best = (seen.totals * np.r_[1 - 1e-7, np.ones(seen.totals.shape[1] - 1)]).argmin(axis=1)
         fall = history[-1] - seen.totals[each, best].sum()
-        if (seen.totals.shape[1] > 1 and fall <= settings.tol * history[-1]) or len(
-            history
-        ) > settings.max_iter:
+        slow = seen.totals.shape[1] > 1 and fall <= settings.tol * history[-1]
+        if slow or len(history) > settings.max_iter:
             return _State(state.candidates, state.middles, history, seen.numbers)
         chosen = state.candidates[each, best]
         near = np.where(np.isfinite(seen.gaps)[..., None], seen.near, chosen[:, None])
@@ -169,5 +173,6 @@ def fit_kmedoids(
         return _State(np.hstack([chosen[:, None], near]), middles, history)
 
     end: Any = loop.run("medoids", step, _State(medoids[:, None], middles, []), every_step=True)
-    result, order = measured(rows, metric, end.candidates[:, 0].copy(), end.history, by_size=True)
+    result = measured(rows, metric, end.candidates[:, 0].copy(), end.history)
+    result, order = largest_first(rows, metric, result)
     return result._replace(n_iter=min(result.n_iter, settings.max_iter)), end.numbers[order]

@@ -1,11 +1,15 @@
 """Distances other than k-means' squared one, as labellers."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from streamcluster.algorithms.labelling import Labelled, total
+from streamcluster.algorithms.lloyd import Clustering
+from streamcluster.engine.passes import add_each
+from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
 from streamcluster.kernels.manhattan import nearest_manhattan
 from streamcluster.kernels.nearest import nearest
@@ -80,12 +84,28 @@ def members_of(labels: np.ndarray, k: int) -> list[np.ndarray]:
     return np.split(order, np.cumsum(np.bincount(labels, minlength=k))[:-1])
 
 
-def tally(labeller: Any, k: int, keep_labels: bool, chunk: Chunk) -> tuple[Any, ...]:
-    """Sizes, masses, cost and, if asked, labels."""
+def weighted_quantile(values: np.ndarray, weights: np.ndarray, share: float) -> Any:
+    """Of each column."""
+    return np.quantile(values, share, axis=0, weights=weights, method="inverted_cdf")
+
+
+def _tally(labeller: NearestBy, keep_labels: bool, chunk: Chunk) -> tuple[Any, ...]:
     labels, _, cost = labeller.measure(chunk)
-    return (
-        np.bincount(labels, minlength=k),
-        np.bincount(labels, chunk.masses(), k),
-        cost,
-        [labels] * keep_labels,
-    )
+    sizes = np.bincount(labels, minlength=len(labeller.centers))
+    return sizes, np.bincount(labels, chunk.masses(), len(sizes)), cost, [labels] * keep_labels
+
+
+def measured(rows: Rows, metric: Metric, centers: np.ndarray, history: list[float]) -> Clustering:
+    """One pass: the sizes, cost and labels of finished centres."""
+    function = partial(_tally, NearestBy(metric, centers, rows.dtype), rows.can_hold_labels)
+    sizes, masses, cost, labels = rows.reduce(function, add_each)
+    labels = np.concatenate(labels) if labels else None
+    return Clustering(centers, sizes, masses, cost, len(history), history, labels)
+
+
+def largest_first(rows: Rows, metric: Metric, result: Clustering) -> tuple[Clustering, np.ndarray]:
+    """Also the new order. It is measured again, since ties go to the lower number."""
+    order = np.argsort(-result.sizes, kind="stable")
+    if (np.diff(order) > 0).all():
+        return result, order
+    return measured(rows, metric, result.centers[order], result.history), order

@@ -12,6 +12,8 @@ from streamcluster.kernels.rowwise import uniform
 from streamcluster.kernels.tiles import Panel, pack
 from streamcluster.sources.base import Chunk
 
+NO_WEIGHT = "sample_weight is zero for every row."
+
 
 def uniform_sample(rows: Rows, size: int, rng: np.random.Generator) -> Chunk:
     """One pass: `size` rows in their order, or all if there are no more."""
@@ -25,7 +27,7 @@ def with_weight(chunk: Chunk) -> Chunk:
     if chunk.weights is None or (chunk.weights.all() and len(chunk.X)):
         return chunk
     if not chunk.weights.any():
-        raise InputError("sample_weight is zero for every row.")
+        raise InputError(NO_WEIGHT)
     return chunk.select(chunk.weights > 0)
 
 

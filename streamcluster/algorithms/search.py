@@ -20,6 +20,7 @@ from streamcluster.sources.base import Chunk
 
 _SETTLED = 3e-4  # the relative fall in cost at which centres count as settled
 _WORTH_OVERDRAWING = 3e-3
+_HOPELESS = 0.1  # the best split's gain, over the least loss of a centre, below which none moves
 
 
 def pass_work(n: int, d: int, k: int) -> float:
@@ -146,6 +147,9 @@ def local_search(rows: Rows, centers: np.ndarray, loop: Loop, budget: float) -> 
             )
         census = take_census(rows, state.centers)
         near, far, gains = best_splits(rows, census, loop.rng(f"cycle {state.cycle}"))
+        merges = cheapest_merges(census.centers, census.sums[:, MASS])[1]
+        if gains.max() < _HOPELESS * np.minimum(merges, census.losses).min():
+            return state._replace(done=True)
         rng = loop.rng(f"pick {state.cycle}")
         chosen = np.argsort(-gains * rng.uniform(0.7, 1, k), kind="stable")[: state.depth]
         grown = np.concatenate([means_of(census.centers, census.sums), far[chosen]])
@@ -168,8 +172,6 @@ def local_search(rows: Rows, centers: np.ndarray, loop: Loop, budget: float) -> 
 
     depth = max(min(5, k), k // 8)
     end = loop.run("local search", step, _Breath(centers, np.inf, depth, allowed))
-    return (
-        lloyd(rows, end.centers, quiet, int(allowed / 3), 1e-5).centers
-        if allowed > 30
-        else end.centers
-    )
+    if allowed <= 30:
+        return end.centers
+    return lloyd(rows, end.centers, quiet, int(allowed / 3), 1e-5).centers

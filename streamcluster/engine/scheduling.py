@@ -120,12 +120,13 @@ def on_cluster(
             future.release()
 
 
-def in_parallel(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+def in_parallel(
+    function: Callable[[Any], T], items: Iterable[Any], worthwhile: bool = True
+) -> list[T]:
     """Map over things in this process's memory, on its threads."""
     items, threads = list(items), local_threads()
-    if len(items) == 1 or threads == 1:
+    if len(items) == 1 or threads == 1 or not worthwhile:
         return [function(item) for item in items]
     calls = {("item", i): partial(as_task, function, item) for i, item in enumerate(items)}
-    return list(
-        on_threads({key: Task(key, call) for key, call in calls.items()}, list(calls), threads)
-    )
+    graph = {key: Task(key, call) for key, call in calls.items()}
+    return list(on_threads(graph, list(graph), threads))

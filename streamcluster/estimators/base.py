@@ -144,7 +144,6 @@ class Estimator(Parameters, BaseEstimator):
             delattr(self, name)
         self.__dict__.update(fitted, seed_=loop.seed, resumed_=resumed, n_passes_=rows.passes)
         self._note_columns(rows)
-        self._restore()
         return self
 
     def _check_fitted(self) -> None:
@@ -190,7 +189,7 @@ class Estimator(Parameters, BaseEstimator):
             self.n_features_in_ = len(features.given)
 
     def _restore(self) -> None:
-        """Rebuild what follows from the stored attributes, after fitting or loading."""
+        """Rebuild what follows from the stored attributes, after loading."""
 
     def _prepare(self, source: Source) -> Source:
         return source

@@ -26,9 +26,9 @@ from streamcluster.parameters import AgglomerativeParameters
 class AgglomerativeClustering(AgglomerativeParameters, Clusterer):
     """A hierarchy of clusters, by Euclidean distance.
 
-    Exact up to `exact_limit` rows, with SciPy's merge heights, in 4 n^2 bytes. Above it the
-    hierarchy is approximate: its leaves are k-means micro-clusters, weighted by their rows, found
-    in three passes. A row, new or not, is in the cluster of its nearest leaf.
+    Exact up to `exact_limit` rows, with SciPy's merge heights, in at most 4 n^2 bytes. Above it
+    the hierarchy is approximate: its leaves are k-means micro-clusters, weighted by their rows,
+    found in three passes. A row, new or not, is in the cluster of its nearest leaf.
 
     Parameters
     ----------

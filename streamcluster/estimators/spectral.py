@@ -52,6 +52,7 @@ class _Spectral(Estimator):
             "eigenvalues_": found.eigenvalues,
             "suggested_n_clusters_": eigengap(found.eigenvalues),
             "extension_": found.extension,
+            "_embedder": embedder,
             "embedding_": map_rows(rows, embedder, np.float64, width)
             if found.exact is None
             else found.exact,

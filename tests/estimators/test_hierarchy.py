@@ -27,6 +27,18 @@ def test_heights_equal_scipys_even_with_ties(linkage, decimals):
     assert adjusted_rand_score(flat, model.cut(flat.max())) == 1
 
 
+@pytest.mark.parametrize("linkage", ["single", "ward"])
+@pytest.mark.parametrize("seed", range(20))
+def test_trees_without_a_matrix_equal_scipys(linkage, seed):
+    rng = np.random.default_rng(seed)
+    n, d = rng.choice([2, 3, 9, 60, 1100]), rng.choice([1, 2, 7, 64, 65])
+    X = rng.normal(rng.choice([0, 1e7]), 1, (n, d))[rng.integers(n, size=n + 2)]
+    X[:2] += [[1], [-2]]
+    found = AgglomerativeClustering(1, linkage=linkage).fit(X).linkage_matrix_
+    expected = hierarchy.cophenet(hierarchy.linkage(X, linkage))
+    np.testing.assert_allclose(hierarchy.cophenet(found), expected, rtol=1e-9)
+
+
 @pytest.mark.parametrize("linkage", ["average", "ward"])
 def test_weights_equal_repeated_rows(linkage):
     X, weights = blobs(40, 2, 3, dtype="f8"), np.arange(40) % 3 + 1
@@ -61,7 +73,7 @@ def test_blobs_through_micro_clusters(linkage):
 
 def test_a_matrix_above_the_limit_is_refused():
     with pytest.raises(InputError, match=r"1\.6 GB.*exact_limit"):
-        AgglomerativeClustering(memory_limit="100MB").fit(four_blobs(20_000)[0])
+        AgglomerativeClustering(linkage="average", memory_limit="100MB").fit(four_blobs(20_000)[0])
 
 
 def test_dendrograms(tmp_path):

@@ -19,6 +19,9 @@ def _from_pandas(frame: Any, index: str | None) -> pa.Table:
 
 def _column(values: Any) -> Any:
     try:
+        if isinstance(values.dtype, np.dtype) and values.dtype.kind == "f":
+            floats = np.ascontiguousarray(values)
+            return pa.array(floats, from_pandas=np.isnan(floats).any())  # which takes a copy
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # objects of mixed types
         return pa.array(values.astype("string"), from_pandas=True)
@@ -30,12 +33,8 @@ class MemoryTable(Table):
     def __init__(self, frame: Any, index: str | None = None) -> None:
         self._table = _from_pandas(frame, index) if hasattr(frame, "iloc") else pa.table(frame)
         n = len(self._table)
-        pieces = max(
-            1,
-            min(self._table.nbytes // (TABLE_BYTES // 4), n // 20_000),
-            min(4, n // 50_000),
-            self._table.nbytes // TABLE_BYTES,
-        )
+        nbytes = self._table.nbytes
+        pieces = max(1, nbytes // TABLE_BYTES, min(n // 50_000, max(4, 4 * nbytes // TABLE_BYTES)))
         self.describe("The table", self._table.schema, np.diff(regular_bounds(n, n // pieces + 1)))
 
     def records(self, index: int, given: Given) -> pa.Table:

@@ -120,7 +120,7 @@ class ParquetTable(FileTable):
                 file, read_dictionary=coded, pre_buffer=False, buffer_size=1 << 20
             ) as parquet:
                 for batch in parquet.iter_batches(
-                    self.part_rows, groups, stored, use_threads=False
+                    self.part_rows, groups, stored, use_threads=self.n_chunks == 1
                 ):
                     yield self._conformed(
                         with_partitions(pa.table(batch), values, len(batch)), bool(coded)
