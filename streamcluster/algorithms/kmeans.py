@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamcluster.algorithms.hartigan import transferred
 from streamcluster.algorithms.lloyd import Clustering, by_falling_size, lloyd, on_sphere
 from streamcluster.algorithms.minibatch import anneal, default_batch_size
 from streamcluster.algorithms.sampling import (
@@ -26,6 +27,7 @@ from streamcluster.sources.base import Chunk
 
 _SAMPLE_VALUES = 12_000_000
 _ROUGH_CENTERS = 32
+_FEW_ROWS = 50  # a cluster, up to which Hartigan's transfers repay their time
 _LEAST_SEARCH = 6e9  # in `pass_work`: about a tenth of a second, or else one pass over all rows
 
 
@@ -77,6 +79,7 @@ def summarize(rows: Rows, k: int, size: int, loop: Loop) -> Summary:
 
 def _evenness(sample: Chunk, centers: np.ndarray) -> float:
     """The share of rows that, in effect, carry the cost."""
+    sample = sample.select(slice(None, None, len(sample.X) // 8192 + 1))
     squares = nearest(sample.X, pack(centers, sample.X.dtype), distances=1).first
     squares = squares / (squares.max() or 1)
     weights = sample.masses() / sample.masses().sum()
@@ -95,12 +98,7 @@ def _one_start(
     # With many centres the sample allows too few iterations, and mini-batches search better.
     hurry = batching and work < 25 * pass_work(min(len(sample.X), search_size(d, k)), d, k)
     centers = loop.once("seeding", partial(seed, hurry))
-    even = (
-        _evenness(sample.select(slice(None, None, len(sample.X) // 8192 + 1)), centers)
-        if batching
-        else 0
-    )
-    if batching and even < 0.02:
+    if batching and _evenness(sample, centers) < 0.02:
         # Heavy tails: uniform batches would miss the rows that matter, which the sample has.
         if hurry:
             centers = loop.once("careful seeding", seed)
@@ -130,9 +128,8 @@ def best_start(
     if len(starts) == 1:
         return starts[0], summary
     costs = partial(_costs, [pack(centers, rows.dtype) for centers in starts])
-    return starts[
-        loop.once("choosing a start", lambda: rows.reduce(costs, operator.add)).argmin()
-    ], summary
+    totals = loop.once("choosing a start", lambda: rows.reduce(costs, operator.add))
+    return starts[totals.argmin()], summary
 
 
 def unit(centers: np.ndarray) -> np.ndarray:
@@ -151,6 +148,9 @@ def fit_kmeans(rows: Rows, settings: KMeansParameters, loop: Loop) -> Clustering
     thin = settings.local_search and sample_size(rows.n_rows, rows.n_features, k) < 500 * k
     draws = thin * min(3500 * k, 4 * rows.n_rows)
     centers, summary = best_start(rows, settings, loop, default_batch_size(k, draws), draws)
+    if settings.local_search and summary.complete and k >= 64 and rows.n_rows <= _FEW_ROWS * k:
+        centers = loop.once("transfers", partial(transferred, summary.sample, centers))
+        centers = unit(centers) if spherical else centers
     # A centre fitted to m rows is off by about its cluster's radius over the root of m.
     margins, radius = probe(summary.typical, centers)
     move = 4 * radius * (k / max(len(summary.sample.X), draws / 2)) ** 0.5

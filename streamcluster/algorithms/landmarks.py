@@ -16,12 +16,12 @@ from scipy import sparse
 
 from streamcluster.algorithms.graphs import Spectrum, spectrum
 from streamcluster.algorithms.lloyd import lloyd
+from streamcluster.algorithms.neighbors import Neighbors
 from streamcluster.algorithms.seeding import seed_centers
 from streamcluster.engine.loop import Loop
 from streamcluster.engine.rows import Rows
-from streamcluster.kernels.links import add_products, blend, nearest_few
+from streamcluster.kernels.links import add_products, blend
 from streamcluster.kernels.nearest import nearest
-from streamcluster.kernels.pairwise import pairwise
 from streamcluster.kernels.tiles import pack
 from streamcluster.sources.base import Chunk
 
@@ -39,35 +39,6 @@ def choose_landmarks(sample: Chunk, count: int, loop: Loop) -> np.ndarray:
     # Where most landmarks have many rows, one with a row or two would only cut those off.
     keep = found.sizes >= min(3, np.median(found.sizes) // 2)
     return found.centers[keep if keep.sum() > 50 else slice(None)]
-
-
-class Neighbors:
-    """Finds rows' nearest landmarks: exactly in few dimensions, nearly so in many."""
-
-    def __init__(self, landmarks: np.ndarray, few: int) -> None:
-        self.few = min(few, len(landmarks))
-        self._panels = {size: pack(landmarks, f"f{size}") for size in (4, 8)}
-        width = min(len(landmarks), 6 * self.few + 30)
-        exact, around, gaps = self._panels[8], [], []
-        for start in range(0, len(landmarks), 512):
-            distances = pairwise(landmarks[start : start + 512], exact)
-            near = np.argpartition(distances, width - 1, axis=1)[:, :width]
-            distances = np.take_along_axis(distances, near, axis=1)
-            order = distances.argsort(axis=1)
-            around.append(np.take_along_axis(near, order, axis=1))
-            gaps.append(np.take_along_axis(distances, order, axis=1))
-        self.around = np.concatenate(around).astype(np.int32)
-        self.gaps = np.concatenate(gaps)
-
-    def of(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Landmark numbers and squared distances, nearest first."""
-        numbers = np.empty((len(X), self.few), np.int32)
-        squares = np.empty((len(X), self.few))
-        panel = self._panels[X.itemsize]
-        nearest_few(
-            X, nearest(X, panel).labels, panel.centers, self.around, self.gaps, numbers, squares
-        )
-        return numbers, squares
 
 
 class Ties(NamedTuple):

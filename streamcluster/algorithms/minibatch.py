@@ -28,8 +28,8 @@ _OVERSHOOT = 1.2  # stepping a little past the mean speeds up slow drifts
 
 
 def default_batch_size(k: int, draws: float = 0) -> int:
-    """Small batches find better centres; more than 128 of them only add overhead."""
-    return max(8 * k, 1024, int(draws / 128))
+    """Small batches find better centres. Annealing needs 24; more than 128 only add overhead."""
+    return int(max(min(8 * k, draws / 24 or np.inf), 1024, draws / 128))
 
 
 def survey_batch(

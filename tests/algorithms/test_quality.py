@@ -3,6 +3,8 @@ import pytest
 import sklearn.cluster
 
 from streamcluster import KMeans
+from streamcluster.algorithms.hartigan import transferred
+from streamcluster.sources.base import Chunk
 from tests.helpers import blobs, labelled, spambase, write_store
 
 BEST_KNOWN = {
@@ -56,3 +58,15 @@ def test_mini_batch_refinement_ignores_the_memory_limit(tmp_path):
     streamed = KMeans(200, memory_limit="1MB", max_iter=3, random_state=0).fit(store)
     held = KMeans(200, max_iter=3, random_state=0).fit(X)
     np.testing.assert_allclose(streamed.cluster_centers_, held.cluster_centers_, atol=1e-11)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_transfers_escape_a_fixed_point_of_lloyd(weighted):
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=(1500, 9)), rng.uniform(0.2, 3, 1500) if weighted else None
+    stuck = KMeans(100, init=X[:100], tol=0).fit(X, sample_weight=weights)
+    centers = transferred(Chunk(X, weights, 0), stuck.cluster_centers_)
+    squares = np.square(X[:, None] - centers).sum(axis=2).min(axis=1)
+    assert np.average(squares, weights=weights) < 0.98 * stuck.inertia_ / np.sum(
+        weights if weighted else 1500
+    )

@@ -1,0 +1,39 @@
+"""Each row's few nearest among some points."""
+
+import numpy as np
+
+from streamcluster.engine.scheduling import in_parallel
+from streamcluster.kernels.links import nearest_few
+from streamcluster.kernels.nearest import nearest
+from streamcluster.kernels.pairwise import pairwise
+from streamcluster.kernels.tiles import pack
+
+
+class Neighbors:
+    """Looks around a row's nearest point: exact in few dimensions, nearly so in many."""
+
+    def __init__(self, points: np.ndarray, few: int) -> None:
+        self.few = min(few, len(points))
+        self._panels = {size: pack(points, f"f{size}") for size in (4, 8)}
+        width, step = (
+            min(len(points), 6 * self.few + 30),
+            max(1, min(512, (1 << 21) // len(points))),
+        )
+
+        def surroundings(start: int) -> tuple[np.ndarray, np.ndarray]:
+            distances = pairwise(points[start : start + step], self._panels[8])
+            near = np.argpartition(distances, width - 1, axis=1)[:, :width]
+            distances = np.take_along_axis(distances, near, axis=1)
+            order = distances.argsort(axis=1)
+            return np.take_along_axis(near, order, 1), np.take_along_axis(distances, order, 1)
+
+        around, gaps = zip(*in_parallel(surroundings, range(0, len(points), step)), strict=True)
+        self.around, self.gaps = np.concatenate(around).astype(np.int32), np.concatenate(gaps)
+
+    def of(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The points' numbers and squared distances, nearest first."""
+        numbers, squares = np.empty((len(X), self.few), np.int32), np.empty((len(X), self.few))
+        panel = self._panels[X.itemsize]
+        labels = nearest(X, panel).labels
+        nearest_few(X, labels, panel.centers, self.around, self.gaps, numbers, squares)
+        return numbers, squares
