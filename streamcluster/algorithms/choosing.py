@@ -1,4 +1,4 @@
-"""K-means for many k at once, and the measures by which k is chosen."""
+"""K-means for many k at once, and the choice among them."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -7,10 +7,10 @@ import numpy as np
 
 from streamcluster.algorithms.kmeans import base_size, summarize
 from streamcluster.algorithms.lloyd import Clustering, lloyd, means_of
+from streamcluster.algorithms.measures import Evidence, measure, quick_fit
 from streamcluster.algorithms.sampling import thinned
 from streamcluster.algorithms.search import best_splits, local_search, take_census
 from streamcluster.algorithms.seeding import seed_centers
-from streamcluster.algorithms.silhouette import from_sums
 from streamcluster.engine.loop import Loop
 from streamcluster.engine.passes import add_each
 from streamcluster.engine.rows import Rows
@@ -44,15 +44,14 @@ def _climb(sample: Chunk, ks: list[int], loop: Loop) -> list[np.ndarray]:
     def step(state: _Ladder) -> _Ladder:
         k = ks[len(state.centers)]
         rows, quiet = Rows.of(sample, k), loop.inner(f"k={k}")
-        start = (
-            _grown(rows, state.centers[-1], k, quiet)
-            if state.centers
-            else seed_centers(sample, k, "k-means++", quiet)
-        )
+        if state.centers:
+            start = _grown(rows, state.centers[-1], k, quiet)
+        else:
+            start = seed_centers(sample, k, "k-means++", quiet)
         centers = local_search(rows, start, quiet, _SEARCH_WORK)
-        return _Ladder(
-            state.centers + [centers] * (len(centers) == k), len(centers) < k or k == ks[-1]
-        )
+        if len(centers) < k:
+            return state._replace(done=True)
+        return _Ladder([*state.centers, centers], k == ks[-1])
 
     return loop.run("searching each k", step, _Ladder([])).centers
 
@@ -66,9 +65,8 @@ def _sums_of_each(panels: list[Panel], chunk: Chunk) -> tuple[np.ndarray, ...]:
 
 
 def _evaluate(rows: Rows, ladder: list[np.ndarray]) -> list[np.ndarray]:
-    return list(
-        rows.reduce(partial(_sums_of_each, [pack(c, rows.dtype) for c in ladder]), add_each)
-    )
+    panels = [pack(centers, rows.dtype) for centers in ladder]
+    return list(rows.reduce(partial(_sums_of_each, panels), add_each))
 
 
 def _as_fit(centers: np.ndarray, sums: np.ndarray) -> Clustering:
@@ -93,9 +91,8 @@ def stepped(rows: Rows, sweep: Sweep, index: int) -> Clustering:
 
 def sweep_ks(rows: Rows, ks: list[int], loop: Loop) -> Sweep | None:
     """Three passes. None if there are too few distinct rows for any k."""
-    summary = summarize(
-        rows, ks[-1], max(64 * ks[-1], base_size(rows.n_features, ks[-1]) // 2), loop
-    )
+    size = max(64 * ks[-1], base_size(rows.n_features, ks[-1]) // 2)
+    summary = summarize(rows, ks[-1], size, loop)
     sample, steps = summary.sample, 30 if summary.complete else 3
     ladder = _climb(thinned(sample, max(40 * ks[-1], 6000), loop.rng("thinning")), ks, loop)
     if not ladder:
@@ -109,92 +106,27 @@ def sweep_ks(rows: Rows, ks: list[int], loop: Loop) -> Sweep | None:
             ladder[i] = np.r_[ladder[i - 1], ladder[i][len(ladder[i - 1]) :]]
             totals[i] = _evaluate(rows, ladder[i : i + 1])[0]
     fits = list(map(_as_fit, ladder, totals))
-    rng, chance = loop.rng("typical"), sample.masses() / sample.masses().sum()
-    small = len(chance) <= 1500 and sample.weights is None
-    typical = Chunk(
-        sample.X
-        if small
-        else sample.X[rng.choice(len(chance), 1500, p=chance, replace=sample.weights is not None)],
-        None,
-        0,
-    )
-    means = means_of(ladder[0], totals[0])
-    grand = fits[0].masses @ means / fits[0].masses.sum()
-    scatter = fits[0].cost + fits[0].masses @ (
-        np.square(means - grand).sum(axis=1) - np.square(means - ladder[0]).sum(axis=1)
-    )
+    means = list(map(means_of, ladder, totals))
+    typical = _typical(sample, loop.rng("typical"))
     distances = pairwise(typical.X, pack(typical.X, rows.dtype))
-    each = [_measures(fit, scatter, rows.n_rows, sample, typical, distances, loop) for fit in fits]
-    return Sweep(fits, list(map(means_of, ladder, totals)), each, typical)
+    evidence = Evidence(rows.n_rows, _scatter(fits[0], means[0]), sample, typical, distances)
+    return Sweep(fits, means, [measure(fit, evidence, loop) for fit in fits], typical)
 
 
-def _measures(
-    fit: Clustering,
-    scatter: float,
-    n: int,
-    sample: Chunk,
-    typical: Chunk,
-    distances: np.ndarray,
-    loop: Loop,
-) -> dict[str, float]:
-    k, panel = len(fit.centers), pack(fit.centers, sample.X.dtype)
-    measures: dict[str, Any] = dict.fromkeys(
-        ("variance_ratio", "davies_bouldin", "silhouette", "stability"), np.nan
-    )
-    if 1 < k < n:
-        found, weights = nearest(sample.X, panel, distances=1), sample.masses()
-        radii = np.bincount(found.labels, weights * np.sqrt(found.first), k) / np.maximum(
-            np.bincount(found.labels, weights, k), 1e-300
-        )
-        apart = pairwise(fit.centers, pack(fit.centers, np.float64))
-        labels = nearest(typical.X, panel).labels
-        sums = (distances @ np.eye(k, dtype=distances.dtype)[labels]).astype(np.float64)
-        measures = {
-            "variance_ratio": (scatter - fit.cost) / (k - 1) / (fit.cost / (n - k))
-            if fit.cost
-            else np.inf,
-            "davies_bouldin": ((radii[:, None] + radii) / np.where(apart > 0, apart, np.inf))
-            .max(axis=1)
-            .mean(),
-            "silhouette": from_sums(sums, labels, np.bincount(labels, minlength=k)).values.mean(),
-            "stability": np.mean(
-                [
-                    _agreement(labels, _refit(typical, k, loop.inner(f"resample {i}")))
-                    for i in range(2)
-                ]
-            ),
-        }
-    return {
-        "k": k,
-        "cost": fit.cost,
-        **measures,
-        "unexplained": fit.cost / scatter if scatter else 0.0,
-    }
+def _typical(sample: Chunk, rng: np.random.Generator, size: int = 1500) -> Chunk:
+    """A few rows of equal weight."""
+    weighted = sample.weights is not None
+    if len(sample.X) <= size and not weighted:
+        return sample
+    chance = sample.masses() / sample.masses().sum()
+    return Chunk(sample.X[rng.choice(len(chance), size, p=chance, replace=weighted)], None, 0)
 
 
-def _quick_fit(chunk: Chunk, k: int, loop: Loop) -> Clustering:
-    return lloyd(Rows.of(chunk, k), seed_centers(chunk, k, "k-means++", loop), loop, 20, 1e-3)
-
-
-def _refit(typical: Chunk, k: int, loop: Loop) -> np.ndarray:
-    """Labels from an independent fit to a bootstrap sample."""
-    resample = typical.select(loop.rng("rows").integers(len(typical.X), size=len(typical.X)))
-    return nearest(typical.X, pack(_quick_fit(resample, k, loop).centers, typical.X.dtype)).labels
-
-
-def _agreement(a: np.ndarray, b: np.ndarray) -> float:
-    """The adjusted Rand index (Hubert and Arabie 1985)."""
-    both, first, second, pairs = (
-        (c * (c - 1.0)).sum()
-        for c in (
-            np.bincount(a * (b.max() + 1) + b),
-            np.bincount(a),
-            np.bincount(b),
-            np.array(len(a)),
-        )
-    )
-    chance = first * second / pairs
-    return float((both - chance) / ((first + second) / 2 - chance or 1))
+def _scatter(fit: Clustering, means: np.ndarray) -> float:
+    """The cost of all rows about their one mean."""
+    grand = fit.masses @ means / fit.masses.sum()
+    gaps = np.square(means - grand).sum(axis=1) - np.square(means - fit.centers).sum(axis=1)
+    return fit.cost + fit.masses @ gaps
 
 
 def knee_of(ks: np.ndarray, costs: np.ndarray) -> int:
@@ -219,7 +151,7 @@ def recommend(sweep: Sweep, loop: Loop) -> tuple[int, str | None]:
         """Above 0 where the data beats both references by more than chance."""
         k, quiet = len(sweep.fits[index].centers), loop.inner("reference")
         share = min(
-            _quick_fit(own, k, quiet).cost / (own.X.var(axis=0).sum() * len(own.X) or 1)
+            quick_fit(own, k, quiet).cost / (own.X.var(axis=0).sum() * len(own.X) or 1)
             for own in references
         )
         # Quick fits in few dimensions, where little stays unexplained, miss by several percent.

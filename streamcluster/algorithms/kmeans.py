@@ -146,7 +146,7 @@ def fit_kmeans(rows: Rows, settings: KMeansParameters, loop: Loop) -> Clustering
     if not isinstance(settings.init, str):
         return finish(rows, unit(settings.init) if spherical else settings.init, loop, tol=tol)
     thin = settings.local_search and sample_size(rows.n_rows, rows.n_features, k) < 500 * k
-    draws = thin * min(3500 * k, 4 * rows.n_rows)
+    draws = min(3500 * k, 4 * rows.n_rows) if thin else 0
     centers, summary = best_start(rows, settings, loop, default_batch_size(k, draws), draws)
     if settings.local_search and summary.complete and k >= 64 and rows.n_rows <= _FEW_ROWS * k:
         centers = loop.once("transfers", partial(transferred, summary.sample, centers))

@@ -67,21 +67,16 @@ def lloyd(
             far = farthest_rows(rows, state.centers, int(empty.sum()), same)
             if not len(far.labels) or steps > max_iter + k:
                 return _State(state.centers[~empty], {}, history)
-            moved = (
-                state.centers.copy()
-                if steps >= max_iter
-                else means_of(state.centers, _without(far, state.centers, sums), spherical)
-            )
+            moved = state.centers.copy()
+            if steps < max_iter:
+                moved = means_of(state.centers, _without(far, state.centers, sums), spherical)
             moved[np.flatnonzero(empty)[: len(far.X)]] = far.X
             return _State(moved, plan, history)
         moved = means_of(state.centers, sums, spherical)
-        moves = moved - state.centers
-        rounding = 2 * np.abs(np.spacing(moved)) + 1e-13 * np.sqrt(
-            np.abs(sums[:, COST, None]) / sums[:, MASS, None]
+        slow = (
+            steps > 0 and tol > 0 and fall_in_cost(sums, moved - state.centers).sum() <= tol * cost
         )
-        settled = bool((np.abs(moves) <= rounding + 4e-16 * spherical).all())
-        slow = steps > 0 and tol > 0 and fall_in_cost(sums, moves).sum() <= tol * cost
-        if settled or slow or steps >= max_iter:
+        if slow or steps >= max_iter or _within_rounding(state.centers, moved, sums, spherical):
             return _State(state.centers, plan, history, sums[:, COUNT:].copy())
         return _State(moved, plan, history)
 
@@ -102,6 +97,14 @@ def lloyd(
         tied,
         spherical,
     )
+
+
+def _within_rounding(
+    before: np.ndarray, after: np.ndarray, sums: np.ndarray, spherical: bool
+) -> bool:
+    radii = np.sqrt(np.abs(sums[:, COST, None]) / sums[:, MASS, None])
+    rounding = 2 * np.abs(np.spacing(after)) + 1e-13 * radii + (4e-16 if spherical else 0)
+    return bool((np.abs(after - before) <= rounding).all())
 
 
 def means_of(centers: np.ndarray, sums: np.ndarray, spherical: bool = False) -> np.ndarray:

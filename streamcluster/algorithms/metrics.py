@@ -92,7 +92,12 @@ def weighted_quantile(values: np.ndarray, weights: np.ndarray, share: float) -> 
 def _tally(labeller: NearestBy, keep_labels: bool, chunk: Chunk) -> tuple[Any, ...]:
     labels, _, cost = labeller.measure(chunk)
     sizes = np.bincount(labels, minlength=len(labeller.centers))
-    return sizes, np.bincount(labels, chunk.masses(), len(sizes)), cost, [labels] * keep_labels
+    return (
+        sizes,
+        np.bincount(labels, chunk.masses(), len(sizes)),
+        cost,
+        [labels] if keep_labels else [],
+    )
 
 
 def measured(rows: Rows, metric: Metric, centers: np.ndarray, history: list[float]) -> Clustering:

@@ -95,7 +95,7 @@ def importance_sample(rows: Rows, survey: Chunk, rough: np.ndarray, size: int, s
     scores = weights * (distances + floor)
     wanted = size * len(weights) / rows.n_rows
     threshold = float(scores.sum()) / wanted
-    for _ in range(8 * (threshold > 0)):  # rows that are certain to be drawn count only once
+    for _ in range(8 if threshold else 0):  # rows that are certain to be drawn count only once
         threshold *= float(np.minimum(scores / threshold, 1).sum()) / wanted
     draw = Draw(panel, floor, seed, size + size // 4, threshold)
     drawn = draw.over(rows)

@@ -33,10 +33,9 @@ def solve(
     rows: Rows, settings: SpectralParameters, width: int | None, loop: Loop, clustering: bool
 ) -> Solution:
     """The first `width` eigenvectors, or as many as the eigengap suggests."""
-    count = max(SPECTRUM_LENGTH, _with_spares(width or 0))
     normalized = settings.laplacian == "normalized"
     if settings.affinity == "precomputed":
-        return _solve_graph(rows, count, width, normalized, clustering)
+        return _solve_graph(rows, _count(width), width, normalized, clustering)
     dense = settings.affinity != "nearest_neighbors"
     usual = 500 if dense else min(1000, max(rows.n_rows // 2, min(rows.n_rows, 40)))
     wanted = max(settings.n_landmarks or max(usual, 4 * (width or 0)), width or 0)
@@ -52,39 +51,52 @@ def solve(
         landmarks = loop.once(
             "landmarks", lambda: sparse_family.choose_landmarks(sample, wanted, loop)
         )
-    if not dense:
-        graph, extension = sparse_family.solve(
-            rows, sample, landmarks, settings.n_neighbors, count, normalized, loop
-        )
-        values, width = graph.values, width or eigengap(graph.values)
-        scales = _spare_scales(values, width) if clustering else np.ones(width)
-        table = sparse_family.landmark_table(graph, landmarks, len(scales))
-        return Solution(
-            values, {**extension, "table": table}, width, scales=scales[: table.shape[1]]
-        )
-
-    gamma = settings.gamma or nystrom.default_gamma(
-        settings.affinity, sample, landmarks, width or 2
+    if dense:
+        return _solve_dense(rows, sample, landmarks, everything, settings, width, loop, clustering)
+    graph, extension = sparse_family.solve(
+        rows, sample, landmarks, settings.n_neighbors, _count(width), normalized, loop
     )
+    width = width or eigengap(graph.values)
+    scales = _spare_scales(graph.values, width) if clustering else np.ones(width)
+    extension["table"] = table = sparse_family.landmark_table(graph, landmarks, len(scales))
+    return Solution(graph.values, extension, width, scales=scales[: table.shape[1]])
+
+
+def _solve_dense(
+    rows: Rows,
+    sample: Chunk,
+    landmarks: np.ndarray,
+    everything: bool,
+    settings: SpectralParameters,
+    width: int | None,
+    loop: Loop,
+    clustering: bool,
+) -> Solution:
+    """With `everything`, the landmarks are the rows."""
+    affinity, normalized = settings.affinity, settings.laplacian == "normalized"
+    gamma = settings.gamma or nystrom.default_gamma(affinity, sample, landmarks, width or 2)
+    similarity = nystrom.Similarity(affinity, gamma, landmarks)
     if clustering:
-        landmarks = nystrom.without_isolated(
-            nystrom.Similarity(settings.affinity, gamma, landmarks), sample, width or 2
-        )
-    similarity = nystrom.Similarity(settings.affinity, gamma, landmarks)
+        landmarks = nystrom.without_isolated(similarity, sample, width or 2)
+        similarity = nystrom.Similarity(affinity, gamma, landmarks)
     if everything:
-        values, found = nystrom.exact(similarity, count, normalized)
+        values, found = nystrom.exact(similarity, _count(width), normalized)
     else:
-        values, found = nystrom.nystrom(rows, similarity, count, normalized, loop)
+        values, found = nystrom.nystrom(rows, similarity, _count(width), normalized, loop)
     width = width or eigengap(values)
     extension = {
         "landmarks": landmarks,
         "gamma": gamma,
         "reach": found.reach,
         "table": found.table[:, :width],
+        "shifts": None if found.shifts is None else values[:width],
     }
-    return Solution(
-        values, {**extension, "shifts": None if found.shifts is None else values[:width]}, width
-    )
+    return Solution(values, extension, width)
+
+
+def _count(width: int | None) -> int:
+    """How many eigenpairs to find."""
+    return max(SPECTRUM_LENGTH, _with_spares(width or 0))
 
 
 def _with_spares(k: int) -> int:
@@ -163,12 +175,11 @@ class SpectralLabeller(NamedTuple):
     scales: np.ndarray
     centers: NearestCenter
 
+    def _embedded(self, chunk: Chunk) -> Chunk:
+        return chunk._replace(X=embedded_directions(self.embedder, self.scales, chunk))
+
     def labels(self, chunk: Chunk) -> np.ndarray:
-        return self.centers.labels(
-            chunk._replace(X=embedded_directions(self.embedder, self.scales, chunk))
-        )
+        return self.centers.labels(self._embedded(chunk))
 
     def measure(self, chunk: Chunk) -> Labelled:
-        return self.centers.measure(
-            chunk._replace(X=embedded_directions(self.embedder, self.scales, chunk))
-        )
+        return self.centers.measure(self._embedded(chunk))

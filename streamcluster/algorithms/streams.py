@@ -31,7 +31,8 @@ def follow(
         block, positions = batches[turn]
         sums = survey_batch(block, positions, centers)[0]
         surprised = sums[:, COST].sum() > 1.5 * distortion * sums[:, MASS].sum()
-        for attempt in range(8 * (len(centers) > 1 and (surprised or t % 16 == 0))):
+        searching = len(centers) > 1 and (surprised or t % 16 == 0)
+        for attempt in range(8 if searching else 0):
             before, rng = centers, loop.rng(f"room {t} {attempt}")
             centers, masses = _make_room(block.select(positions), centers, masses, rng)
             if (centers == before).all():

@@ -34,7 +34,7 @@ def connected(
     if scheduler is None and workers is None:
         yield
         return
-    from distributed import Client, LocalCluster, Security
+    from distributed import Client, LocalCluster
     from distributed.system import memory_limit
 
     with ExitStack() as stack:
@@ -52,21 +52,7 @@ def connected(
                     silence_logs=logging.ERROR,
                 )
             )
-        security = None
-        if tls_ca or tls_cert or tls_key:
-            for name, path in (
-                ("tls_ca", tls_ca),
-                ("tls_cert", tls_cert),
-                ("tls_key", tls_key or tls_cert),
-            ):
-                if not os.path.isfile(path or ""):
-                    raise InputError(f"{name} must name a file.")
-            security = Security(
-                tls_ca_file=tls_ca,
-                tls_client_cert=tls_cert,
-                tls_client_key=tls_key,
-                require_encryption=True,
-            )
+        security = _security(tls_ca, tls_cert, tls_key) if tls_ca or tls_cert or tls_key else None
         try:
             # Not the default: a client that fails to connect would stay so.
             client = Client(address, security=security, timeout=patience(), set_as_default=False)
@@ -79,6 +65,17 @@ def connected(
         yield
 
 
+def _security(ca: str | None, cert: str | None, key: str | None) -> Any:
+    from distributed import Security
+
+    for name, path in {"tls_ca": ca, "tls_cert": cert, "tls_key": key or cert}.items():
+        if not os.path.isfile(path or ""):
+            raise InputError(f"{name} must name a file.")
+    return Security(
+        tls_ca_file=ca, tls_client_cert=cert, tls_client_key=key, require_encryption=True
+    )
+
+
 def check_workers(client: Any, inputs: list[Location]) -> None:
     """There are workers, they and the scheduler run our versions, and they see the input."""
     try:
@@ -86,9 +83,8 @@ def check_workers(client: Any, inputs: list[Location]) -> None:
     except TimeoutError:
         raise ClusterError(f"The cluster at {client.scheduler.address} has no workers.") from None
 
-    def versions(
-        packages: tuple[str, ...] = _PACKAGES,
-    ) -> list[str]:  # sent whole, so that it runs without us
+    # A local function is sent whole, so it runs even where streamcluster is missing.
+    def versions(packages: tuple[str, ...] = _PACKAGES) -> list[str]:
         found = []
         for name in packages:
             try:
@@ -104,7 +100,7 @@ def check_workers(client: Any, inputs: list[Location]) -> None:
             if own.split(".")[:parts] != other.split(".")[:parts]:
                 raise ClusterError(
                     f"{who} has {name} {other}, but this process has {own}. Install the same "
-                    f"everywhere."
+                    "everywhere."
                 )
     for where in inputs:
         _on_every_worker(client, _missing, where, f"reach the input {where}")

@@ -18,7 +18,7 @@ from streamcluster.sources.base import Chunk
 
 _PROBES = 2048  # rows whose margins stand for all
 _LEAST_WORK = 20_000_000  # multiply-adds in a pass below which skipping cannot pay
-_MOST_KEPT = 256 << 20  # and an eighth of that from a cluster
+_MOST_KEPT = 256 << 20
 
 
 class Swept(NamedTuple):
@@ -57,7 +57,7 @@ def _sweep_chunk(panel: Panel, reach: float, stride: int, labels: bool, chunk: C
         close = np.flatnonzero(~safe)
         kept = [(X.take(close, axis=0), None if weights is None else weights[close], close + start)]
         nbytes = kept[0][0].nbytes + close.nbytes
-    return Swept(found.sums, [found.labels] * labels, margins, kept, nbytes)
+    return Swept(found.sums, [found.labels] if labels else [], margins, kept, nbytes)
 
 
 def _merge(most_bytes: int, a: Swept, b: Swept) -> Swept:
@@ -99,12 +99,8 @@ class Assigner:
         self._stride = max(1, n // _PROBES, 32) | 1 if self._pays else 0
         row_bytes = d * rows.dtype.itemsize + 8
         # A third of what is spare: kept rows arrive in pieces, are joined, and sit beside labels.
-        self._bytes = (
-            rows.budget.spare(
-                3 * min(_MOST_KEPT >> 3 * (rows.client is not None), n * row_bytes // 4)
-            )
-            // 3
-        )
+        most = _MOST_KEPT if rows.client is None else _MOST_KEPT // 8
+        self._bytes = rows.budget.spare(3 * min(most, n * row_bytes // 4)) // 3
         self._share = self._bytes / (n * row_bytes)
         self._anchor: np.ndarray | None = None
         self._kept: Rows | None = None

@@ -57,7 +57,7 @@ def warn_if_fewer(wanted: int | None, found: int) -> None:
     if wanted is not None and found < wanted:
         message = (
             f"n_clusters={wanted}, but the data has only {found} distinct row{'s' * (found != 1)} "
-            f"(rows of zero weight aside), which is as many clusters as it can have."
+            "(rows of zero weight aside), which is as many clusters as it can have."
         )
         warnings.warn(message, FewerClustersWarning, stacklevel=4)
 

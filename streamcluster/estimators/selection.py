@@ -140,7 +140,7 @@ def _reference(
         counts = column.reduce(label_counts, operator.add)
         if not 1 < len(counts) < rows.n_rows or (len(counts) > 1000 and rows.n_rows > 20_000):
             raise InputError(
-                f"Silhouettes need from 2 clusters to one less than the rows, and at most 1000 "
+                "Silhouettes need from 2 clusters to one less than the rows, and at most 1000 "
                 f"above 20,000 rows; these labels have {len(counts)}."
             )
         names = np.array(sorted(counts))

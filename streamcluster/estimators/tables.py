@@ -36,7 +36,7 @@ def as_features(
         names = list(model.feature_names_in_)
         if not source.given_in_memory or source.n_features != len(names):
             raise InputError(
-                f"This model was fitted on a table: give it one with the columns "
+                "This model was fitted on a table: give it one with the columns "
                 f"{', '.join(names[:20])}."
             )
         source = MemoryTable(dict(zip(names, source.array.T, strict=True)))

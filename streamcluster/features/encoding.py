@@ -19,7 +19,7 @@ from streamcluster.features.values import (
 )
 from streamcluster.kernels.assemble import assemble
 from streamcluster.kernels.rowwise import sum_of_squares
-from streamcluster.sources.base import LARGEST_VALUE, Chunk, Given, checked_chunk
+from streamcluster.sources.base import LARGEST_VALUE, Chunk, Given, checked_chunk, describe_value
 from streamcluster.sources.derived import Derived
 from streamcluster.sources.tables.base import Table
 
@@ -130,6 +130,7 @@ class Featured(Derived):
     ) -> None:
         super().__init__(table)
         self.table, self.features, self.id_column, self.spills = table, features, id, True
+        table.wanted = list(dict.fromkeys([*(name for name, _ in found), *([id] if id else [])]))
         self._found = dict(zip((column.name for column in features.columns), found, strict=True))
         self._slots = np.cumsum([0, *(column.width for column in features.columns)])
         self._heights = np.array([column.weight / column.scale for column in features.columns])
@@ -172,18 +173,19 @@ class Featured(Derived):
         if kind_of(column.type) != "vector":
             raise InputError(f"{self.name}: column {feature.name!r} must hold vectors.")
         lengths = vector_lengths(column)
-        for row in np.flatnonzero((lengths >= 0) & (lengths != feature.width))[:1]:
-            what = f"has {lengths[row]} values, not {feature.width}"
-            raise self._refusal(feature, start + row, what)
+        odd = (lengths >= 0) & (lengths != feature.width)
+        if odd.any():
+            what = f"has {lengths[odd.argmax()]} values, not {feature.width}"
+            raise self._refusal(feature, start + odd.argmax(), what)
         vectors = vectors_in(column, feature.width)
         gaps = np.isnan(vectors)
         return np.where(gaps, feature.fill, vectors) if gaps.any() else vectors
 
     def _check_numbers(self, feature: Feature, values: np.ndarray, start: int) -> None:
         bad = (np.abs(values) > LARGEST_VALUE) | (np.isnan(values) & (feature.fill is None))
-        for row in np.flatnonzero(bad)[:1]:
-            what = "NaN (a missing value)" if np.isnan(values[row]) else "infinity or too large"
-            raise self._refusal(feature, start + row, f"is {what}")
+        if bad.any():
+            what = f"is {describe_value(values[bad.argmax()])}"
+            raise self._refusal(feature, start + bad.argmax(), what)
 
-    def _refusal(self, feature: Feature, row: int, what: str) -> InputError:
+    def _refusal(self, feature: Feature, row: Any, what: str) -> InputError:
         return InputError(f"{self.table.place(int(row))}: column {feature.name!r} {what}.")

@@ -65,7 +65,7 @@ def _model(settings: JobConfig, current: Location | None) -> Any:
     if current is None:
         raise InputError(
             f"There is no model to score with: set model, as {Location.of(settings.output)} has "
-            f"no run."
+            "no run."
         )
     return load_model(current)
 
@@ -103,7 +103,7 @@ def _write_run(
         if rows.origin.id_column in findings.RESERVED_COLUMNS:
             raise InputError(
                 f"The id column may not be named {rows.origin.id_column!r}: the assignments use "
-                f"that."
+                "that."
             )
         rows.labels_wanted = False
         if rows.client is not None:

@@ -121,6 +121,6 @@ def failed_gates(gates: Gates, summary: dict[str, Any], last: dict[str, Any] | N
     ):
         failures.append(
             f"segment {summary['retired'][0]} was replaced by a new one, which is beyond any "
-            f"max_drift"
+            "max_drift"
         )
     return failures

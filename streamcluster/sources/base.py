@@ -134,24 +134,24 @@ def rows_within(nbytes: int, row_bytes: int) -> int:
     return max(1, min(CHUNK_ROWS, nbytes // row_bytes))
 
 
+def describe_value(value: float) -> str:
+    if np.isnan(value):
+        return "NaN (a missing value)"
+    return "infinity" if np.isinf(value) else f"{value:g}"
+
+
 def checked_chunk(values: np.ndarray, source: Source, start: int) -> Chunk:
     """Bring raw values into the kernels' layout, and refuse any that cannot be clustered."""
     if np.ma.is_masked(values):
         values = values.astype(source.dtype).filled(np.nan)  # type: ignore[attr-defined]
     X = np.ascontiguousarray(values, source.dtype)
     if not sum_of_squares(X) < LARGEST_VALUE**2:
-        for row, column in np.argwhere(~(np.abs(X) <= np.float64(LARGEST_VALUE)))[:1]:
-            value = X[row, column]
-            what = (
-                "NaN (a missing value)"
-                if np.isnan(value)
-                else "infinity"
-                if np.isinf(value)
-                else f"{value:g}"
-            )
+        bad = np.argwhere(~(np.abs(X) <= np.float64(LARGEST_VALUE)))
+        if len(bad):  # else large values only overflowed the sum
+            row, column = bad[0]
             raise InputError(
-                f"{source.name} has {what} at row {start + row}, column {column}. Values must be "
-                f"finite and no larger than {LARGEST_VALUE:g}."
+                f"{source.name} has {describe_value(X[row, column])} at row {start + row}, column "
+                f"{column}. Values must be finite and no larger than {LARGEST_VALUE:g}."
             )
     return Chunk(X, None, int(start))
 

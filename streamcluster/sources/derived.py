@@ -123,7 +123,9 @@ class Weighted(Derived):
             else self._weights[start:stop]
         )
         weights = np.ascontiguousarray(raw, np.float64)
-        for row in np.flatnonzero(~((weights >= 0) & (weights < np.inf)))[:1]:
+        valid = (weights >= 0) & (weights < np.inf)
+        if not valid.all():
+            row = valid.argmin()
             raise InputError(
                 f"sample_weight is {weights[row]} at row {start + row}; weights must be finite "
                 "and not negative."

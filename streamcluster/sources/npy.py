@@ -25,6 +25,8 @@ class NpySource(Source):
     def __init__(self, where: Location) -> None:
         self.where, self.name = where, str(where)
         self.remote = not where.is_local
+        if not where.exists():
+            raise InputError(f"The input {where} does not exist.")
         info = where.fs.info(where.path)
         self._version = version_of(info)
         try:

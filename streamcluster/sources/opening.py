@@ -11,6 +11,7 @@ from streamcluster.sources.base import Source
 from streamcluster.sources.dask_array import DaskSource
 from streamcluster.sources.files import table_files
 from streamcluster.sources.memory import ArraySource
+from streamcluster.sources.npy import NpySource
 from streamcluster.storage.location import Location
 from streamcluster.table_options import TableOptions
 
@@ -48,24 +49,7 @@ def open_source(
 
         return (DaskTable if lazy_frame else MemoryTable)(X, TableOptions.parse(table, "table").id)
     if isinstance(X, str | os.PathLike | Location):
-        where = Location.of(X)
-        if where.name.lower().endswith(".npy"):
-            from streamcluster.sources.npy import NpySource
-
-            if not where.exists():
-                raise InputError(f"The input {where} does not exist.")
-            return NpySource(where)
-        if found := table_files(where):
-            if found.is_parquet:
-                from streamcluster.sources.tables.parquet import open_parquet
-
-                return open_parquet(found)
-            from streamcluster.sources.tables.csv import CsvTable
-
-            return CsvTable(found, TableOptions.parse(table, "table"))
-        from streamcluster.sources.zarr_array import open_zarr
-
-        X = open_zarr(where)
+        return _open_stored(Location.of(X), missing_chunks, band_bytes, table)
     if is_instance(X, "zarr", "Array") or is_instance(X, "zarr", "Group"):
         from streamcluster.sources.zarr_array import ZarrSource
 
@@ -77,6 +61,23 @@ def open_source(
         return ArraySource(array.astype(np.float64) if array.dtype == object else array)
     except ValueError as error:
         raise InputError(str(error)) from None
+
+
+def _open_stored(where: Location, missing_chunks: str, band_bytes: int, table: Any) -> Source:
+    if where.name.lower().endswith(".npy"):
+        return NpySource(where)
+    found = table_files(where)
+    if found is None:
+        from streamcluster.sources.zarr_array import open_zarr
+
+        return open_source(open_zarr(where), missing_chunks, band_bytes)
+    if found.is_parquet:
+        from streamcluster.sources.tables.parquet import open_parquet
+
+        return open_parquet(found)
+    from streamcluster.sources.tables.csv import CsvTable
+
+    return CsvTable(found, TableOptions.parse(table, "table"))
 
 
 def stamp_of(X: Any) -> str | None:

@@ -35,6 +35,7 @@ class ArrayWriter:
         attributes: dict[str, Any] | None = None,
     ) -> None:
         self.where = where
+        lz4 = BloscCodec(cname="lz4", clevel=3, shuffle="shuffle")
         with writing(where):
             self._array = zarr.create_array(
                 zarr_store(where, read_only=False),
@@ -42,10 +43,7 @@ class ArrayWriter:
                 chunks=(chunk_rows, *shape[1:]),
                 dtype=dtype,
                 fill_value=np.nan if np.dtype(dtype).kind == "f" else -1,
-                compressors=[
-                    *[BloscCodec(cname="lz4", clevel=3, shuffle="shuffle")] * compress,
-                    Crc32cCodec(),
-                ],
+                compressors=[lz4, Crc32cCodec()] if compress else [Crc32cCodec()],
                 attributes=attributes,
                 config={"write_empty_chunks": True},
             )

@@ -36,7 +36,7 @@ class RunFolder:
         ):
             raise InputError(
                 f"{self._pointer} names no finished run. Restore that run, or remove the file "
-                f"to start afresh."
+                "to start afresh."
             )
         return self.root / "runs" / name
 
@@ -122,9 +122,7 @@ class RunFolder:
                     os.rmdir(folder.path)
 
     def keep_newest(self, count: int) -> None:
-        """Delete older runs, and older held runs. Only folders that we wrote, and never the
-        current.
-        """
+        """Delete older runs and held runs: only folders that we wrote, and never the current."""
         current = self.current()
         for parent in (self.root / "runs", self.root / "held"):
             ours = [parent / name for name in parent.names() if _written_by_us(parent / name)]

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
@@ -42,7 +42,7 @@ class Table(Source):
         )
 
     def find(self, name: str) -> str:
-        return find_column(name, list(self.types), self.name)
+        return find_column(name, self.types, self.name)
 
     def place(self, row: int) -> str:
         """Where a user finds a row."""
@@ -59,7 +59,7 @@ def check_names(names: list[str], where: str) -> None:
             raise InputError(f"{where} has {count} columns named {name!r}.")
 
 
-def find_column(name: str, names: list[str], where: str) -> str:
+def find_column(name: str, names: Collection[str], where: str) -> str:
     """By its exact name, or else whatever the letter case and surrounding spaces."""
     if name in names:
         return name

@@ -170,8 +170,16 @@ def _prints_alike(text: Any) -> bool:
         return False
 
 
+def _without_empty_rows(piece: pa.Table) -> pa.Table:
+    def filled(column: Any) -> Any:
+        return pc.not_equal(pc.utf8_trim_whitespace(column), "")
+
+    if pc.all(filled(piece[0]), skip_nulls=False).as_py():
+        return piece
+    return piece.filter(reduce(pc.or_kleene, map(filled, piece.columns)))
+
+
 def _parse(file: Location, layout: _Layout) -> Iterator[pa.Table]:
-    """Pieces without their empty rows."""
     ragged = []
 
     def on_ragged(row: Any) -> str:
@@ -199,17 +207,7 @@ def _parse(file: Location, layout: _Layout) -> Iterator[pa.Table]:
             pa.csv.open_csv(stream, reading, parsing, converting) as batches,
         ):
             for batch in batches:
-                if pc.all(
-                    pc.greater(pc.utf8_length(pc.utf8_trim_whitespace(batch[0])), 0),
-                    skip_nulls=False,
-                ).as_py():
-                    yield pa.table(batch)
-                else:
-                    cells = (
-                        pc.not_equal(pc.utf8_trim_whitespace(column), "")
-                        for column in batch.columns
-                    )
-                    yield pa.table(batch).filter(reduce(pc.or_kleene, cells))
+                yield _without_empty_rows(pa.table(batch))
     except pa.ArrowInvalid as error:
         if ragged:
             row = ragged[0]

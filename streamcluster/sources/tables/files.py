@@ -51,6 +51,7 @@ def with_partitions(records: pa.Table, values: dict[str, str | None], count: int
 def check_same_columns(
     names: list[str], file: Location, expected: list[str], first: Location
 ) -> None:
-    for name in sorted(set(names) ^ set(expected))[:1]:
+    if unshared := set(names) ^ set(expected):
+        name = min(unshared)
         has, lacks = (file, first) if name in names else (first, file)
         raise InputError(f"{lacks} has no column {name!r}, which {has} has.")

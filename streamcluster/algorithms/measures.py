@@ -1,0 +1,83 @@
+"""How good one k-means fit is, by the measures that `choose_k` reports."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamcluster.algorithms.lloyd import Clustering, lloyd
+from streamcluster.algorithms.seeding import seed_centers
+from streamcluster.algorithms.silhouette import from_sums
+from streamcluster.engine.loop import Loop
+from streamcluster.engine.rows import Rows
+from streamcluster.kernels.nearest import nearest
+from streamcluster.kernels.pairwise import pairwise
+from streamcluster.kernels.tiles import pack
+from streamcluster.sources.base import Chunk
+
+
+class Evidence(NamedTuple):
+    """What the measures of every k are taken from."""
+
+    n_rows: int
+    scatter: float  # the cost of one cluster
+    sample: Chunk  # weighted
+    typical: Chunk  # a few rows, of equal weight
+    distances: np.ndarray  # between those
+
+
+def measure(fit: Clustering, evidence: Evidence, loop: Loop) -> dict[str, float]:
+    n, scatter, sample, typical, distances = evidence
+    k = len(fit.centers)
+    ratio = bouldin = silhouette = stability = np.nan
+    if 1 < k < n:
+        ratio = (scatter - fit.cost) / (k - 1) / (fit.cost / (n - k)) if fit.cost else np.inf
+        bouldin = _davies_bouldin(sample, fit.centers)
+        labels = _labels(typical, fit.centers)
+        sums = (distances @ np.eye(k, dtype=distances.dtype)[labels]).astype(np.float64)
+        silhouette = from_sums(sums, labels, np.bincount(labels, minlength=k)).values.mean()
+        refits = [_refit(typical, k, loop.inner(f"resample {i}")) for i in range(2)]
+        stability = sum(_agreement(labels, other) for other in refits) / len(refits)
+    return {
+        "k": k,
+        "cost": fit.cost,
+        "variance_ratio": ratio,
+        "davies_bouldin": bouldin,
+        "silhouette": silhouette,
+        "stability": stability,
+        "unexplained": fit.cost / scatter if scatter else 0.0,
+    }
+
+
+def quick_fit(chunk: Chunk, k: int, loop: Loop) -> Clustering:
+    return lloyd(Rows.of(chunk, k), seed_centers(chunk, k, "k-means++", loop), loop, 20, 1e-3)
+
+
+def _labels(chunk: Chunk, centers: np.ndarray) -> np.ndarray:
+    return nearest(chunk.X, pack(centers, chunk.X.dtype)).labels
+
+
+def _davies_bouldin(sample: Chunk, centers: np.ndarray) -> float:
+    k, weights = len(centers), sample.masses()
+    found = nearest(sample.X, pack(centers, sample.X.dtype), distances=1)
+    masses = np.maximum(np.bincount(found.labels, weights, k), 1e-300)
+    radii = np.bincount(found.labels, weights * np.sqrt(found.first), k) / masses
+    apart = pairwise(centers, pack(centers, np.float64))
+    return ((radii[:, None] + radii) / np.where(apart > 0, apart, np.inf)).max(axis=1).mean()
+
+
+def _refit(typical: Chunk, k: int, loop: Loop) -> np.ndarray:
+    """Labels from an independent fit to a bootstrap sample."""
+    resample = typical.select(loop.rng("rows").integers(len(typical.X), size=len(typical.X)))
+    return _labels(typical, quick_fit(resample, k, loop).centers)
+
+
+def _agreement(a: np.ndarray, b: np.ndarray) -> float:
+    """The adjusted Rand index (Hubert and Arabie 1985)."""
+
+    def pairs(labels: np.ndarray) -> float:
+        counts = np.bincount(labels)
+        return float(counts @ (counts - 1.0))
+
+    both, first, second = pairs(a * (b.max() + 1) + b), pairs(a), pairs(b)
+    chance = first * second / (len(a) * (len(a) - 1))
+    return float((both - chance) / ((first + second) / 2 - chance or 1))

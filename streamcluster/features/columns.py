@@ -1,0 +1,134 @@
+"""What to do with one column. Each function gives its feature, or the reason to drop it."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamcluster.features.encoding import Feature, level_key
+from streamcluster.features.survey import Tally
+from streamcluster.features.values import vector_lengths, vectors_in
+from streamcluster.kernels.assemble import SOFT_LIMIT, tamed
+from streamcluster.table_options import ColumnOptions
+
+_MOST_LEVELS = 50  # of a category that get a feature each
+# Two rows in different categories are then one unit apart, where a standardised number has them
+# 1.4 apart on average. So splitting on a category never gains more than splitting on a number.
+_CATEGORY_SCALE = 2**0.5
+_ID_NAME = re.compile(r"(^|[\W_])(?i:id|key|index|uuid|no|nr)$|[a-z](ID|Id)$|^Unnamed: |^column 1$")
+
+
+@dataclass
+class Column:
+    """All that is known of it."""
+
+    name: str
+    tally: Tally
+    sample: Any  # some of its values, in Arrow
+    n_rows: int
+    options: ColumnOptions
+    chosen: bool  # the user named it, so it is no id
+    earlier: Feature | None  # in the last run
+
+
+def as_number(column: Column, feature: Feature, values: np.ndarray) -> Feature | str:
+    """Complete the `feature` of a number or date, from the finite `values` of the sample."""
+    tally, options = column.tally, column.options
+    distinct, gaps = np.unique(values), column.n_rows - tally.present
+    if len(distinct) < 2:  # the sample may have missed a few other values
+        values = distinct = np.unique([*distinct, *filter(np.isfinite, (tally.low, tally.high))])
+        varies = len(distinct) > 1 or (gaps and options.fill is not None)
+        if not len(distinct) or (not varies and np.isfinite(tally.high - tally.low)):
+            return "constant"
+    if feature.kind == "number" and not column.chosen and _is_serial(column, values, distinct):
+        return "it looks like an id"
+
+    steps = ["date in days" if feature.kind == "date" else "number"]
+    feature.fill = float(np.median(values)) if options.fill is None else options.fill
+    if gaps:
+        filler = "the median" if options.fill is None else f"{options.fill:g}"
+        steps.append(f"{gaps:,} missing set to {filler}")
+    if options.transform == "none":
+        steps.append("used as it is")
+    elif len(distinct) <= 2 and options.transform is None:
+        feature.center = distinct[0]
+        feature.scale = float(np.ptp([*distinct, feature.fill])) or 1.0
+        steps.append("two values, one unit apart")
+    else:
+        feature.knee = _knee(column, values, may_tame=feature.kind == "number")
+        if feature.knee:
+            values = tamed(values, feature.knee)
+            feature.fill = tamed(np.array([feature.fill]), feature.knee).item()
+            steps.append("logarithm")
+        feature.center, feature.scale = float(values.mean()), float(values.std()) or 1.0
+        feature.limit = SOFT_LIMIT
+        steps.append("standardised")
+    feature.note = ", ".join(steps)
+    return feature
+
+
+def _is_serial(column: Column, values: np.ndarray, distinct: np.ndarray) -> bool:
+    if not (len(distinct) == len(values) > 2 and (values % 1 == 0).all()):
+        return False
+    dense = column.n_rows >= 50 and np.ptp(values) < 1.05 * column.n_rows
+    return bool(dense or _ID_NAME.search(column.name))
+
+
+def _skew(values: np.ndarray) -> float:
+    scores = (values - values.mean()) / (values.std() or 1)
+    return float(np.mean(scores * scores * scores))
+
+
+def _knee(column: Column, values: np.ndarray, may_tame: bool) -> float:
+    """Where a logarithm should set in, or 0 for none."""
+    positive = values[values > 0]
+    low, high, top = np.quantile(positive if len(positive) else [3.0], [0.1, 0.9, 0.995])
+    knee = float(low) / 3
+    if column.options.transform is not None:
+        return knee if column.options.transform == "log" else 0.0
+    bar = 1.5 if column.earlier is None else 1.0 if column.earlier.knee else 2.0
+    # Segments that differ by factors hide the skew, but span decades and end in a long tail.
+    if high > 8 * low and top > 1.4 * high:
+        bar /= 3
+    skew = _skew(values)
+    skewed = may_tame and (values < 0).mean() < 0.25 and skew > bar
+    return knee if skewed and abs(_skew(tamed(values, knee))) < 0.9 * skew else 0.0
+
+
+def as_category(column: Column, missing: list[str]) -> Feature | str:
+    if column.tally.levels is None:
+        return "too many distinct values for a category"
+    counts: Counter[str] = Counter()
+    spellings: dict[str, str] = {}
+    blank = set(map(level_key, missing))
+    for value, count in sorted(column.tally.levels.items(), key=lambda item: (-item[1], item[0])):
+        value = "" if level_key(value) in blank else value
+        counts[spellings.setdefault(level_key(value), value)] += count
+    levels = sorted(counts, key=lambda level: (-counts[level], level_key(level)))
+    common, rare = levels[:_MOST_LEVELS], levels[_MOST_LEVELS:]
+    if len(levels) < 2:
+        return "constant"
+    if not column.chosen and len(levels) > max(9, counts.total() / 2):
+        return "it looks like an id or free text"
+    if not column.chosen and sum(counts[level] for level in common) < 0.25 * counts.total():
+        return "too many distinct values for a category"
+    note = f"category of {len(levels)} values"
+    if rare:
+        note += f", the rarest {len(rare)} as one"
+    return Feature(column.name, "category", note, scale=_CATEGORY_SCALE, levels=common, rare=rare)
+
+
+def as_vector(column: Column, others: int) -> Feature | str:
+    """Its geometry is kept. Beside `others` columns it counts as much as all of them."""
+    lengths = vector_lengths(column.sample)
+    if not (lengths > 0).any():
+        return "empty"
+    width = int(np.bincount(lengths[lengths > 0]).argmax())
+    vectors = vectors_in(column.sample.filter(lengths == width), width).astype(np.float64)
+    vectors = np.ma.masked_invalid(vectors)
+    scale = float(np.sqrt(vectors.var(axis=0).sum() / others)) if others else 1.0
+    note = f"vector of {width}, " + ("scaled as a whole" if others else "used as it is")
+    fill = vectors.mean(axis=0).filled(0)
+    return Feature(column.name, "vector", note, fill=fill, scale=scale or 1.0)
