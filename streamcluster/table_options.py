@@ -1,10 +1,15 @@
 """How a table is read and how its columns become features."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from streamcluster.errors import InputError, suggestion
+
+
+def name_key(name: str) -> str:
+    """Columns match whatever their letter case and surrounding spaces."""
+    return name.strip().casefold()
 
 
 class Settings(BaseModel):
@@ -46,6 +51,8 @@ class ColumnOptions(Settings):
 class TableOptions(Settings):
     """`parameters.TABLE_HELP` says what each means."""
 
+    id_needed: ClassVar[bool] = True
+
     id: str | None = None
     columns: list[str] | None = None
     exclude: list[str] = []
@@ -57,3 +64,7 @@ class TableOptions(Settings):
     decimal: Literal[".", ","] | None = None
     date_order: Literal["dmy", "mdy"] | None = None
     features: dict[str, ColumnOptions] = {}
+
+
+class ScoringOptions(TableOptions):
+    id_needed: ClassVar[bool] = False

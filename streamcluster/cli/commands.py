@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 from streamcluster import __version__
 from streamcluster.cli.options import READING, cluster_of, job_settings, sort_options, with_options
+from streamcluster.errors import HeldBackError, InputError
 from streamcluster.parameters import ALGORITHMS
 
 app = typer.Typer(
@@ -60,7 +61,6 @@ def _imported(module: str) -> Any:
 
 def _run(config: Any, as_json: bool, log_format: str, run_date: str | None = None) -> None:
     from streamcluster.cli.console import log, reporting
-    from streamcluster.errors import HeldBackError
 
     with reporting(log_format):
         settings = _imported("jobs.config").load_config(
@@ -185,6 +185,10 @@ def choose_k(
     from streamcluster.cli.console import reporting
 
     with reporting(log_format):
+        if min_k > max_k:
+            raise InputError(f"--min-k {min_k} is above --max-k {max_k}.")
+        if plot and not plot.lower().endswith((".png", ".svg", ".pdf")):
+            raise InputError(f"--plot must end in .png, .svg or .pdf; got {plot!r}.")
         table, parameters = sort_options(options)
         choose_k = _imported("estimators.selection").choose_k
         with cluster_of(parameters):

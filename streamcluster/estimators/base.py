@@ -24,7 +24,7 @@ from streamcluster.engine.per_row import known_rows, map_rows
 from streamcluster.engine.rows import Rows
 from streamcluster.engine.scheduling import current_client, one_blas_thread
 from streamcluster.errors import FewerClustersWarning, InputError
-from streamcluster.estimators.tables import as_features
+from streamcluster.estimators.tables import as_features, table_options
 from streamcluster.parameters import Parameters, checked, checked_value
 from streamcluster.sources.base import Source
 from streamcluster.sources.derived import Weighted
@@ -112,8 +112,9 @@ class Estimator(Parameters, BaseEstimator):
         else:
             self._check_fitted()
         budget = Budget(self.memory_limit, current_client())
-        given = open_source(X, self.missing_chunks, budget.band_bytes, self.table)
-        source = as_features(given, self, fitting, budget, earlier)
+        options = table_options(self, fitting)
+        given = open_source(X, self.missing_chunks, budget.band_bytes, options)
+        source = as_features(given, self, fitting, options, budget, earlier)
         if (
             not fitting
             and not hasattr(self, "features_")
@@ -125,7 +126,7 @@ class Estimator(Parameters, BaseEstimator):
             )
         if sample_weight is not None:
             source = Weighted(source, sample_weight)
-        rows = Rows(self._prepare(source), budget, cache=fitting if cache is None else cache)
+        rows = Rows(self.prepared(source), budget, cache=fitting if cache is None else cache)
         rows.passes += given.surveys
         return rows
 
@@ -191,7 +192,8 @@ class Estimator(Parameters, BaseEstimator):
     def _restore(self) -> None:
         """Rebuild what follows from the stored attributes, after loading."""
 
-    def _prepare(self, source: Source) -> Source:
+    def prepared(self, source: Source) -> Source:
+        """The rows that the model works on, given those of the input or its features."""
         return source
 
     def _fit(self, rows: Rows, settings: Any, loop: Loop) -> dict[str, Any]:

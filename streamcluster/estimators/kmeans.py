@@ -61,7 +61,7 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _prepare(self, source: Source) -> Source:
+    def prepared(self, source: Source) -> Source:
         return Mapped(source, unit_rows) if self.metric == "cosine" else source
 
     def _settings(self) -> Any:

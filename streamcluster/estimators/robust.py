@@ -21,7 +21,7 @@ class _ByDistance(CenterClusterer):
     def labeller(self, dtype: Any) -> NearestBy:
         return NearestBy(self.metric, self.cluster_centers_, dtype)
 
-    def _prepare(self, source: Source) -> Source:
+    def prepared(self, source: Source) -> Source:
         return source  # centres are in the rows' own units, even for the cosine metric
 
 

@@ -5,21 +5,31 @@ from typing import Any
 from streamcluster.engine.memory import Budget
 from streamcluster.errors import InputError
 from streamcluster.sources.base import Source
-from streamcluster.table_options import TableOptions
+from streamcluster.table_options import ScoringOptions, TableOptions
+
+
+def table_options(model: Any, fitting: bool) -> TableOptions | None:
+    """A fitted model looks for its id column, but can do without it."""
+    known = None if fitting or not hasattr(model, "features_") else model.features_.id
+    if model.table is None and known is None:
+        return None
+    options = (TableOptions if fitting else ScoringOptions).parse(model.table, "table")
+    return options if options.id else options.model_copy(update={"id": known})
 
 
 def as_features(
-    source: Any, model: Any, fitting: bool, budget: Budget, earlier: Any = None
+    source: Any,
+    model: Any,
+    fitting: bool,
+    options: TableOptions | None,
+    budget: Budget,
+    earlier: Any,
 ) -> Source:
     """Tables get features, fitted now or taken from the model; arrays stay as they are."""
     features = None if fitting else getattr(model, "features_", None)
     if not source.is_table and features is None:
-        options = TableOptions.parse(model.table, "table") if model.table else None
-        if (
-            fitting
-            and options
-            and (options.id or options.columns or options.exclude or options.features)
-        ):
+        names = options and (options.id or options.columns or options.exclude or options.features)
+        if fitting and names:
             raise InputError(
                 f"{source.name} is an array: id, columns, exclude and features are for tables."
             )
@@ -27,7 +37,7 @@ def as_features(
     from streamcluster.features.fitting import apply_features, fit_features
     from streamcluster.sources.tables.frames import MemoryTable
 
-    options = TableOptions.parse(model.table, "table")
+    options = options or TableOptions()
     if fitting:
         return fit_features(source, options, budget, earlier)
     if features is None:  # fitted on an array, so there are no names to match

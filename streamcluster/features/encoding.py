@@ -35,6 +35,7 @@ class Feature:
     note: str = ""  # the same, in words
     weight: float = 1.0
     spelling: str | None = None  # if it was read from text
+    spelling_open: bool = False  # the other spelling would have read it alike
     knee: float = 0.0  # if above 0, x becomes `tamed(x, knee)`
     fill: Any = None  # for missing values, after taming
     center: float = 0.0
@@ -50,6 +51,11 @@ class Feature:
         return len(self.levels) if self.kind == "category" else 1
 
     @property
+    def usual_spelling(self) -> str | None:
+        """What may settle a later table that can be read in two ways."""
+        return None if self.spelling_open else self.spelling
+
+    @property
     def recipe(self) -> tuple[float, ...]:
         """For a number or date, as `assemble` takes it. Without a fill, NaN stays."""
         fill = np.nan if self.fill is None else self.fill
@@ -57,7 +63,9 @@ class Feature:
 
 
 def level_key(value: str) -> str:
-    return unicodedata.normalize("NFKC", value).casefold()
+    key = unicodedata.normalize("NFKC", value).casefold()
+    # pandas writes a column of whole numbers as floats once it has a gap.
+    return key[:-2] if key.endswith(".0") and key[:-2].isdecimal() else key
 
 
 @dataclass

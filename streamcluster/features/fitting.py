@@ -1,6 +1,7 @@
 """Fit features to a table, or match a table to fitted ones."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +13,14 @@ from streamcluster.features import text
 from streamcluster.features.columns import Column, as_category, as_number, as_vector
 from streamcluster.features.encoding import Feature, Featured, Features
 from streamcluster.features.survey import Tally, spelling_of, survey
-from streamcluster.features.values import is_numeric, kind_of, numbers_in
-from streamcluster.sources.tables.base import Table
-from streamcluster.table_options import ColumnOptions, TableOptions
+from streamcluster.features.values import fits_float32, is_numeric, kind_of, numbers_in
+from streamcluster.sources.tables.base import Table, find_id
+from streamcluster.sources.tables.frames import MemoryTable
+from streamcluster.table_options import ColumnOptions, TableOptions, name_key
 
 log = logging.getLogger(__name__)
 _SAMPLE_ROWS = 100_000
+_AS_IT_IS = "used as it is"
 
 
 def fit_features(
@@ -28,7 +31,7 @@ def fit_features(
     Borderline choices follow the `earlier` features, so that they do not flip from day to day.
     """
     listener.get().stage("surveying columns")
-    id_column = options.id and table.find(options.id)
+    id_column = find_id(options, table.types, table.name)
     excluded = {id_column, *map(table.find, options.exclude)}
     considered = dict.fromkeys(map(table.find, options.columns or table.types))
     table.wanted = [name for name in considered if name not in excluded]
@@ -36,7 +39,7 @@ def fit_features(
         raise InputError(f"{table.name} has no columns to cluster on.")
     numeric = all(is_numeric(table.types[name]) for name in table.wanted)
     if numeric and not options.prepare and not options.features:  # nothing to learn
-        found: dict[str, Feature | str] = {n: _as_it_is(n, "number", None) for n in table.wanted}
+        found: dict[str, Feature | str] = {n: Feature(n, "number", _AS_IT_IS) for n in table.wanted}
     else:
         found = _surveyed(table, options, budget, earlier)
 
@@ -48,15 +51,12 @@ def fit_features(
             f"{table.name} (n_samples={table.n_rows}) has no column to cluster on. {reasons}."
         )
     exact = not options.prepare or any(own.transform == "none" for own in options.features.values())
-    dtype = "f8" if exact else "f4"
+    vectors = [table.types[column.name] for column in columns if column.kind == "vector"]
+    dtype = "f8" if exact or not all(map(fits_float32, vectors)) else "f4"
     features = Features(columns, dropped, list(found), id_column, options.missing_values, dtype)
     for name, note in features.notes().items():
         log.info("  %s: %s", name, note)
     return Featured(table, features, [(c.name, c.spelling) for c in features.columns], id_column)
-
-
-def _as_it_is(name: str, kind: str, spelling: str | None) -> Feature:
-    return Feature(name, kind, "used as it is", spelling=spelling)
 
 
 def _surveyed(
@@ -66,7 +66,7 @@ def _surveyed(
     categories = {name for name, own in overrides.items() if own.type == "category"}
     vectors = sum(kind_of(table.types[name]) == "vector" for name in table.wanted)
     size = max(2000, min(_SAMPLE_ROWS, 5_000_000 // (len(table.wanted) + 1000 * vectors)))
-    size = size if options.prepare or vectors else 0
+    size = size if options.prepare or vectors or overrides else 0
     tallies, sample = survey(table, budget, categories, options.missing_values, size)
     before = {column.name: column for column in earlier.columns} if earlier else {}
     found = {}
@@ -85,11 +85,19 @@ def _decide(
     column: Column, table: Table, tallies: dict[str, Tally], options: TableOptions
 ) -> Feature | str:
     name, tally = column.name, column.tally
-    kind, spelling = column.options.type or tally.kind, None
-    if tally.kind == "text" and tally.present:
-        usual = column.earlier.spelling if column.earlier else None
-        spelling = spelling_of(name, tallies, table, options, column.options.type, usual)
-        kind = "number" if spelling in text.NUMBER_SPELLINGS else "date" if spelling else "category"
+    kind, spellings = tally.kind, []
+    if kind == "text" and tally.present:
+        usual = column.earlier.usual_spelling if column.earlier else None
+        spellings = spelling_of(name, tallies, table, options, column.options.type, usual)
+        numeric = spellings and spellings[0] in text.NUMBER_SPELLINGS
+        kind = "number" if numeric else "date" if spellings else "category"
+    elif column.options.type == "number" and kind == "category":  # true and false, say
+        kind = "number"
+    elif column.options.type == "date" and kind != "date" and tally.present:
+        raise InputError(
+            f"{table.name}: column {name!r} holds {table.types[name]}, which has no one reading as "
+            "a date. Convert it, or leave out its type."
+        )
     if not tally.present:
         return "empty"
     if not options.prepare and kind not in ("number", "date", "vector"):
@@ -102,9 +110,14 @@ def _decide(
         return as_category(column, options.missing_values)
     if kind == "vector":
         return as_vector(column, len(tallies) - 1 if options.prepare else 0)
-    feature = _as_it_is(name, kind, spelling)
+    spelling = spellings[0] if spellings else None
+    feature = Feature(name, kind, _AS_IT_IS, spelling=spelling, spelling_open=len(spellings) > 1)
     if not options.prepare:
-        return feature
+        if column.options.fill is None and column.options.transform is None:
+            return feature
+        column.options = column.options.model_copy(
+            update={"transform": column.options.transform or "none"}
+        )
     values = numbers_in(column.sample, spelling, options.missing_values)
     return as_number(column, feature, values[np.isfinite(values)])
 
@@ -114,10 +127,8 @@ def apply_features(
 ) -> Featured:
     """Match columns by name. Numbers and dates that arrive as text cost a pass to check."""
     pairs = [(column, table.find(column.name)) for column in features.columns]
-    id_column = options.id and table.find(options.id)
-    if not id_column and features.id:
-        alike = (name for name in table.types if name.casefold() == features.id.casefold())
-        id_column = next(alike, None)
+    if more := set(options.missing_values).difference(features.missing_values):
+        features = replace(features, missing_values=[*features.missing_values, *sorted(more)])
     table.wanted = []
     for column, name in pairs:
         given = table.types[name]
@@ -131,8 +142,30 @@ def apply_features(
             )
     tallies = survey(table, budget, set(), features.missing_values, 0)[0] if table.wanted else {}
     spellings = {
-        name: spelling_of(name, tallies, table, options, column.kind, column.spelling)
+        name: spelling_of(name, tallies, table, options, column.kind, column.usual_spelling)[0]
         for column, name in pairs
         if name in tallies
     }
-    return Featured(table, features, [(name, spellings.get(name)) for _, name in pairs], id_column)
+    found = [(name, spellings.get(name)) for _, name in pairs]
+    return Featured(table, features, found, find_id(options, table.types, table.name))
+
+
+def through_earlier(
+    earlier: Features, today: Features, records: pa.Table
+) -> tuple[Featured, list[int]]:
+    """Today's records in the earlier features of the columns that both use, and their positions."""
+    present = {(name_key(c.name), c.kind): c for c in today.columns}
+    shared, found, start = [], [], 0
+    positions: list[int] = []
+    for column in earlier.columns:
+        if twin := present.get((name_key(column.name), column.kind)):
+            shared.append(column)
+            found.append((twin.name, twin.spelling))
+            positions += range(start, start + column.width)
+        start += column.width
+    if 2 * len(shared) < len(earlier.columns):
+        raise InputError("most columns differ")
+    # Where the earlier run allowed no gaps, they count as 0.
+    shared = [replace(column, fill=0.0) if column.fill is None else column for column in shared]
+    features = replace(earlier, columns=shared, missing_values=today.missing_values)
+    return Featured(MemoryTable(records), features, found, None), positions

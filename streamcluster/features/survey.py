@@ -21,7 +21,12 @@ from streamcluster.sources.tables.base import Table
 from streamcluster.table_options import TableOptions
 
 MOST_LEVELS = 5000  # distinct values that are counted
+_SLIPS = 0.005  # the share of odd values up to which they are mistakes, and not codes
 _SPELLINGS = (*text.NUMBER_SPELLINGS, *text.DATE_SPELLINGS)
+_SETTINGS = {
+    "number": "decimal (--decimal) to '.' or ','",
+    "date": "date_order (--date-order) to dmy or mdy",
+}
 _CODE = re.compile(r"[A-Za-z]+[-_]?\d{3,}\w*|\d{3,}[A-Za-z]+")
 
 
@@ -35,6 +40,7 @@ class Tally:
     high: float = -np.inf
     levels: Counter[str] | None = field(default_factory=Counter)  # None if there are too many
     misfits: Counter[str] = field(default_factory=Counter)  # values that a spelling cannot read
+    padded: int = 0  # whole numbers with leading zeros
     examples: dict[str, tuple[int, str]] = field(default_factory=dict)  # the first row and value
 
     def __add__(self, later: "Tally") -> "Tally":
@@ -46,6 +52,7 @@ class Tally:
             max(self.high, later.high),
             levels if levels is None or len(levels) <= MOST_LEVELS else None,
             self.misfits + later.misfits,
+            self.padded + later.padded,
             later.examples | self.examples,
         )
 
@@ -133,7 +140,7 @@ def _tally_text(column: Any, start: int, missing: list[str], as_category: bool) 
         note(spelling, np.isnan(readings[spelling]))
     note("number", readings["."] != readings[","])
     note("date", readings["dmy"] != readings["mdy"])
-    note("padded", text.flags(pc.match_substring_regex(values, r"^0\d+$")))
+    tally.padded = int(counts[present] @ text.flags(pc.match_substring_regex(values, r"^0\d+$")))
     # The range only has to tell a constant column from a varying one.
     known = np.fmax(
         np.fmax(readings["."], readings["dmy"]),
@@ -192,55 +199,66 @@ def spelling_of(
     options: TableOptions,
     kind: str | None,
     usual: str | None,
-) -> str | None:
-    """How to read a text column, or None if it holds neither numbers nor dates.
+) -> list[str]:
+    """The spellings that read a text column alike; none if it holds neither numbers nor dates.
 
     `kind` is what it must hold, if that is known, and `usual` how it was spelt before.
     """
     tally = tallies[name]
-    numbers = (options.decimal,) if options.decimal else text.NUMBER_SPELLINGS
-    dates = (options.date_order,) if options.date_order else text.DATE_SPELLINGS
+    numbers = [options.decimal] if options.decimal else text.NUMBER_SPELLINGS
+    dates = [options.date_order] if options.date_order else text.DATE_SPELLINGS
     allowed = {"number": numbers, "date": dates, None: (*numbers, *dates)}[kind]
     best = min(allowed, key=tally.misfits.__getitem__)
     topic, pair = ("number", numbers) if best in numbers else ("date", dates)
-    if kind is None and topic == "number" and "padded" in tally.examples:
-        return None  # postcodes and the like
+    if kind is None and topic == "number" and tally.padded > _SLIPS * tally.present:
+        return []  # postcodes and the like
     if tally.misfits[best]:
-        (row, value), share = tally.examples[best], tally.misfits[best] / tally.present
-        grades = (
-            tally.levels is not None
-            and len(tally.levels) <= min(20, tally.present / 5)
-            and share > 0.02
-        )
-        if kind is None and (share > 0.5 or grades or _CODE.fullmatch(value)):
-            return None
+        _refuse_contradicted(name, tally, table, options)
+        if kind is None and _holds_labels(tally, best):
+            return []
+        row, value = tally.examples[best]
         raise InputError(
             f"{table.place(row)}: {value!r} in column {name!r} is not a {topic} like the others. "
             "Mend it, add it to missing_values (--missing-values), or exclude the column "
             "(--exclude)."
         )
-    if (
-        len(pair) == 1
-        or tally.misfits[pair[1]]
-        or tally.misfits[pair[0]]
-        or topic not in tally.examples
-    ):
-        return best
-    # Both spellings fit, and they disagree. Another column may settle it.
-    fitting = [[s for s in pair if not other.misfits[s]] for other in tallies.values()]
-    settled = {found[0] for found in fitting if len(found) == 1}
+    fitting = [spelling for spelling in pair if not tally.misfits[spelling]]
+    if len(fitting) == 1:
+        return fitting
+    if topic not in tally.examples:  # both fit, and agree
+        return [usual] if usual in fitting else fitting
+    # They disagree. Another column may settle it.
+    of_others = [[s for s in pair if not other.misfits[s]] for other in tallies.values()]
+    settled = {found[0] for found in of_others if len(found) == 1}
     if len(settled) == 1:
-        return settled.pop()
+        return list(settled)
+    if usual in fitting:
+        return [usual]
     row, value = tally.examples[topic]
-    if usual in pair:
-        return usual
-    if topic == "number" and "," not in value and (table.delimiter != ";" or "e" in value.lower()):
-        return "."
-    setting = (
-        "decimal (--decimal) to '.' or ','"
-        if topic == "number"
-        else "date_order (--date-order) to dmy or mdy"
-    )
+    if topic == "number" and "," not in value and (not table.semicolons or "e" in value.lower()):
+        return ["."]
     raise InputError(
-        f"{table.place(row)}: {value!r} in column {name!r} can be read in two ways. Set {setting}."
+        f"{table.place(row)}: {value!r} in column {name!r} can be read in two ways. "
+        f"Set {_SETTINGS[topic]}."
     )
+
+
+def _holds_labels(tally: Tally, spelling: str) -> bool:
+    """Whether the values that do not fit are words, grades or codes rather than mistakes."""
+    share = tally.misfits[spelling] / tally.present
+    few = tally.levels is not None and len(tally.levels) <= min(20, tally.present / 5)
+    coded = _CODE.fullmatch(tally.examples[spelling][1]) and tally.misfits[spelling] > 1
+    return share > 0.5 or (few and share > 0.02) or bool(coded and share > _SLIPS)
+
+
+def _refuse_contradicted(name: str, tally: Tally, table: Table, options: TableOptions) -> None:
+    for topic, chosen, pair in (
+        ("number", options.decimal, text.NUMBER_SPELLINGS),
+        ("date", options.date_order, text.DATE_SPELLINGS),
+    ):
+        if chosen and tally.misfits[chosen] and not all(map(tally.misfits.get, pair)):
+            row, value = tally.examples[chosen]
+            raise InputError(
+                f"{table.place(row)}: {value!r} in column {name!r} is not a {topic} spelt with "
+                f"{chosen!r}. Set {_SETTINGS[topic]}, or exclude the column (--exclude)."
+            )

@@ -31,7 +31,11 @@ def fits_float32(kind: pa.DataType) -> bool:
     """Whether float32 holds every value of a column as it is read."""
     if pa.types.is_integer(kind):
         return kind.bit_width <= 16
-    return pa.types.is_float32(kind) or kind_of(kind) == "vector"
+    return (
+        fits_float32(kind.value_type)
+        if kind_of(kind) == "vector"
+        else kind in (pa.float16(), pa.float32())
+    )
 
 
 def numbers_in(
@@ -66,10 +70,11 @@ def vector_lengths(column: Any) -> np.ndarray:
 
 
 def vectors_in(column: Any, width: int) -> np.ndarray:
-    """(n, width) float32, with NaN for a missing vector. Lengths must have been checked."""
-    flat = text.flags(pc.list_flatten(column).cast(pa.float32(), safe=False)).reshape(-1, width)
+    """(n, width) floats, with NaN for a missing vector. Lengths must have been checked."""
+    kind = pa.float32() if fits_float32(column.type) else pa.float64()
+    flat = text.flags(pc.list_flatten(column).cast(kind, safe=False)).reshape(-1, width)
     if not column.null_count:
         return flat
-    vectors = np.full((len(column), width), np.nan, np.float32)
+    vectors = np.full((len(column), width), np.nan, flat.dtype)
     vectors[text.flags(column.is_valid())] = flat
     return vectors

@@ -75,7 +75,8 @@ def migration(earlier: Location, run: Location) -> list[dict[str, Any]]:
         kinds = {
             str(database.execute(f"DESCRIBE {name}").fetchone()[1]) for name in ("before", "today")
         }
-        key = "id" if len(kinds) == 1 else "id::VARCHAR"
+        # One missing id makes pandas write the others as floats.
+        key = "id" if len(kinds) == 1 else r"regexp_replace(id::VARCHAR, '\.0$', '')"
         side = "(SELECT {} AS key, min(segment) AS segment FROM {} WHERE id IS NOT NULL GROUP BY 1)"
         found = database.execute(
             f"SELECT a.segment, b.segment, count(*) FROM {side.format(key, 'before')} a "

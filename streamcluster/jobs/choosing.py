@@ -40,9 +40,7 @@ def settle_k(model: Any, rows: Rows, earlier: Any, checkpoint: Location) -> dict
 def save_plot(choice: Any, path: str) -> None:
     from matplotlib import pyplot
 
-    kind = path.rpartition(".")[2].lower()
-    figure = choice.plot()
-    content = io.BytesIO()
-    figure.savefig(content, format=kind if kind in ("svg", "pdf") else "png")
+    figure, content = choice.plot(), io.BytesIO()
+    figure.savefig(content, format=path.rpartition(".")[2].lower())
     pyplot.close(figure)
     Location.of(path).write(content.getvalue())

@@ -26,6 +26,7 @@ class Fitted(NamedTuple):
     drifts: dict[int, float] | None = None  # None if there was nothing to compare with
     migration: list[dict[str, Any]] | None = None
     remembered: dict[str, Any] | None = None  # the `segments_` that these continue
+    lost_columns: list[str] | None = None
 
 
 def _fit(model: Any, rows: Rows, checkpoint: Location) -> Any:
@@ -56,7 +57,11 @@ def retrain(model: Any, rows: Rows, earlier: Any, next_id: int, checkpoint: Loca
     sample, weights = sample_segments(rows, model, with_records=earlier is not None)
     past, start = earlier and identity.look_back(earlier, sample, rows), "fresh"
     if past is None:
-        return Fitted(model, fences_of(sample, len(model.cluster_sizes_)))
+        fences = fences_of(sample, len(model.cluster_sizes_))
+        if not (is_table and hasattr(earlier, "features_")):  # the first run on such input
+            return Fitted(model, fences)
+        model.renumber(next_id + np.arange(len(model.cluster_sizes_)))
+        return Fitted(model, fences, drifts={})
 
     if isinstance(getattr(model, "init", None), str):
         centers = identity.carried_centers(past, sample, weights, model.cluster_centers_)

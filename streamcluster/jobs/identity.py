@@ -1,7 +1,8 @@
 """Segments keep their numbers from run to run.
 
 Features are refitted every run, so two runs share only the table's own units. Today's rows are
-therefore put through the earlier model's features, and all comparing happens in that space.
+therefore put through the earlier model's features, and all comparing happens in that space, less
+the columns that the two runs do not share.
 """
 
 import logging
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamcluster.algorithms.labelling import NearestCenter
 from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
 from streamcluster.jobs.strata import Sample
@@ -17,6 +19,7 @@ from streamcluster.kernels.pairwise import pairwise
 from streamcluster.kernels.rowwise import add_by_label
 from streamcluster.kernels.tiles import pack
 from streamcluster.sources.base import Chunk
+from streamcluster.sources.opening import open_source
 
 log = logging.getLogger(__name__)
 DRIFT_FLAG = 1.0  # deviations
@@ -40,41 +43,26 @@ def ids_of(model: Any) -> np.ndarray:
 def look_back(earlier: Any, sample: Sample, rows: Rows) -> Past | None:
     """None if the earlier model has too little to do with these columns."""
     given: Any = sample.X
+    means = earlier.segments_["means"]
     try:
         if (sample.extra is None) == hasattr(earlier, "features_"):
             raise InputError("one run is on a table and the other on an array")
         if sample.extra is not None:
-            given = _with_columns(
-                sample.extra, [column.name for column in earlier.features_.columns]
-            )
-        with earlier.open_rows(given, cache=True) as seen:
-            X = seen.take(np.arange(seen.n_rows)).X
+            from streamcluster.features.fitting import through_earlier
+
+            given, shared = through_earlier(earlier.features_, rows.origin.features, sample.extra)
+            means = np.ascontiguousarray(means[:, shared])
+        elif given.shape[1] != means.shape[1]:
+            raise InputError(f"it had {means.shape[1]} columns")
+        X = Rows(earlier.prepared(open_source(given)), rows.budget).whole().X
     except InputError as error:
         log.warning(
-            "Segments are numbered afresh: the earlier run does not fit %s (%s).",
-            rows.origin.name,
-            error,
+            "No segment continues: the earlier run does not fit %s (%s).", rows.origin.name, error
         )
         return None
-    return Past(
-        ids_of(earlier),
-        earlier.segments_["means"],
-        X,
-        earlier.labeller(X.dtype).labels(Chunk(X, None, 0)),
-    )
-
-
-def _with_columns(records: Any, names: list[str]) -> Any:
-    """Columns that have gone count as missing values."""
-    import pyarrow as pa
-
-    present = {name.strip().casefold() for name in records.column_names}
-    gone = [name for name in names if name.strip().casefold() not in present]
-    if 2 * len(gone) > len(names):
-        raise InputError("most columns differ")
-    for name in gone:
-        records = records.append_column(name, pa.nulls(len(records)))
-    return records
+    whole = means.shape == earlier.segments_["means"].shape
+    labeller = earlier.labeller(X.dtype) if whole else NearestCenter(pack(means, X.dtype))
+    return Past(ids_of(earlier), means, X, labeller.labels(Chunk(X, None, 0)))
 
 
 def weighted_means(

@@ -70,6 +70,8 @@ def write_results(
         "next_segment": max(int(ids.max()) + 1, last["next_segment"] if last else 0),
         **findings.describe_table(rows, totals, draft),
     }
+    if fitted.lost_columns:
+        summary["lost_columns"] = fitted.lost_columns
     comparable = last if drifts is not None else None
     summary |= findings.describe_changes(
         summary, comparable, fitted.migration, draft, Location.of(settings.output)

@@ -51,11 +51,12 @@ def run_job(config: Any, *, run_date: date | str | None = None) -> dict[str, Any
             summary = _write_run(settings, model, folder, draft, last)
         summary |= {"request": request, "seconds": round(time.monotonic() - began, 3)}
         (draft / "summary.json").write(json.dumps(summary, indent=2, allow_nan=False).encode())
-        if summary["held_back"]:
-            raise HeldBackError({**summary, "path": str(folder.hold(draft))})
-        run = folder.publish(draft, after=current)
+        held = summary["held_back"]
+        run = folder.hold(draft) if held else folder.publish(draft, after=current)
         if settings.keep_runs:
             folder.keep_newest(settings.keep_runs)
+    if held:
+        raise HeldBackError({**summary, "path": str(run)})
     return {**summary, "path": str(run), "skipped": False}
 
 
@@ -97,9 +98,10 @@ def _write_run(
     parameters = settings.estimator_parameters()
     wanted = parameters.pop("n_clusters", None)  # it may be "auto" until the rows are open
     model.set_params(**parameters)
-    with model.open_rows(
-        settings.input, fitting=retraining, earlier=getattr(earlier, "features_", None)
-    ) as rows:
+    features = getattr(earlier, "features_", None)
+    with model.open_rows(settings.input, fitting=retraining, earlier=features) as rows:
+        if settings.id and not rows.origin.id_column:
+            raise InputError(f"{rows.origin.name} has no column {settings.id!r}.")
         if rows.origin.id_column in findings.RESERVED_COLUMNS:
             raise InputError(
                 f"The id column may not be named {rows.origin.id_column!r}: the assignments use "
@@ -113,6 +115,8 @@ def _write_run(
         if retraining:
             choice = settle_k(model.set_params(n_clusters=wanted), rows, earlier, folder.checkpoint)
             fitted = fitting.retrain(model, rows, earlier, next_id, folder.checkpoint)
+            lost = findings.lost_columns(features, rows.origin.features, settings)
+            fitted = fitted._replace(lost_columns=lost)
         else:
             fitted = fitting.frozen(model, rows)
         summary = write_results(settings, fitted, rows, draft, last)

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from streamcluster.engine.rows import Rows
-from streamcluster.jobs.config import Gates
+from streamcluster.jobs.config import Gates, JobConfig
 from streamcluster.jobs.identity import DRIFT_FLAG
 from streamcluster.jobs.labelling import Totals
 from streamcluster.storage.location import Location
+from streamcluster.table_options import name_key
 
 log = logging.getLogger(__name__)
 RESERVED_COLUMNS = ("segment", "distance", "outlier", "segment_name")
@@ -73,6 +74,19 @@ def describe_table(rows: Rows, totals: Totals, draft: Location) -> dict[str, Any
     return found
 
 
+def lost_columns(earlier: Any, today: Any, settings: JobConfig) -> list[str]:
+    """Those of the earlier features that today's lack, unless the settings leave them out."""
+    if earlier is None or today is None:
+        return []
+    spared = {name_key(name) for name in (*settings.exclude, settings.id or "")}
+    spared |= {name_key(column.name) for column in today.columns}
+    wanted = set(map(name_key, settings.columns or earlier.given)) - spared
+    lost = [column.name for column in earlier.columns if name_key(column.name) in wanted]
+    for name in lost:
+        log.warning("The earlier run used column %r, which is now gone or unusable.", name)
+    return lost
+
+
 def describe_changes(
     summary: dict[str, Any],
     last: dict[str, Any] | None,
@@ -114,6 +128,11 @@ def failed_gates(gates: Gates, summary: dict[str, Any], last: dict[str, Any] | N
                 f"{name} drifted {item['drift']:.2f} deviations, above max_drift "
                 f"{gates.max_drift:g}"
             )
+    if gates.max_drift is not None and last and summary["mode"] == "retrain":
+        if summary["earlier_run"] is None:
+            failures.append("its input is unlike the current run's, which is beyond any max_drift")
+        for name in summary.get("lost_columns", []):
+            failures.append(f"column {name!r} is gone or unusable, so max_drift cannot be checked")
     if (
         gates.max_drift is not None
         and summary["retired"]

@@ -19,6 +19,7 @@ class TableFiles(NamedTuple):
     files: list[Location]
     is_parquet: bool
     stamp: str | None  # changes when any file does
+    skipped: list[str]  # .txt files beside other tables, which are usually notes
 
     def unchanged(self) -> bool:
         now = table_files(self.where)
@@ -48,7 +49,9 @@ def table_files(where: Location) -> TableFiles | None:
     ]
     parquet = [path for path in paths if _PARQUET.fullmatch(path)]
     text = [path for path in paths if _TEXT.fullmatch(path)]
-    text = [path for path in text if not path.lower().endswith(".txt")] or text * (not parquet)
+    skipped = [path for path in text if path.lower().endswith(".txt")]
+    skipped = skipped if parquet or len(skipped) < len(text) else []
+    text = sorted(set(text).difference(skipped))
     if parquet and text:
         raise InputError(
             f"{where} holds both Parquet and text files. Name one kind with a pattern."
@@ -61,7 +64,8 @@ def table_files(where: Location) -> TableFiles | None:
         return None
     versions = [version_of(listing[path]) for path in chosen]
     stamp = xxhash.xxh3_128_hexdigest(repr((chosen, versions)).encode()) if all(versions) else None
-    return TableFiles(where, [Location(fs, path) for path in chosen], bool(parquet), stamp)
+    files = [Location(fs, path) for path in chosen]
+    return TableFiles(where, files, bool(parquet), stamp, [Location(fs, p).name for p in skipped])
 
 
 def _natural(path: str) -> list[Any]:

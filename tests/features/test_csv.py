@@ -29,6 +29,7 @@ def with_spend(spell):
 
 
 VARIANTS = {
+    "totals above a note": saved() + "Total (300),1,2,,,\nSource: our CRM,,,,,\n",
     "tabs": saved(sep="\t"),
     "pipes": saved(sep="|"),
     "semicolons and decimal commas": saved(sep=";", decimal=","),
@@ -111,3 +112,19 @@ def test_a_late_fraction_and_no_header(tmp_path):
         tmp_path, "".join(f"{i % 977},1\n" for i in range(300_000)) + "1.6,1\n", prepare=False
     )
     assert (len(X), X[-1, 0]) == (300_001, 1.6)
+
+
+@pytest.mark.parametrize("options", [{}, {"na_rep": "NA"}, {"sep": ";", "decimal": ","}])
+def test_long_columns_of_varied_numbers(tmp_path, options):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"a": rng.normal(size=20_000), "b": rng.integers(10**9, size=20_000)})
+    frame.loc[[3, 15_000], "a"] = np.nan
+    found = features(tmp_path, saved(frame, **options), prepare=False, features={"a": {"fill": 5}})
+    np.testing.assert_array_equal(found, frame.fillna(5))
+
+
+def test_files_may_differ_in_the_case_of_their_header(tmp_path):
+    FRAME.to_csv(tmp_path / "1.csv", index=False)
+    FRAME.rename(columns=str.upper).to_csv(tmp_path / "2.csv", index=False)
+    first, second = np.split(KMeans(3).fit(tmp_path).labels_.compute(), 2)
+    np.testing.assert_array_equal(first, second)

@@ -123,3 +123,19 @@ def test_files_that_disagree_or_are_damaged(tmp_path):
     frame.assign(y=np.inf).to_parquet(tmp_path / "b.parquet")
     with pytest.raises(InputError, match=r"b\.parquet, data row 1: column 'y' is infinity"):
         KMeans(2).fit(tmp_path)
+
+
+def test_binned_columns_are_categories():
+    frame = pd.DataFrame({"bin": pd.qcut(np.arange(100), 4)})
+    assert KMeans(4).fit(frame).cluster_sizes_.tolist() == [25] * 4
+
+
+def test_numbers_are_not_taken_for_dates():
+    frame = pd.DataFrame({"day": [20200101, 20210101, 20220303]})
+    with pytest.raises(InputError, match="no one reading as a date"):
+        KMeans(2, table={"features": {"day": {"type": "date"}}}).fit(frame)
+
+
+def test_vectors_of_doubles_keep_their_digits():
+    frame = pd.DataFrame({"v": list(1e9 + np.arange(8.0).reshape(4, 2))})
+    assert KMeans(2).fit(frame).inertia_ == 8

@@ -11,6 +11,7 @@ import pyarrow as pa
 from streamcluster.errors import InputError, suggestion
 from streamcluster.sources.base import Chunk, Given, Source
 from streamcluster.storage.scratch import Scratch
+from streamcluster.table_options import TableOptions, name_key
 
 TABLE_BYTES = 16 << 20  # the decoded size that small pieces of a table are grouped up to
 MOST_COLUMNS = 20_000
@@ -21,7 +22,7 @@ class Table(Source):
     """Chunks have no numeric columns yet, only `records`."""
 
     is_table, n_features, dtype = True, 0, np.dtype("f4")
-    delimiter: str | None = None
+    semicolons = False  # between the cells of some file, which goes with decimal commas
 
     def describe(self, name: str, schema: pa.Schema, sizes: Iterable[int]) -> None:
         self.name, self.bounds = name, np.cumsum([0, *sizes])
@@ -63,10 +64,16 @@ def find_column(name: str, names: Collection[str], where: str) -> str:
     """By its exact name, or else whatever the letter case and surrounding spaces."""
     if name in names:
         return name
-    alike = [other for other in names if other.strip().casefold() == name.strip().casefold()]
+    alike = [other for other in names if name_key(other) == name_key(name)]
     if len(alike) != 1:
         raise InputError(f"{where} has no column {name!r}.{suggestion(name, names)}")
     return alike[0]
+
+
+def find_id(options: TableOptions, names: Collection[str], where: str) -> str | None:
+    if not options.id or not (options.id_needed or name_key(options.id) in map(name_key, names)):
+        return None
+    return find_column(options.id, names, where)
 
 
 class SpilledTable(Table):

@@ -21,7 +21,7 @@ from fsspec.utils import infer_compression
 from streamcluster.errors import InputError, redact
 from streamcluster.sources.base import Given
 from streamcluster.sources.files import TableFiles
-from streamcluster.sources.tables.base import SpilledTable, check_names, find_column
+from streamcluster.sources.tables.base import SpilledTable, check_names, find_id
 from streamcluster.sources.tables.files import (
     FileTable,
     check_same_columns,
@@ -29,12 +29,13 @@ from streamcluster.sources.tables.files import (
     with_partitions,
 )
 from streamcluster.storage.location import Location
-from streamcluster.table_options import TableOptions
+from streamcluster.table_options import TableOptions, name_key
 
 log = logging.getLogger(__name__)
 _HEAD_BYTES = 1 << 20
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")
-_TOTAL = re.compile(r"\s*(grand |sub)?(totals?|sum|summe|gesamt)\s*:?\s*", re.IGNORECASE)
+_TOTAL = re.compile(r"\s*(grand |sub)?(totals?|sum|summe|gesamt)\s*(:|\(.*\))?\s*", re.IGNORECASE)
+_FOOTER_ROWS = 8
 _NOT_UNICODE = "is not valid UTF-8. Set encoding (--encoding); Excel on Windows saves cp1252."
 
 
@@ -123,6 +124,10 @@ class CsvTable(FileTable, SpilledTable):
 
     def __init__(self, found: TableFiles, options: TableOptions) -> None:
         self.found, self.file_sizes = found, []
+        if found.skipped:
+            log.warning(
+                "Leaving out the .txt files beside the tables, such as %s.", found.skipped[0]
+            )
         self._names: list[str] = []
         self._id: str | None = None
         self._whole_ids = True  # every id is a whole number that prints as it was written
@@ -143,10 +148,13 @@ class CsvTable(FileTable, SpilledTable):
             layout = _layout(file, options)
             values = partition_values(self.found, file)
             self._names = self._names or list(dict.fromkeys([*layout.names, *values]))
-            self.delimiter = layout.delimiter
+            self.semicolons |= layout.delimiter == ";"
+            if set(layout.names) - set(self._names):
+                first = {name_key(name): name for name in self._names}
+                layout = layout._replace(names=[first.get(name_key(n), n) for n in layout.names])
             check_same_columns([*layout.names, *values], file, self._names, self.found.files[0])
-            self._id = options.id and find_column(options.id, self._names, str(file))
-            for piece in _without_total(_parse(file, layout), file):
+            self._id = find_id(options, self._names, str(file))
+            for piece in _without_footer(_parse(file, layout), file):
                 piece = with_partitions(piece, values, len(piece)).select(self._names)
                 self._whole_ids = (
                     self._whole_ids and bool(self._id) and _prints_alike(piece[self._id])
@@ -220,17 +228,33 @@ def _parse(file: Location, layout: _Layout) -> Iterator[pa.Table]:
             raise
 
 
-def _without_total(pieces: Iterator[pa.Table], file: Location) -> Iterator[pa.Table]:
-    """A spreadsheet's closing row of totals would pass for one huge customer."""
+def _without_footer(pieces: Iterator[pa.Table], file: Location) -> Iterator[pa.Table]:
     last = None
     for piece in filter(len, pieces):
-        if last is not None:
+        if last is not None and len(piece) > _FOOTER_ROWS:
             yield last
+        elif last is not None:
+            piece = pa.concat_tables([last, piece])
         last = piece
     if last is not None:
-        column = next((c for c in last.columns if c[-1].is_valid), last[0])
-        label = column[-1].as_py() or ""
+        end = _end_of_data(last)
+        if end < len(last):
+            label = next(cell for cell in last[end:].to_pylist()[0].values() if cell)
+            log.warning("%s: leaving out the closing rows, from %r on.", file, label)
+        yield last[:end]
+
+
+def _end_of_data(piece: pa.Table) -> int:
+    """A spreadsheet's totals would pass for one huge customer, and its notes for empty ones."""
+    end = len(piece)
+    while end > max(1, len(piece) - _FOOTER_ROWS):
+        cells = [(column, column[end - 1].as_py()) for column in piece.columns]
+        (column, label), *others = [(column, cell) for column, cell in cells if cell]
         if _TOTAL.fullmatch(label) and column.to_pylist().count(label) == 1:
-            log.warning("%s: leaving out the last row, %r.", file, label)
-            last = last.slice(0, len(last) - 1)
-        yield last
+            return end - 1
+        usual = column[0].as_py() or ""
+        prose = " " in label.strip() and " " not in usual.strip()
+        if others or len(cells) < 3 or not prose:
+            break
+        end -= 1
+    return end

@@ -18,6 +18,8 @@ def _from_pandas(frame: Any, index: str | None) -> pa.Table:
 
 
 def _column(values: Any) -> Any:
+    if str(getattr(getattr(values.dtype, "categories", None), "dtype", "")).startswith("interval"):
+        values = values.astype("string")  # from `cut` and `qcut`
     try:
         if isinstance(values.dtype, np.dtype) and values.dtype.kind == "f":
             floats = np.ascontiguousarray(values)
