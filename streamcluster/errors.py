@@ -43,6 +43,13 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     return f" Choose from: {', '.join(map(str, list(by_case.values())[:40]))}."
 
 
+def reason_of(problem: Any) -> str:
+    """What Pydantic wanted, in words that follow "must be"."""
+    wanted = problem["msg"].partition(", unable to")[0].removeprefix("Input should be ")
+    sized = re.match(r"(\w+) should have (.*?)( after validation.*)?$", wanted)
+    return f"a {sized[1].lower()} of {sized[2]}" if sized else wanted
+
+
 def redact(text: str) -> str:
     """Blank the user, password and query of every URL in a text, and S3 credentials."""
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"):

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, get_type_hints
 
 from annotated_types import Ge, Gt, Le, Len
 
-from streamcluster.errors import InputError, suggestion
+from streamcluster.errors import InputError, reason_of, suggestion
 
 MOST_CLUSTERS = 1_000_000
 MOST_LANDMARKS = 10_000
@@ -33,8 +33,8 @@ def parameter(
 class Parameters:
     random_state: Any = parameter(
         None,
-        "Seed: an integer or a NumPy generator. The same seed gives the same result, whatever the "
-        "memory, workers or chunking.",
+        "The same seed gives the same result, whatever the memory, workers or chunking. Commands "
+        "default to 0. In Python it may be a NumPy generator.",
         option="--seed",
     )
     memory_limit: Count | str | None = parameter(
@@ -54,6 +54,9 @@ class Parameters:
         "For tables: a dict of settings such as id, columns and features. By default every useful "
         "column is imputed, scaled and encoded; {'prepare': False} takes numbers as they are.",
         option="-",
+    )
+    verbose: int = parameter(
+        0, "Whether fit prints its stages and iterations.", option="-", shapes_result=False
     )
     missing_chunks: Literal["error", "fill"] = parameter(
         "error",
@@ -81,7 +84,9 @@ class CenterParameters(ClustererParameters):
         "How centres are seeded: 'k-means||', 'k-means++', 'farthest' or 'random'. In Python, also "
         "an array of starting centres, which keep their order.",
     )
-    n_init: Count = parameter(1, "Restarts. They share their passes, and the lowest cost wins.")
+    n_init: Count | Literal["auto"] = parameter(
+        1, "Restarts; 'auto' is 1. They share their passes, and the lowest cost wins."
+    )
     max_iter: Count = parameter(300, "Most iterations over all rows.")
     callback: Callable[..., Any] | None = parameter(
         None,
@@ -93,9 +98,7 @@ class CenterParameters(ClustererParameters):
 
 @dataclass(eq=False, repr=False)
 class MeansParameters(CenterParameters):
-    metric: Literal["euclidean", "cosine"] = parameter(
-        "euclidean", "'euclidean' or 'cosine'; for kmedoids also 'manhattan'."
-    )
+    metric: Literal["euclidean", "cosine"] = parameter("euclidean", "'euclidean' or 'cosine'.")
     local_search: bool = parameter(
         True, "Whether to improve the seeded centres on a sample before iterating on all rows."
     )
@@ -167,7 +170,7 @@ class SpectralClusteringParameters(SpectralParameters):
 
 @dataclass(eq=False, repr=False)
 class KMediansParameters(CenterParameters):
-    metric: Literal["manhattan"] = parameter("manhattan", "The distance that medians minimise.")
+    metric: Literal["manhattan"] = parameter("manhattan", "Always 'manhattan'.")
     tol: Annotated[float, Ge(0)] = parameter(
         0.0, "Stop at this relative fall in cost. 0 runs until the medians are exact."
     )
@@ -222,7 +225,7 @@ CLUSTER_HELP = {
 }
 TABLE_HELP = {
     "id": "The column that identifies each row.",
-    "columns": "Cluster on these columns only.",
+    "columns": "Use these columns only.",
     "exclude": "Columns to leave out.",
     "prepare": "true or false: whether columns are imputed, scaled and encoded.",
     "missing_values": "More spellings of a missing value.",
@@ -253,16 +256,20 @@ def _validators(kind: Any) -> dict[str, Any]:
     return {f.name: TypeAdapter(types[f.name], config=config) for f in dataclasses.fields(kind)}
 
 
+def algorithms_taking(key: str) -> list[str]:
+    return [name for name, (_, kind) in ALGORITHMS.items() if key in kind.__dataclass_fields__]
+
+
 def algorithm_named(name: str, given: Iterable[str] = ()) -> tuple[str, type[Parameters]]:
     """An entry of `ALGORITHMS`, provided that it takes the `given` parameters."""
     if name not in ALGORITHMS:
         raise InputError(f"There is no algorithm {name!r}.{suggestion(name, ALGORITHMS)}")
-    known = [field.name for field in dataclasses.fields(ALGORITHMS[name][1])]
     for key in given:
-        if key not in known:
-            raise InputError(
-                f"The {name} algorithm has no parameter {key!r}.{suggestion(key, known)}"
-            )
+        takers = algorithms_taking(key)
+        if name not in takers:
+            known = [field.name for field in dataclasses.fields(ALGORITHMS[name][1])]
+            advice = f" It is for {', '.join(takers)}." if takers else suggestion(key, known)
+            raise InputError(f"The {name} algorithm has no parameter {key!r}.{advice}")
     return ALGORITHMS[name]
 
 
@@ -273,7 +280,7 @@ def checked_value(kind: Any, name: str, value: Any) -> Any:
     try:
         return _validators(kind)[name].validate_python(value)
     except ValidationError as error:
-        reasons = dict.fromkeys(e["msg"].removeprefix("Input should be ") for e in error.errors())
+        reasons = dict.fromkeys(reason_of(problem) for problem in error.errors())
         raise InputError(f"{name} must be {', or '.join(reasons)}; got {value!r:.80}.") from None
 
 

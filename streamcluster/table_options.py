@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from streamcluster.errors import InputError, suggestion
+from streamcluster.errors import InputError, reason_of, suggestion
 
 
 def name_key(name: str) -> str:
@@ -22,8 +22,12 @@ class Settings(BaseModel):
     def _known_keys(cls, given: Any) -> Any:
         for key in given if isinstance(given, dict) else ():
             if key not in cls.model_fields:
-                raise ValueError(f"Unknown key {key!r}.{suggestion(key, cls.model_fields)}")
+                raise ValueError(f"Unknown key {key!r}.{cls._advice(key)}")
         return given
+
+    @classmethod
+    def _advice(cls, key: str) -> str:
+        return suggestion(key, cls.model_fields)
 
     @classmethod
     def parse(cls, given: Any, where: str) -> Self:
@@ -32,13 +36,13 @@ class Settings(BaseModel):
         except ValidationError as error:
             first = error.errors()[0]
             place = ".".join(map(str, first["loc"]))
-            reason = (
-                first["msg"].removeprefix("Value error, ").replace("Input should be", "Must be")
-            )
-            got = (
-                "" if first["type"] in ("value_error", "missing") else f"; got {first['input']!r}."
-            )
-            raise InputError(f"{where}{', at ' + place if place else ''}: {reason}{got}") from None
+            if first["type"] in ("value_error", "missing"):
+                reason = first["msg"].removeprefix("Value error, ")
+            elif first["type"] == "model_type":
+                reason = f"Must hold keys and values; got {first['input']!r}."
+            else:
+                reason = f"Must be {reason_of(first)}; got {first['input']!r}."
+            raise InputError(f"{where}{', at ' + place if place else ''}: {reason}") from None
 
 
 class ColumnOptions(Settings):

@@ -123,7 +123,8 @@ def best_start(
     """The best of `n_init` searches, each with up to `draws` rows in batches of `size`."""
     k = settings.n_clusters
     summary = summarize(rows, k, sample_size(rows.n_rows, rows.n_features, k), loop)
-    parts = [loop, *(loop.within(f"restart {i}") for i in range(1, settings.n_init))]
+    restarts = 1 if settings.n_init == "auto" else settings.n_init
+    parts = [loop, *(loop.within(f"restart {i}") for i in range(1, restarts))]
     starts = [_one_start(rows, summary, settings, part, size, draws) for part in parts]
     if len(starts) == 1:
         return starts[0], summary

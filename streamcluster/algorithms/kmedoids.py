@@ -26,7 +26,12 @@ from streamcluster.parameters import KMedoidsParameters
 from streamcluster.sources.base import Chunk
 from streamcluster.sources.derived import unit_rows
 
-_CANDIDATES = 32  # rows tried for each medoid in a pass
+_CANDIDATE_VALUES = 1_000_000
+
+
+def _candidates(k: int, d: int) -> int:
+    """The rows tried for each medoid in a pass."""
+    return min(32, max(2, _CANDIDATE_VALUES // (k * d)))
 
 
 def _search(
@@ -85,18 +90,20 @@ class _Seen(NamedTuple):
 
 
 def _closest(gaps: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    order = np.argsort(gaps, axis=1, kind="stable")[:, :_CANDIDATES]
+    """The closer half."""
+    order = np.argsort(gaps, axis=1, kind="stable")[:, : gaps.shape[1] // 2]
     return np.take_along_axis(gaps, order, 1), np.take_along_axis(rows, order[..., None], 1)
 
 
 def _examine(metric: Metric, candidates: np.ndarray, middles: np.ndarray, chunk: Chunk) -> _Seen:
     """Each cluster's first candidate is its medoid."""
     (k, tried, d), dtype = candidates.shape, chunk.X.dtype
+    few = _candidates(k, d)
     seen = _Seen(
         np.zeros((k, tried)),
         np.full(k, np.iinfo(np.int64).max),
-        np.full((k, _CANDIDATES), np.inf),
-        np.zeros((k, _CANDIDATES, d), dtype),
+        np.full((k, few), np.inf),
+        np.zeros((k, few, d), dtype),
     )
     labels = NearestBy(metric, candidates[:, 0], dtype).labels(chunk)
     weights = chunk.masses()
@@ -112,9 +119,9 @@ def _examine(metric: Metric, candidates: np.ndarray, middles: np.ndarray, chunk:
             seen.totals[j] += np.einsum("i,ij->j", part.masses(), distances[:, :-1])
             gaps.append(distances[:, -1].copy())
         gap = np.concatenate(gaps)
-        rank = min(_CANDIDATES, len(gap)) - 1
+        rank = min(few, len(gap)) - 1
         best = np.flatnonzero(gap <= np.partition(gap, rank)[rank])
-        best = best[np.argsort(gap[best], kind="stable")[:_CANDIDATES]]
+        best = best[np.argsort(gap[best], kind="stable")[:few]]
         seen.gaps[j, : len(best)], seen.near[j, : len(best)] = gap[best], members.X[best]
         alike = np.flatnonzero(members.X[:, 0] == candidates[j, 0, 0])
         for i in alike[(members.X[alike] == candidates[j, 0]).all(axis=1)][:1]:

@@ -52,14 +52,14 @@ class Similarity:
         values -= least
         values *= -self.gamma
         # Floored so that products of two never become denormal, which is slow.
-        return np.exp(np.maximum(values, -200, out=values), out=values), np.exp(
-            -self.gamma * least[:, 0]
-        )
+        np.exp(np.maximum(values, -200, out=values), out=values)
+        return values, np.exp(-self.gamma * least[:, 0])
 
 
 def default_gamma(affinity: Any, sample: Chunk, landmarks: np.ndarray, k: int) -> float:
     """A bandwidth that reaches a few landmarks, and a small part of a cluster, from most rows."""
     X = np.ascontiguousarray(sample.X[:: len(sample.X) // 2000 + 1], np.float64)
+    landmarks = np.unique(landmarks, axis=0)
     distances = np.sort(pairwise(X, pack(landmarks, np.float64)), axis=1)
     rank = min(len(landmarks) - 1, max(3, min(12, len(landmarks) // (8 * k))))
     reach = float(np.median(distances[:, rank])) or 1.0
@@ -94,6 +94,9 @@ class DenseEmbedder:
     def _embed(self, X: np.ndarray) -> np.ndarray:
         values, scales = self.similarity.of(X)
         degrees, pulls = _degrees(values, self.reach), values @ self.table
+        # Rows that no eigenvector reaches get only rounding noise, which must give no direction.
+        noise = 1e-10 * np.abs(self.table).max() * values.max(axis=1)
+        pulls[np.abs(pulls).max(axis=1) < noise] = 0
         if self.normalized:
             return pulls * np.sqrt(np.maximum(scales, 1e-60) / degrees)[:, None]
         if self.shifts is None:

@@ -106,6 +106,16 @@ def importance_sample(rows: Rows, survey: Chunk, rough: np.ndarray, size: int, s
     return with_weight(Chunk(drawn.X, drawn.weights * np.maximum(1, threshold / drawn.scores), 0))
 
 
+def fair_sample(rows: Rows, size: int, rng: np.random.Generator) -> Chunk:
+    """Up to `size` rows that have weight. Weights cost a second pass, which draws by them."""
+    sample = uniform_sample(rows, size, rng)
+    if sample.weights is None or size >= rows.n_rows:
+        return with_weight(sample)
+    drawn = Draw(None, 1.0, int(rng.integers(1 << 62)), size).over(rows)
+    least = drawn.priorities.min() if len(drawn.X) == size else 0.0
+    return with_weight(Chunk(drawn.X, np.maximum(drawn.weights, least), 0))
+
+
 def thinned(sample: Chunk, size: int, rng: np.random.Generator) -> Chunk:
     """A smaller importance sample of a sample, by distance to a few of its rows."""
     if len(sample.X) <= 2 * size:

@@ -10,7 +10,7 @@ from streamcluster.algorithms import landmarks as sparse_family
 from streamcluster.algorithms import nystrom
 from streamcluster.algorithms.graphs import checked_adjacency, eigengap, spectrum
 from streamcluster.algorithms.labelling import Labelled, NearestCenter
-from streamcluster.algorithms.sampling import uniform_sample, with_weight
+from streamcluster.algorithms.sampling import fair_sample
 from streamcluster.engine.loop import Loop
 from streamcluster.engine.rows import Rows
 from streamcluster.parameters import SpectralParameters
@@ -41,7 +41,7 @@ def solve(
     wanted = max(settings.n_landmarks or max(usual, 4 * (width or 0)), width or 0)
 
     def survey() -> Chunk:
-        return with_weight(uniform_sample(rows, _ROWS_A_LANDMARK * wanted, loop.rng("survey")))
+        return fair_sample(rows, _ROWS_A_LANDMARK * wanted, loop.rng("survey"))
 
     sample = Chunk(*loop.once("survey", survey))
     everything = dense and rows.n_rows <= wanted and sample.weights is None

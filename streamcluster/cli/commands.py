@@ -104,6 +104,8 @@ def fit(
     output's last run.
     """
     names = dict(item.partition("=")[::2] for item in name or [])
+    if not all(number.strip().isdecimal() for number in names):
+        raise typer.BadParameter("write it as in --name 0=Regulars", param_hint="--name")
     own = {
         "input": source,
         "output": output,
@@ -115,7 +117,7 @@ def fit(
 
 
 @app.command()
-@with_options("id", *READING)
+@with_options("id", "exclude", *READING)
 def predict(
     model: Annotated[str, Argument(metavar="MODEL", help="A model.npz, or a fit's output folder.")],
     source: Input,

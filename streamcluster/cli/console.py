@@ -10,20 +10,10 @@ from datetime import UTC, datetime
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from streamcluster.engine.progress import Listener, listening
+from streamcluster.engine.progress import Listener, Printer, listening
 from streamcluster.errors import HeldBackError, InputError, redact
 
 log = logging.getLogger("streamcluster")
-
-
-class _Lines(Listener):
-    """For a log file."""
-
-    def stage(self, name: str) -> None:
-        log.info("%s", name.capitalize())
-
-    def step(self, note: str) -> None:
-        log.info("  %s", note)
 
 
 class _Bars(Listener):
@@ -67,7 +57,7 @@ class _Stderr(logging.Handler):
 @contextmanager
 def _progress(plain: bool) -> Iterator[None]:
     if plain:
-        with listening(_Lines()):
+        with listening(Printer(log.info)):
             yield
         return
     text = TextColumn("{task.description}", markup=False)

@@ -32,14 +32,16 @@ def _parameter_options() -> dict[str, Any]:
                 fields.setdefault(field.name, {})[algorithm] = field
     options = {}
     for name, users in fields.items():
-        field = next(iter(users.values()))
-        only = "" if len(users) == len(ALGORITHMS) else f" For {', '.join(users)}."
-        shared = len({f.default for f in users.values()}) == 1 and field.default is not None
-        flag = field.metadata["option"] or "--" + name.replace("_", "-")
-        shown = shared and str(field.default)
-        options[name] = typer.Option(
-            flag, help=field.metadata["help"] + only, metavar="VALUE", show_default=shown
+        by_help: dict[str, list[str]] = {}
+        for algorithm, field in users.items():
+            default = "" if field.default is None else f" [default: {field.default}]"
+            by_help.setdefault(field.metadata["help"] + default, []).append(algorithm)
+        help = " ".join(
+            text if len(own) == len(ALGORITHMS) else f"For {', '.join(own)}: {text}"
+            for text, own in by_help.items()
         )
+        flag = field.metadata["option"] or "--" + name.replace("_", "-")
+        options[name] = typer.Option(flag, help=help, metavar="VALUE")
     return options
 
 

@@ -8,13 +8,12 @@ from typing import Any, NamedTuple, TypeVar
 
 from dask.task_spec import DataNode, Task, TaskRef
 
-from streamcluster.engine.allocator import reusing_buffers
+from streamcluster.engine.native import reusing_buffers
 from streamcluster.engine.progress import listener
 from streamcluster.engine.scheduling import as_task, on_cluster, on_threads, on_worker
 from streamcluster.sources.base import Chunk, Source
 
 T = TypeVar("T")
-_FAN_IN = 8
 _TASK_BYTES = 256 << 20  # a task reads at most this, so that progress shows and little is redone
 
 
@@ -82,9 +81,10 @@ class Pass:
                 return self._read(range(source.n_chunks))
         token = uuid.uuid4().hex
         graph, chunks, shared = self.tasks(f"pass-{token}", chunks_a_task(source, threads))
-        level = list(chunks)
+        # Results wait in memory for their merge. Only where tasks are dear is that worth it.
+        level, fan_in = list(chunks), 8 if client is not None or source.resident else 2
         while len(level) > 1:
-            parts = [level[i : i + _FAN_IN] for i in range(0, len(level), _FAN_IN)]
+            parts = [level[i : i + fan_in] for i in range(0, len(level), fan_in)]
             level = [(f"merge-{token}", len(graph) + i) for i in range(len(parts))]
             for key, part in zip(level, parts, strict=True):
                 graph[key] = Task(key, Pass._combine, TaskRef(shared), *map(TaskRef, part))
@@ -108,7 +108,7 @@ class Pass:
 
     def _read(self, indices: range, *inputs: Any) -> Any:
         given = dict(zip(self._needs(indices), inputs, strict=True))
-        with reusing_buffers() if on_worker() else nullcontext():
+        with reusing_buffers if on_worker() else nullcontext():
             return as_task(fold, self.merge, (self._chunk(i, given) for i in indices))
 
     def _combine(self, *results: Any) -> Any:

@@ -1,6 +1,6 @@
 """Tell whoever listens how far the work has come."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -16,6 +16,19 @@ class Listener:
 
     def rows(self, done: int, total: int) -> None:
         """A pass has come this far."""
+
+
+class Printer(Listener):
+    """A line for each stage and iteration."""
+
+    def __init__(self, write: Callable[[str], None] = print) -> None:
+        self._write = write
+
+    def stage(self, name: str) -> None:
+        self._write(name.capitalize())
+
+    def step(self, note: str) -> None:
+        self._write(f"  {note}")
 
 
 listener: ContextVar[Listener] = ContextVar("listener", default=Listener())  # noqa: B039

@@ -3,17 +3,16 @@
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
-from functools import cache, partial
+from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import dask
 import dask.threaded
 from dask.system import CPU_COUNT
 from dask.task_spec import Task
-from threadpoolctl import ThreadpoolController
 
 from streamcluster.errors import ClusterError
 
@@ -56,18 +55,6 @@ def as_task(function: Callable[..., T], *args: Any) -> T:
         return function(*args)
     finally:
         _inside.task = before
-
-
-@cache
-def _native_pools() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Tasks already fill the cores; BLAS threads that spin beside them only steal time."""
-    with _native_pools().limit(limits=1, user_api="blas"):
-        yield
 
 
 def on_threads(

@@ -1,12 +1,11 @@
 """What all estimators share: opening input, seeds, checkpoints, per-row results, saving."""
 
 import dataclasses
-import inspect
 import operator
 import os
 import secrets
-import textwrap
 import warnings
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -20,10 +19,13 @@ from streamcluster.algorithms.labelling import Labeller, Renumbered, cost_of
 from streamcluster.algorithms.lloyd import Clustering
 from streamcluster.engine.loop import Loop, fingerprint
 from streamcluster.engine.memory import Budget
+from streamcluster.engine.native import one_blas_thread
 from streamcluster.engine.per_row import known_rows, map_rows
+from streamcluster.engine.progress import Printer, listening
 from streamcluster.engine.rows import Rows
-from streamcluster.engine.scheduling import current_client, one_blas_thread
+from streamcluster.engine.scheduling import current_client
 from streamcluster.errors import FewerClustersWarning, InputError
+from streamcluster.estimators.signatures import present
 from streamcluster.estimators.tables import as_features, table_options
 from streamcluster.parameters import Parameters, checked, checked_value
 from streamcluster.sources.base import Source
@@ -53,11 +55,12 @@ def check_enough_rows(rows: Rows, wanted: int | None) -> None:
         )
 
 
-def warn_if_fewer(wanted: int | None, found: int) -> None:
+def warn_if_fewer(wanted: int | None, found: int, what: str = "the data") -> None:
     if wanted is not None and found < wanted:
+        rows = "1 distinct row" if found == 1 else f"{found} distinct rows"
         message = (
-            f"n_clusters={wanted}, but the data has only {found} distinct row{'s' * (found != 1)} "
-            "(rows of zero weight aside), which is as many clusters as it can have."
+            f"n_clusters={wanted}, but {what} has only {rows} (rows of zero weight aside), which "
+            "is as many clusters as it can have."
         )
         warnings.warn(message, FewerClustersWarning, stacklevel=4)
 
@@ -77,22 +80,19 @@ class Estimator(Parameters, BaseEstimator):
 
     _parameters: ClassVar[type[Parameters]] = Parameters
     _stored: ClassVar[tuple[str, ...]] = ()
+    _binding: ClassVar[tuple[str, ...]] = ("metric", "affinity", "laplacian")
     n_features_in_: int
     n_passes_: int
     seed_: int
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        fields = sorted(dataclasses.fields(cls._parameters), key=lambda f: f.kw_only is True)
-        lines = []
-        for field in fields:
-            lines.append(f"{field.name} : default={field.default!r}")
-            lines += [f"    {line}" for line in textwrap.wrap(field.metadata["help"], 88)]
-        cls.__doc__ = inspect.cleandoc(cls.__doc__ or "").replace("{parameters}", "\n".join(lines))
+        present(cls, cls._parameters)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to X: an array or frame, or a path or URL. `y` is ignored."""
-        with self.open_rows(X, sample_weight, fitting=True) as rows:
+        shown = listening(Printer()) if self.verbose else nullcontext()
+        with shown, self.open_rows(X, sample_weight, fitting=True) as rows:
             return self.fit_rows(rows)
 
     def open_rows(
@@ -134,7 +134,7 @@ class Estimator(Parameters, BaseEstimator):
         """`fit` for what `open_rows` gave. A failed fit leaves the estimator as it was."""
         settings = self._settings()
         loop = self._loop(rows, settings)
-        with one_blas_thread():
+        with one_blas_thread:
             fitted = self._fit(rows, settings, loop)
         rows.origin.verify()
         return self._keep(rows, fitted, loop)
@@ -150,12 +150,19 @@ class Estimator(Parameters, BaseEstimator):
     def _check_fitted(self) -> None:
         if not hasattr(self, "n_features_in_"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
+        for name, value in self._bound.items():
+            if getattr(self, name) != value:
+                raise InputError(f"{name} was {value!r} at the fit: set it back, or fit again.")
+
+    def _bind(self) -> None:
+        """Note the parameters that give the fitted attributes their meaning."""
+        self._bound = {name: getattr(self, name) for name in self._binding if hasattr(self, name)}
 
     def save(self, path: str | os.PathLike[str] | Location) -> None:
         """Write the model, atomically, to one small `.npz` file that `load_model` reads."""
         self._check_fitted()
         parameters = vars(self._settings())
-        for name in ("checkpoint", "callback"):  # they belong to one run, and URLs may hold secrets
+        for name in ("checkpoint", "callback", "verbose"):  # of one run; URLs may hold secrets
             parameters.pop(name, None)
         # Code is never stored: `load_model` asks for a user's function again.
         functions = [name for name, value in parameters.items() if callable(value)]
@@ -183,6 +190,7 @@ class Estimator(Parameters, BaseEstimator):
         return settings
 
     def _note_columns(self, rows: Rows) -> None:
+        self._bind()
         self.n_features_in_ = rows.n_features
         if (features := rows.origin.features) is not None:
             self.features_ = features
@@ -191,6 +199,7 @@ class Estimator(Parameters, BaseEstimator):
 
     def _restore(self) -> None:
         """Rebuild what follows from the stored attributes, after loading."""
+        self._bind()
 
     def prepared(self, source: Source) -> Source:
         """The rows that the model works on, given those of the input or its features."""
@@ -221,6 +230,7 @@ class Clusterer(ClusterMixin, Estimator):
     """An estimator that labels rows."""
 
     _by_cluster: ClassVar[tuple[str, ...]] = ("cluster_centers_", "cluster_sizes_")
+    _clustered: ClassVar[str] = "the data"
     labels_: Any
     cluster_sizes_: np.ndarray
 
@@ -270,7 +280,7 @@ class Clusterer(ClusterMixin, Estimator):
         super()._keep(rows, fitted, loop)
         if rows.labels_wanted:
             self._set_labels(rows, fitted.get("labels_"))
-        warn_if_fewer(self._wanted(), len(self.cluster_sizes_))
+        warn_if_fewer(self._wanted(), len(self.cluster_sizes_), self._clustered)
         return self
 
     def _attributes(self, result: Clustering, centers: str = "cluster_centers_") -> dict[str, Any]:

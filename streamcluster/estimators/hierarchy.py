@@ -69,6 +69,8 @@ class AgglomerativeClustering(AgglomerativeParameters, Clusterer):
     def _fit(self, rows: Rows, settings: Any, loop: Loop) -> dict[str, Any]:
         if settings.n_clusters is None and settings.distance_threshold is None:
             raise InputError("Give n_clusters or distance_threshold.")
+        if settings.distance_threshold is not None and settings.n_clusters not in (None, 2):
+            raise InputError("Give n_clusters or distance_threshold, not both.")  # 2 is the default
         leaves, own = find_leaves(rows, settings, loop)
         room = rows.budget.spare(4 * len(leaves.points) ** 2) + (128 << 20)
         linkage = loop.once("linking", lambda: link(leaves, settings.linkage, room))

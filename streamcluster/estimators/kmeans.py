@@ -15,6 +15,7 @@ from streamcluster.engine.per_row import map_rows
 from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
 from streamcluster.estimators.base import Clusterer, Estimator, warn_if_fewer
+from streamcluster.estimators.signatures import check_options
 from streamcluster.kernels.tiles import pack
 from streamcluster.parameters import KMeansParameters, SeedingParameters
 from streamcluster.sources.base import Source
@@ -77,7 +78,7 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
                 f"init must be {names} or an array of centres; got {init!r}."
             ) from None
         if not np.isfinite(settings.init).all():
-            raise InputError("init holds NaN or infinity.")
+            raise InputError(f"init must hold finite centres, without NaN; got {init!r:.80}.")
         return settings
 
     def _check_init(self, rows: Rows, settings: Any) -> None:
@@ -142,6 +143,7 @@ def kmeans_parallel(
     them and reclustered from weighted k-means++. `options` are `memory_limit`, `checkpoint` and
     `missing_chunks`, as for `KMeans`. Returns (n_clusters, n_features) centres.
     """
+    check_options(options, "kmeans_parallel")
     options |= {"oversampling": oversampling, "rounds": rounds, "random_state": random_state}
     seeder = _Seeder(n_clusters=n_clusters, **options)
     return seeder.fit(X, sample_weight=sample_weight).centers_

@@ -8,13 +8,15 @@ from streamcluster.algorithms.kmeans import best_start, fit_minibatch, unit
 from streamcluster.algorithms.minibatch import default_batch_size
 from streamcluster.algorithms.streams import Stream, follow
 from streamcluster.engine.loop import Loop
+from streamcluster.engine.native import one_blas_thread
 from streamcluster.engine.rows import Rows
-from streamcluster.engine.scheduling import one_blas_thread
 from streamcluster.engine.skipping import sweep
 from streamcluster.estimators.base import check_enough_rows, draw_seed
 from streamcluster.estimators.kmeans import CenterClusterer
 from streamcluster.kernels.nearest import COST, COUNT
 from streamcluster.parameters import MiniBatchKMeansParameters
+
+_STREAM = ("cluster_centers_", "cluster_masses_", "n_steps_", "batch_distortion_")
 
 
 class MiniBatchKMeans(MiniBatchKMeansParameters, CenterClusterer):
@@ -39,8 +41,9 @@ class MiniBatchKMeans(MiniBatchKMeansParameters, CenterClusterer):
     """
 
     _parameters = MiniBatchKMeansParameters
-    _stored = (*CenterClusterer._stored, "cluster_masses_", "n_steps_", "batch_distortion_")
+    _stored = (*CenterClusterer._stored, *_STREAM[1:])
     _by_cluster = (*CenterClusterer._by_cluster, "cluster_masses_")
+    _binding = ("metric", "n_clusters")
     cluster_masses_: np.ndarray
     n_steps_: int
     batch_distortion_: float
@@ -61,22 +64,15 @@ class MiniBatchKMeans(MiniBatchKMeansParameters, CenterClusterer):
         k, spherical = settings.n_clusters, settings.metric == "cosine"
         size = settings.batch_size or max(4096, default_batch_size(k))
         loop = Loop(draw_seed(settings.random_state) if fresh else self.seed_)
-        with self.open_rows(X, sample_weight, fitting=fresh, cache=True) as rows, one_blas_thread():
+        with self.open_rows(X, sample_weight, fitting=fresh, cache=True) as rows, one_blas_thread:
             if fresh:
                 state = Stream(self._first_centers(rows, settings, loop), np.zeros(k))
             else:
-                state = Stream(
-                    self.cluster_centers_,
-                    self.cluster_masses_,
-                    self.n_steps_,
-                    self.batch_distortion_,
-                )
+                state = Stream(*(getattr(self, name) for name in _STREAM))
             state = follow(rows, state, loop, size, settings.half_life, spherical)
             swept = sweep(rows, state.centers, rows.in_memory)
             rows.origin.verify()
-            self.cluster_centers_, self.cluster_masses_, self.n_steps_, self.batch_distortion_ = (
-                state
-            )
+            self.__dict__.update(zip(_STREAM, state, strict=True))
             self.n_passes_, self.seed_ = rows.passes, loop.seed
             if fresh:
                 self._note_columns(rows)

@@ -55,8 +55,8 @@ class KMedoids(KMedoidsParameters, _ByDistance):
     """Clusters around real rows, by any distance.
 
     FasterPAM runs on all rows up to 3,000 (1,000 for a function), and else on a weighted sample,
-    so the search is approximate. Each further pass tries 32 rows in place of each medoid, against
-    all rows. Labels, sizes and cost are exact. Out of core it takes about seven passes.
+    so the search is approximate. Each further pass tries up to 32 rows in place of each medoid,
+    against all rows. Labels, sizes and cost are exact. Out of core it takes about seven passes.
 
     Parameters
     ----------

@@ -4,7 +4,7 @@ import json
 import logging
 import operator
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
@@ -13,12 +13,13 @@ import numpy as np
 from streamcluster.algorithms import choosing
 from streamcluster.algorithms.silhouette import Reference, label_counts, stratified
 from streamcluster.engine.loop import Loop
+from streamcluster.engine.native import one_blas_thread
 from streamcluster.engine.per_row import map_rows
 from streamcluster.engine.rows import Rows
-from streamcluster.engine.scheduling import one_blas_thread
 from streamcluster.errors import InputError
 from streamcluster.estimators.base import Estimator, draw_seed
 from streamcluster.estimators.kmeans import KMeans
+from streamcluster.estimators.signatures import check_options
 from streamcluster.parameters import ChoosingParameters, KMedoidsParameters, checked_value
 from streamcluster.sources.derived import Weighted
 from streamcluster.sources.opening import open_source
@@ -31,7 +32,7 @@ class KChoice:
     """What `choose_k` found."""
 
     best_k: int
-    table: Any  # a pandas frame with a row for each k
+    table: Any = field(repr=False)  # a pandas frame with a row for each k
     model: KMeans  # fitted, with `best_k` clusters
     has_structure: bool
     verdict: str  # the same in words
@@ -107,12 +108,10 @@ def choose_k(
     but not used; Schubert (2023) explains why. `options` are `memory_limit`,
     `checkpoint`, `missing_chunks` and `table`, as for `KMeans`.
     """
+    check_options(options, "choose_k")
     ks = list(islice(ks, 1001)) if isinstance(ks, Iterable) else ks
-    return (
-        Chooser(ks=ks, random_state=random_state, **options)
-        .fit(X, sample_weight=sample_weight)
-        .choice_
-    )
+    chooser = Chooser(ks=ks, random_state=random_state, **options)
+    return chooser.fit(X, sample_weight=sample_weight).choice_
 
 
 class Silhouette(float):
@@ -124,6 +123,7 @@ class Silhouette(float):
 def _reference(
     X: Any, labels: Any, metric: Any, seed: Any, options: Any
 ) -> tuple[Rows, Any, np.ndarray, Reference]:
+    check_options(options, "A silhouette")
     metric = checked_value(KMedoidsParameters, "metric", metric)
     rows = Estimator(**options).open_rows(X, fitting=True, cache=False)
     if hasattr(labels, "store_path"):
@@ -157,7 +157,7 @@ def silhouette_score(
     Exact up to 20,000 rows. Above, it is estimated from some 6,000, among them about 100 of every
     cluster. `metric` is as for `KMedoids`, and `options` as for `choose_k`.
     """
-    with one_blas_thread():
+    with one_blas_thread:
         *_, sizes, reference = _reference(X, labels, metric, random_state, options)
         mean, error = reference.mean(sizes)
     score = Silhouette(mean)

@@ -1,5 +1,6 @@
 """Spectral embedding and clustering."""
 
+import logging
 from functools import partial
 from typing import Any, ClassVar
 
@@ -25,6 +26,8 @@ from streamcluster.parameters import (
 from streamcluster.sources.base import Chunk
 from streamcluster.sources.graph import SparseGraph
 
+log = logging.getLogger(__name__)
+
 
 class _Spectral(Estimator):
     _stored: ClassVar[tuple[str, ...]] = ("eigenvalues_", "suggested_n_clusters_", "extension_")
@@ -40,11 +43,14 @@ class _Spectral(Estimator):
         return super().open_rows(X, sample_weight, *args, **options)
 
     def _restore(self) -> None:
+        super()._restore()
         self._embedder = spectral.embedder_for(self._settings(), self.extension_)
 
     def _solve(
         self, rows: Rows, settings: Any, width: int | None, loop: Loop
     ) -> tuple[dict[str, Any], spectral.Embedder, spectral.Solution]:
+        if settings.gamma and settings.affinity not in ("rbf", "exponential"):
+            log.warning("gamma has no effect unless affinity is 'rbf' or 'exponential'.")
         found = spectral.solve(rows, settings, width, loop, clustering=isinstance(self, Clusterer))
         embedder = spectral.embedder_for(settings, found.extension)
         width = found.extension["table"].shape[1]
@@ -147,6 +153,7 @@ class SpectralClustering(SpectralClusteringParameters, _Spectral, Clusterer):
         "n_iter_",
         "cost_history_",
     )
+    _clustered = "the spectral embedding"
     _by_cluster = ("embedding_centers_", "cluster_sizes_")
     embedding_centers_: np.ndarray
     embedding_scales_: np.ndarray

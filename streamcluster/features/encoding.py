@@ -61,6 +61,23 @@ class Feature:
         fill = np.nan if self.fill is None else self.fill
         return self.knee, fill, self.center, 1 / self.scale, self.limit or np.inf, self.weight
 
+    def undo(self, features: np.ndarray) -> Any:
+        """The values that give these (n, width) features; for a category, the likeliest."""
+        scores = features / self.weight
+        if self.kind == "category":
+            return np.array(self.levels, object)[scores.argmax(axis=1)]
+        if self.kind == "vector":
+            return list(scores * self.scale)
+        scores = scores[:, 0]
+        if self.limit:
+            beyond = np.maximum(np.abs(scores) - self.limit, 0)
+            scores = scores + np.sign(scores) * (np.expm1(beyond) - beyond)
+        values = scores * self.scale + self.center
+        if self.knee:
+            logs = np.where(values < 0, np.expm1(-values), values)
+            values = np.sign(values) * self.knee * np.expm1(logs)
+        return (values * 86_400).round().astype("datetime64[s]") if self.kind == "date" else values
+
 
 def level_key(value: str) -> str:
     key = unicodedata.normalize("NFKC", value).casefold()
@@ -115,6 +132,16 @@ class Features:
             }
             names += [c.name + part for part in parts.get(c.kind, [""])]
         return names
+
+    def inverse_transform(self, X: np.ndarray) -> Any:
+        """Rows of features, such as `cluster_centers_`, as a pandas frame in the table's units."""
+        import pandas as pd
+
+        ends = np.cumsum([column.width for column in self.columns])
+        parts = np.split(np.asarray(X, np.float64), ends[:-1], axis=1)
+        return pd.DataFrame(
+            {c.name: c.undo(part) for c, part in zip(self.columns, parts, strict=True)}
+        )
 
     def notes(self) -> dict[str, str]:
         return {c.name: c.note for c in self.columns} | {

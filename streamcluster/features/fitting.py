@@ -55,7 +55,8 @@ def fit_features(
     dtype = "f8" if exact or not all(map(fits_float32, vectors)) else "f4"
     features = Features(columns, dropped, list(found), id_column, options.missing_values, dtype)
     for name, note in features.notes().items():
-        log.info("  %s: %s", name, note)
+        surprising = dropped.get(name, "empty") not in ("empty", "constant")
+        log.log(logging.WARNING if surprising else logging.INFO, "  Column %s: %s", name, note)
     return Featured(table, features, [(c.name, c.spelling) for c in features.columns], id_column)
 
 
@@ -102,7 +103,8 @@ def _decide(
         return "empty"
     if not options.prepare and kind not in ("number", "date", "vector"):
         raise InputError(
-            f"{table.name}: column {name!r} holds no numbers. Exclude it, or let it be prepared."
+            f"{table.name}: column {name!r} holds no numbers, and the columns are to be used as "
+            f"they are. Exclude it (--exclude)."
         )
     if kind == "other":
         return f"its type, {table.types[name]}, is not supported"

@@ -166,6 +166,9 @@ def _survey_chunk(
             tallies[name].kind = "text" if kind == "text" and name not in categories else "category"
         else:
             tallies[name] = _tally_numbers(kind, numbers_in(column, None, missing, widen=False))
+    for i, (name, tally) in enumerate(tallies.items()):
+        if tally.kind == "other":  # Arrow cannot sample every type
+            records = records.set_column(i, name, pa.nulls(len(records)))
     picked = np.flatnonzero(uniform(0, chunk.start, len(chunk.X)) < rate)
     return tallies, [plain(records.take(picked))]
 
@@ -248,6 +251,9 @@ def _holds_labels(tally: Tally, spelling: str) -> bool:
     share = tally.misfits[spelling] / tally.present
     few = tally.levels is not None and len(tally.levels) <= min(20, tally.present / 5)
     coded = _CODE.fullmatch(tally.examples[spelling][1]) and tally.misfits[spelling] > 1
+    levels = tally.levels or Counter()
+    if len(levels) > 20 and levels[tally.examples[spelling][1]] == tally.misfits[spelling]:
+        return False  # one word among varied numbers marks gaps
     return share > 0.5 or (few and share > 0.02) or bool(coded and share > _SLIPS)
 
 

@@ -35,15 +35,13 @@ _LIKE_A_DATE = r"\d[-/.]\d+[-/.]\d|\d.?[A-Za-z]{3,9}.?\d\d|[A-Za-z]{3} \d+,? \d\
 
 def is_text(kind: pa.DataType) -> bool:
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return (
-        pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind)
-    )
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
 
 
 def coded(column: Any) -> tuple[pa.Array, np.ndarray]:
     """The distinct values as trimmed text, the last for null, and the place of each row."""
     column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-    if pa.types.is_null(column.type) or pa.types.is_string_view(column.type):
+    if pa.types.is_null(column.type):
         column = column.cast(pa.string())
     column = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
     values = pc.utf8_trim_whitespace(column.dictionary.cast(pa.string())).fill_null("")

@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 from streamcluster.engine.cluster import connected
 from streamcluster.engine.memory import Budget
 from streamcluster.errors import InputError
-from streamcluster.parameters import CLUSTER_HELP, algorithm_named, checked_value
+from streamcluster.parameters import CLUSTER_HELP, algorithm_named, algorithms_taking, checked_value
 from streamcluster.storage.location import Location
 from streamcluster.table_options import Settings, TableOptions
 
@@ -71,15 +71,24 @@ class JobConfig(TableOptions, ClusterOptions):
         if self.mode == "retrain":
             if self.model is not None:
                 raise ValueError("model is only for mode: score.")
-            if self.n_clusters is None and not {"n_clusters", "distance_threshold"} & set(
-                self.parameters
-            ):
+            inner = {"n_clusters", "distance_threshold"} & set(self.parameters)
+            if self.n_clusters is None and not inner:
                 raise ValueError("n_clusters (-k) is needed: a number, or auto.")
+            if self.n_clusters is not None and inner:
+                raise ValueError(f"Give n_clusters (-k) or the parameter {min(inner)}, not both.")
+            if own := {"checkpoint", "table"} & set(self.parameters):
+                raise ValueError(f"A job sets the parameter {min(own)} itself.")
             kind = algorithm_named(self.algorithm, self.parameters)[1]
             for name, value in self.estimator_parameters().items():
                 if (name, value) != ("n_clusters", "auto"):
                     checked_value(kind, name, value)
         return self
+
+    @classmethod
+    def _advice(cls, key: str) -> str:
+        if renamed := {"k": "n_clusters", "random_state": "seed"}.get(key):
+            return f" Did you mean {renamed!r}?"
+        return " It belongs under parameters." if algorithms_taking(key) else super()._advice(key)
 
     def estimator_parameters(self) -> dict[str, Any]:
         table = self.model_dump(include=set(TableOptions.model_fields), exclude_defaults=True)
@@ -103,7 +112,8 @@ def load_config(config: Any, run_date: date | str | None = None) -> JobConfig:
     except ValueError:
         raise InputError(f"The run date must look like 2027-01-31; got {run_date!r}.") from None
     try:
-        content = yaml.safe_load(where.read())
+        text = where.read()
+        content = yaml.safe_load(text)
     except OSError as error:
         raise InputError(
             f"Cannot read the config {where}: {error.strerror or 'no such file'}."
@@ -118,6 +128,9 @@ def load_config(config: Any, run_date: date | str | None = None) -> JobConfig:
         raise InputError(
             f"{where} must hold keys and values, such as input, output and n_clusters."
         )
+    keys = [key.value for key, _ in yaml.compose(text, yaml.SafeLoader).value]
+    if repeated := [key for key in keys if keys.count(key) > 1]:
+        raise InputError(f"{where} gives {repeated[0]} twice.")
     return JobConfig.parse(_filled(content, day, where), str(where))
 
 

@@ -34,9 +34,9 @@ def run_job(config: Any, *, run_date: date | str | None = None) -> dict[str, Any
     fails a gate raises `HeldBackError`, and the last good one stays current.
     """
     began, settings = time.monotonic(), load_config(config, run_date)
+    given = settings.model is not None and load_model(settings.model)
     folder = RunFolder(Location.of(settings.output))
     stamp = stamp_of(settings.input)
-    given = settings.model is not None and load_model(settings.model)
     with folder.draft() as draft:
         current = folder.current()
         last = json.loads((current / "summary.json").read()) if current else None

@@ -87,7 +87,9 @@ def _compile(function: Any, overwrites: tuple[str, ...], args: tuple[Any, ...]) 
 
 @cache
 def _announce() -> None:
-    log.info("Compiling kernels for this processor; later runs reuse them.")
+    # Python shows only warnings until logging is set up, and the wait must be explained.
+    level = logging.INFO if log.isEnabledFor(logging.INFO) else logging.WARNING
+    log.log(level, "Compiling kernels for this processor; later runs reuse them.")
 
 
 class _Announcer(numba.core.event.Listener):

@@ -1,4 +1,4 @@
-"""Hartigan's transfers (Hartigan and Wong 1979; Telgarsky and Vattani 2010)."""
+"""Hartigan's transfers (Hartigan and Wong 1979)."""
 
 import numpy as np
 

@@ -33,11 +33,11 @@ def open_source(
     if isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.size:
         return ArraySource(X)
     if is_instance(X, "xarray", "Dataset"):
-        if len(X.data_vars) != 1:
-            raise InputError(
-                f"Choose one variable of the dataset: {', '.join(map(str, X.data_vars))}."
-            )
-        (X,) = X.data_vars.values()
+        X = _from_dataset(X)
+    if is_instance(X, "polars", "LazyFrame"):
+        raise InputError(
+            "A lazy Polars frame cannot be read in chunks: collect it, or sink it to Parquet."
+        )
     if is_instance(X, "xarray", "DataArray"):
         stored = X.chunks is None and not X.variable._in_memory  # `data` would load all of it
         return open_source((X.chunk("auto") if stored else X).data)
@@ -61,6 +61,19 @@ def open_source(
         return ArraySource(array.astype(np.float64) if array.dtype == object else array)
     except ValueError as error:
         raise InputError(str(error)) from None
+
+
+def _from_dataset(dataset: Any) -> Any:
+    """Its one 2-D variable or, if it has one dimension, a frame of them all."""
+    if len(dataset.dims) == 1:
+        frame = dataset.to_dask_dataframe() if dataset.chunks else dataset.to_dataframe()
+        return frame[list(dataset.data_vars)]
+    matrices = [variable for variable in dataset.data_vars.values() if variable.ndim == 2]
+    if len(matrices) != 1:
+        raise InputError(
+            f"Choose one 2-D variable of the dataset: {', '.join(map(str, dataset.data_vars))}."
+        )
+    return matrices[0]
 
 
 def _open_stored(where: Location, missing_chunks: str, band_bytes: int, table: Any) -> Source:

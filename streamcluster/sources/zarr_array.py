@@ -48,9 +48,12 @@ def _only_matrix(group: Any, name: str) -> Any:
     matrices = [array for array in members.values() if array.ndim == 2]
     if len(matrices) != 1:
         listed = ", ".join(f"{path} {members[path].shape}" for path in sorted(members)[:20])
+        advice = "Add an array's name to the path."
+        if not matrices and members:
+            advice = "To use 1-D arrays as columns, pass xarray.open_zarr(path) in Python."
         raise InputError(
-            f"{name} is a group with {len(matrices)} 2-D arrays. Add an array's name to the "
-            f"path. It holds: {listed or 'nothing that can be listed'}."
+            f"{name} is a group with {len(matrices)} 2-D arrays. {advice} It holds: "
+            f"{listed or 'nothing that can be listed'}."
         )
     return matrices[0]
 

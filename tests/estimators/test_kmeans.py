@@ -1,4 +1,5 @@
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import dask.array as da
@@ -7,6 +8,7 @@ import pytest
 import sklearn.cluster
 from scipy.spatial.distance import cdist
 from sklearn.metrics import adjusted_rand_score
+from threadpoolctl import threadpool_info
 
 from streamcluster import InputError, KMeans, kmeans_parallel
 from tests.helpers import blobs, column, cost_of, four_blobs, spambase, write_store
@@ -242,3 +244,34 @@ def test_seeding_ignores_the_chunking():
 def test_bad_parameters(options, message):
     with pytest.raises(InputError, match=message):
         KMeans(**options).fit(four_blobs(10)[0])
+
+
+def test_a_metric_changed_after_the_fit_is_refused(tmp_path):
+    model = KMeans(2).fit(np.eye(3)).set_params(metric="cosine")
+    for use, argument in ((model.predict, np.eye(3)), (model.save, tmp_path / "m.npz")):
+        with pytest.raises(InputError, match="metric was 'euclidean'"):
+            use(argument)
+
+
+def test_overlapping_fits_give_blas_its_threads_back():
+    before, X = threadpool_info(), np.random.default_rng(0).random((20_000, 4))
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda n: KMeans(4).fit(X[:n]), (5000, 20_000, 9000, 20_000)))
+    assert all(pool in threadpool_info() for pool in before)
+
+
+def test_other_libraries_arguments(capsys):
+    KMeans(2, n_init="auto", verbose=True).fit(np.eye(3))
+    assert "iteration 1" in capsys.readouterr().out
+    for name, advice in {"n_cluster": "Did you mean 'n_clusters'", "copy_x": "Leave it"}.items():
+        with pytest.raises(TypeError, match=f"^KMeans has no parameter '{name}'. {advice}"):
+            KMeans(**{name: 2})
+
+
+def test_a_subclass_keeps_its_constructor():
+    class Three(KMeans):
+        def __init__(self, seed=0):
+            super().__init__(3, random_state=seed)
+            self.seed = seed
+
+    assert len(Three(seed=1).fit(np.eye(5)).cluster_centers_) == 3

@@ -1,3 +1,4 @@
+import dask.array as da
 import numpy as np
 import pytest
 import sklearn.cluster
@@ -225,3 +226,26 @@ def test_real_data(name, least):
         np.mean([normalized_mutual_info_score(y, labels, average_method="max") for labels in found])
         >= least
     )
+
+
+def test_the_few_rows_that_have_weight_decide():
+    X, weights = np.random.default_rng(0).normal(size=(100_000, 2)), np.zeros(100_000)
+    X[:20] += 20
+    weights[[0, 1, 2, 30, 31, 32]] = 1
+    model = SpectralClustering(2, random_state=0).fit(X, sample_weight=weights)
+    assert sorted(model.cluster_sizes_) == [20, 99_980]
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1, 100])
+def test_the_default_gamma_has_no_unit_when_rows_repeat(scale):
+    X = np.repeat([[0.0], [1], [10], [11]], 50, axis=0) * scale
+    a, b, c, d = SpectralClustering(2, affinity="rbf", random_state=0).fit_predict(X)[::50]
+    assert a == b != c == d
+
+
+def test_rounding_noise_gives_far_rows_no_direction():
+    X = np.pad(np.exp(2 * np.random.default_rng(1).normal(size=(60_000, 3))), ((0, 0), (0, 29)))
+    model = SpectralClustering(5, affinity="rbf", n_landmarks=60, random_state=0)
+    held = model.fit(da.from_array(X, (15_001, -1))).cluster_sizes_
+    streamed = model.set_params(memory_limit="1MB").fit(da.from_array(X, (15_001, -1)))
+    np.testing.assert_array_equal(streamed.cluster_sizes_, held)

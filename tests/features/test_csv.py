@@ -128,3 +128,13 @@ def test_files_may_differ_in_the_case_of_their_header(tmp_path):
     FRAME.rename(columns=str.upper).to_csv(tmp_path / "2.csv", index=False)
     first, second = np.split(KMeans(3).fit(tmp_path).labels_.compute(), 2)
     np.testing.assert_array_equal(first, second)
+
+
+def test_years_may_name_columns(tmp_path):
+    content = "name,2024,2025\n" + "".join(f"n{i},{i % 7},{i % 5}\n" for i in range(60))
+    assert features(tmp_path, content).shape == (60, 2)
+
+
+def test_a_word_for_most_values_is_not_taken_for_a_category(tmp_path):
+    with pytest.raises(InputError, match=r"'unknown' in column 'spend'.*missing_values"):
+        features(tmp_path, saved(FRAME.assign(spend=FRAME.spend[::3]), na_rep="unknown"))

@@ -139,3 +139,29 @@ def test_numbers_are_not_taken_for_dates():
 def test_vectors_of_doubles_keep_their_digits():
     frame = pd.DataFrame({"v": list(1e9 + np.arange(8.0).reshape(4, 2))})
     assert KMeans(2).fit(frame).inertia_ == 8
+
+
+def test_features_turn_back_into_the_tables_units():
+    frame = customers(600)[0].assign(day=pd.date_range("2024-01-01", periods=600, unit="s"))
+    frame.loc[0, "age"] = 400
+    model = KMeans(3).fit(frame)
+    back = model.features_.inverse_transform(model.open_rows(frame).whole().X)
+    np.testing.assert_allclose(back[["spend", "age"]], frame[["spend", "age"]], 1e-3, 1e-3)
+    assert back.channel.tolist() == frame.channel.tolist()
+    assert (back.day - frame.day).abs().max() < pd.Timedelta(1, "min")
+
+
+def test_text_in_the_views_that_polars_uses(tmp_path):
+    text = pa.array(["a", "b"] * 20, pa.string_view())
+    table = pa.table(
+        {"text": text, "coded": text.dictionary_encode(), "raw": text.cast(pa.binary_view())}
+    )
+    assert KMeans(2).fit(table).features_.names() == ["text=a", "text=b", "coded=a", "coded=b"]
+
+
+@pytest.mark.parametrize("chunks", [None, 700])
+def test_a_dataset_of_columns_is_a_table(chunks):
+    frame = groups()[["x", "y"]]
+    dataset = frame.to_xarray().chunk(chunks) if chunks else frame.to_xarray()
+    model = KMeans(4, random_state=0)
+    np.testing.assert_array_equal(model.fit_predict(dataset), model.fit_predict(frame))

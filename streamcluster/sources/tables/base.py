@@ -50,6 +50,13 @@ class Table(Source):
         return f"{self.name}, row {row}"
 
 
+def workable(kind: pa.DataType) -> pa.DataType:
+    """Few of Arrow's functions take the views in which Polars keeps text."""
+    if pa.types.is_dictionary(kind) and pa.types.is_string_view(kind.value_type):
+        return pa.dictionary(kind.index_type, pa.large_string())
+    return pa.large_string() if pa.types.is_string_view(kind) else kind
+
+
 def check_names(names: list[str], where: str) -> None:
     if len(names) > MOST_COLUMNS:
         raise InputError(

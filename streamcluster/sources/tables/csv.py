@@ -34,6 +34,7 @@ from streamcluster.table_options import TableOptions, name_key
 log = logging.getLogger(__name__)
 _HEAD_BYTES = 1 << 20
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")
+_YEAR = re.compile(r"(19|20)\d\d")
 _TOTAL = re.compile(r"\s*(grand |sub)?(totals?|sum|summe|gesamt)\s*(:|\(.*\))?\s*", re.IGNORECASE)
 _FOOTER_ROWS = 8
 _NOT_UNICODE = "is not valid UTF-8. Set encoding (--encoding); Excel on Windows saves cp1252."
@@ -104,11 +105,10 @@ def _header(
         [bool(_NUMBER.fullmatch(cell)) for cell in row] for row, _ in whole[first : first + 9]
     ]
     counting = [cell for cell in header if cell] == [str(i) for i in range(filled[first])]
-    if (
-        not any(numeric[0])
-        or numeric[0] not in numeric[1:]
-        or (counting and len(whole) > 1 and (width > 2 or "." in "".join(whole[1][0])))
-    ):
+    numbered = counting and len(whole) > 1 and (width > 2 or "." in "".join(whole[1][0]))
+    years = [len(set(filter(_YEAR.fullmatch, row))) for row, _ in whole[first : first + 9]]
+    by_year = years[0] == sum(numeric[0]) and max(years[1:], default=0) == 0
+    if not any(numeric[0]) or numeric[0] not in numeric[1:] or numbered or by_year:
         return header, number
     if number > rows[0][1]:
         raise InputError(

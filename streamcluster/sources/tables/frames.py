@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcluster.sources.base import Given, changed, regular_bounds
-from streamcluster.sources.tables.base import TABLE_BYTES, Table
+from streamcluster.sources.tables.base import TABLE_BYTES, Table, workable
 
 
 def _from_pandas(frame: Any, index: str | None) -> pa.Table:
@@ -15,6 +15,11 @@ def _from_pandas(frame: Any, index: str | None) -> pa.Table:
     if index is not None and index in frame.index.names and index not in frame.columns:
         pairs.append((index, frame.index.get_level_values(index)))
     return pa.table([_column(values) for _, values in pairs], names=[name for name, _ in pairs])
+
+
+def _from_arrow(frame: Any) -> pa.Table:
+    table = pa.table(frame)
+    return table.cast(pa.schema([(field.name, workable(field.type)) for field in table.schema]))
 
 
 def _column(values: Any) -> Any:
@@ -33,7 +38,7 @@ class MemoryTable(Table):
     local = given_in_memory = True
 
     def __init__(self, frame: Any, index: str | None = None) -> None:
-        self._table = _from_pandas(frame, index) if hasattr(frame, "iloc") else pa.table(frame)
+        self._table = _from_pandas(frame, index) if hasattr(frame, "iloc") else _from_arrow(frame)
         n = len(self._table)
         nbytes = self._table.nbytes
         pieces = max(1, nbytes // TABLE_BYTES, min(n // 50_000, max(4, 4 * nbytes // TABLE_BYTES)))

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from streamcluster.errors import InputError, redact
 from streamcluster.sources.base import Chunk, Given, changed
 from streamcluster.sources.files import TableFiles
-from streamcluster.sources.tables.base import TABLE_BYTES, grouped
+from streamcluster.sources.tables.base import TABLE_BYTES, grouped, workable
 from streamcluster.sources.tables.files import (
     FileTable,
     check_same_columns,
@@ -57,9 +57,7 @@ def _footer(file: Location) -> tuple[pa.Schema, list[tuple[int, int]], set[str]]
     plain = [
         (
             field.name,
-            getattr(field.type, "value_type", None)
-            if pa.types.is_dictionary(field.type)
-            else field.type,
+            workable(field.type.value_type if pa.types.is_dictionary(field.type) else field.type),
         )
         for field in schema
         if not field.name.startswith("__index_level_") and field.name != "__null_dask_index__"
