@@ -12,7 +12,6 @@ from streamcluster.jobs.strata import Sample, Strata
 from streamcluster.kernels.assemble import total_columns
 from streamcluster.kernels.rowwise import add_by_label
 from streamcluster.sources.base import CHUNK_ROWS, Chunk
-from streamcluster.storage.arrays import ArrayWriter
 from streamcluster.storage.location import Location
 
 
@@ -46,6 +45,8 @@ class _Labelling:
         expected = model.cluster_sizes_ * (rows.n_rows / model.cluster_sizes_.sum())
         self.strata, self.writers = Strata(expected, rows.n_features), []
         if self.features is None:
+            from streamcluster.storage.arrays import ArrayWriter  # tables never import Zarr
+
             shape = (rows.n_rows,)
             step = min(CHUNK_ROWS, int(np.diff(rows.source.bounds).max()))
             self.writers = [
@@ -78,9 +79,9 @@ class _Labelling:
 
     def merge(self, a: Totals, b: Totals) -> Totals:
         columns = map(operator.add, a.columns, b.columns)
-        ends = map(ArrayWriter.merge, self.writers, a.ends, b.ends)
+        ends = [w.merge(x, y) for w, x, y in zip(self.writers, a.ends, b.ends, strict=True)]
         sample = self.strata.merge(a.sample, b.sample)
-        return Totals._make([*map(operator.add, a[:4], b[:4]), list(columns), sample, list(ends)])
+        return Totals._make([*map(operator.add, a[:4], b[:4]), list(columns), sample, ends])
 
     def _column_totals(self, records: Any, labels: np.ndarray) -> list[np.ndarray]:
         k, widths = len(self.ids), [2 + c.width for c in self.features.of_kind("category")]

@@ -99,7 +99,7 @@ class SpilledTable(Table):
                 stored.append(writer.submit(self._store, chunk))
                 sizes.append(len(chunk))
         self._places = [future.result() for future in stored]
-        self.scratch_bytes = 4 * TABLE_BYTES
+        self.scratch_bytes = 2 * TABLE_BYTES
         return sizes
 
     def _store(self, chunk: pa.Table) -> tuple[int, int]:
