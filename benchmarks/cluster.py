@@ -70,8 +70,8 @@ class Nothing(Source):
     def __init__(self, chunks):
         self.bounds = np.arange(chunks + 1) * 65_536
 
-    def read(self, index, given):
-        return Chunk(np.empty((0, 32)), None, 0)
+    def parts(self, index, given):
+        return [Chunk(np.empty((0, 32)), None, 0)]
 
 
 def overhead():

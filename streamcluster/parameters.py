@@ -18,7 +18,7 @@ MOST_CLUSTERS = 1_000_000
 MOST_LANDMARKS = 10_000
 MOST_LEAVES = 100_000
 Count = Annotated[int, Ge(1)]
-Share = Annotated[float, Ge(0), Le(1)]
+USUAL_KS = range(2, 21)  # that are compared
 
 
 def parameter(
@@ -90,7 +90,8 @@ class CenterParameters(ClustererParameters):
     max_iter: Count = parameter(300, "Most iterations over all rows.")
     callback: Callable[..., Any] | None = parameter(
         None,
-        "Called after each iteration with a named tuple of iteration, centers and cost.",
+        "Called after each iteration over all rows (not mini-batches) with a named tuple of "
+        "iteration, centers and cost.",
         option="-",
         shapes_result=False,
     )

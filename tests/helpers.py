@@ -31,9 +31,8 @@ def column(*values, dtype="f8"):
     return np.array(values, dtype)[:, None]
 
 
-def cost_of(X, centers, weights=None):
-    squares = cdist(X, centers, "sqeuclidean").min(axis=1)
-    return squares.sum() if weights is None else squares @ weights
+def cost_of(X, centers):
+    return cdist(X, centers, "sqeuclidean").min(axis=1).sum()
 
 
 def write_store(path, X, chunks, **options):

@@ -51,7 +51,7 @@ class Batches:
             self._held = range(t, min(self.count, t + max(1, room // each)))
             numbers = np.sort(np.concatenate([self._numbers(u) for u in self._held]))
             self._fetched = numbers[np.r_[True, np.diff(numbers) > 0]]
-            self._block = None
+            self._block = None  # freed before the next is fetched
             self._block = self.rows.take(self._fetched)
         assert self._block is not None
         return self._block, np.searchsorted(self._fetched, self._numbers(t))

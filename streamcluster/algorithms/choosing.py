@@ -1,24 +1,25 @@
 """K-means for many k at once, and the choice among them."""
 
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from streamcluster.algorithms.kmeans import base_size, summarize
-from streamcluster.algorithms.lloyd import Clustering, lloyd, means_of
-from streamcluster.algorithms.measures import Evidence, measure, quick_fit
+from streamcluster.algorithms.clustering import Clustering
+from streamcluster.algorithms.groups import largest_first
+from streamcluster.algorithms.lloyd import lloyd, means_of, measure, sums_of_each
+from streamcluster.algorithms.measures import Evidence, measures_of
 from streamcluster.algorithms.sampling import thinned
-from streamcluster.algorithms.search import best_splits, local_search, take_census
-from streamcluster.algorithms.seeding import seed_centers
+from streamcluster.algorithms.search import best_splits, local_search, split, take_census
+from streamcluster.algorithms.seeding import quick_fit, seed_centers
+from streamcluster.algorithms.summaries import base_size, summarize
 from streamcluster.engine.loop import Loop
-from streamcluster.engine.passes import add_each
 from streamcluster.engine.rows import Rows
-from streamcluster.kernels.nearest import COST, COUNT, MASS, nearest
+from streamcluster.kernels.nearest import COST
 from streamcluster.kernels.pairwise import pairwise
-from streamcluster.kernels.tiles import Panel, pack
+from streamcluster.kernels.tiles import pack
 from streamcluster.sources.base import Chunk
 
+_TYPICAL_ROWS = 1500
 _SEARCH_WORK = 1.2e9  # for each k
 
 
@@ -28,8 +29,7 @@ def _grown(rows: Rows, centers: np.ndarray, k: int, loop: Loop) -> np.ndarray:
         census = take_census(rows, centers)
         near, far, gains = best_splits(rows, census, loop.rng(f"split {len(centers)}"))
         chosen = np.argsort(-gains, kind="stable")[: min(k - len(centers), 1 + len(centers) // 4)]
-        centers = np.concatenate([means_of(centers, census.sums), far[chosen]])
-        centers[chosen] = near[chosen]
+        centers = split(census, near, far, chosen)
     return centers
 
 
@@ -56,26 +56,6 @@ def _climb(sample: Chunk, ks: list[int], loop: Loop) -> list[np.ndarray]:
     return loop.run("searching each k", step, _Ladder([])).centers
 
 
-def _sums_of_each(panels: list[Panel], chunk: Chunk) -> tuple[np.ndarray, ...]:
-    sums: Any = None
-    for part in chunk.tiles(max(1024, (1 << 16) // chunk.X.shape[1])):  # it stays in the cache
-        own = tuple(nearest(part.X, panel, part.weights, sums=True).sums for panel in panels)
-        sums = own if sums is None else add_each(sums, own)
-    return sums
-
-
-def _evaluate(rows: Rows, ladder: list[np.ndarray]) -> list[np.ndarray]:
-    panels = [pack(centers, rows.dtype) for centers in ladder]
-    return list(rows.reduce(partial(_sums_of_each, panels), add_each))
-
-
-def _as_fit(centers: np.ndarray, sums: np.ndarray) -> Clustering:
-    cost = float(sums[:, COST].sum())
-    return Clustering(
-        centers, sums[:, COUNT].astype(np.int64), sums[:, MASS], cost, 1, [cost], None
-    )
-
-
 class Sweep(NamedTuple):
     fits: list[Clustering]  # with exact sizes and costs
     means: list[np.ndarray]  # where a Lloyd step would take each
@@ -85,8 +65,8 @@ class Sweep(NamedTuple):
 
 def stepped(rows: Rows, sweep: Sweep, index: int) -> Clustering:
     """One pass: a fit after a Lloyd step on all rows, numbered by size."""
-    centers = sweep.means[index][np.argsort(-sweep.fits[index].sizes, kind="stable")]
-    return _as_fit(centers, _evaluate(rows, [centers])[0])
+    centers = sweep.means[index][largest_first(sweep.fits[index].sizes)]
+    return measure(rows, centers)
 
 
 def sweep_ks(rows: Rows, ks: list[int], loop: Loop) -> Sweep | None:
@@ -100,26 +80,28 @@ def sweep_ks(rows: Rows, ks: list[int], loop: Loop) -> Sweep | None:
     ladder = [
         lloyd(Rows.of(sample, len(c)), c, loop.inner("polish"), steps, 1e-6).centers for c in ladder
     ]
-    totals = loop.once("measuring", lambda: _evaluate(rows, ladder))
+    totals = loop.once("measuring", lambda: sums_of_each(rows, ladder))
     for i in range(1, len(ladder)):
         if totals[i][:, COST].sum() > totals[i - 1][:, COST].sum():  # the sample misled us
             ladder[i] = np.r_[ladder[i - 1], ladder[i][len(ladder[i - 1]) :]]
-            totals[i] = _evaluate(rows, ladder[i : i + 1])[0]
-    fits = list(map(_as_fit, ladder, totals))
+            totals[i] = sums_of_each(rows, ladder[i : i + 1])[0]
+    fits = list(map(Clustering.of, ladder, totals))
     means = list(map(means_of, ladder, totals))
     typical = _typical(sample, loop.rng("typical"))
     distances = pairwise(typical.X, pack(typical.X, rows.dtype))
     evidence = Evidence(rows.n_rows, _scatter(fits[0], means[0]), sample, typical, distances)
-    return Sweep(fits, means, [measure(fit, evidence, loop) for fit in fits], typical)
+    return Sweep(fits, means, [measures_of(fit, evidence, loop) for fit in fits], typical)
 
 
-def _typical(sample: Chunk, rng: np.random.Generator, size: int = 1500) -> Chunk:
+def _typical(sample: Chunk, rng: np.random.Generator) -> Chunk:
     """A few rows of equal weight."""
     weighted = sample.weights is not None
-    if len(sample.X) <= size and not weighted:
+    if len(sample.X) <= _TYPICAL_ROWS and not weighted:
         return sample
     chance = sample.masses() / sample.masses().sum()
-    return Chunk(sample.X[rng.choice(len(chance), size, p=chance, replace=weighted)], None, 0)
+    return Chunk(
+        sample.X[rng.choice(len(chance), _TYPICAL_ROWS, p=chance, replace=weighted)], None, 0
+    )
 
 
 def _scatter(fit: Clustering, means: np.ndarray) -> float:

@@ -8,6 +8,7 @@ from scipy import linalg, sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import ArpackError, eigsh
 
+from streamcluster.algorithms.groups import largest_first
 from streamcluster.errors import InputError
 from streamcluster.parameters import MOST_LANDMARKS
 
@@ -48,7 +49,7 @@ def spectrum(adjacency: Any, count: int, normalized: bool) -> Spectrum:
     """
     n, degrees = adjacency.shape[0], np.asarray(adjacency.sum(axis=1)).ravel()
     found, parts = connected_components(adjacency > 0, directed=False)
-    parts = np.argsort(np.argsort(-np.bincount(parts, degrees), kind="stable"))[parts]
+    parts = np.argsort(largest_first(np.bincount(parts, degrees)))[parts]
     values, columns = [], []
     for part in range(min(found, count)):
         nodes = np.flatnonzero(parts == part)
@@ -62,6 +63,12 @@ def spectrum(adjacency: Any, count: int, normalized: bool) -> Spectrum:
     for column, index in enumerate(order):
         vectors[columns[index][0], column] = columns[index][1]
     return Spectrum(np.array(values)[order], with_fixed_signs(vectors), degrees, parts)
+
+
+def extension_table(values: np.ndarray, vectors: np.ndarray, degrees: np.ndarray) -> np.ndarray:
+    """For the normalised Laplacian: a node's links times this, over its root degree, embed it."""
+    strengths = np.where(np.abs(1 - values) > 1e-12, 1 - values, np.inf)
+    return vectors / (np.sqrt(degrees + 1e-300)[:, None] * strengths)
 
 
 def with_fixed_signs(vectors: np.ndarray) -> np.ndarray:

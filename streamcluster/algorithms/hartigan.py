@@ -6,9 +6,9 @@ moves of both means. What it leaves is a fixed point of Lloyd's iteration, but n
 
 import numpy as np
 
+from streamcluster.algorithms.groups import weighted_means
 from streamcluster.algorithms.neighbors import Neighbors
 from streamcluster.engine.rows import Rows
-from streamcluster.kernels.rowwise import add_by_label
 from streamcluster.kernels.transfers import transfer_rows
 from streamcluster.sources.base import Chunk
 
@@ -21,9 +21,8 @@ def transferred(sample: Chunk, centers: np.ndarray) -> np.ndarray:
     found = Rows.of(sample, k).collect(lambda chunk: neighbors.of(chunk.X))
     candidates, squares = map(np.concatenate, zip(*found, strict=True))
     labels, cost = candidates[:, 0].copy(), weights @ squares[:, 0]
-    masses, pulls = np.bincount(labels, weights, k), np.zeros((k, d))
-    add_by_label((sample.X - centers[labels]) * weights[:, None], labels, pulls)
-    means = np.pad(centers + pulls / np.where(masses, masses, 1)[:, None], ((0, 0), (0, -d % 4)))
+    pulls, masses = weighted_means(sample.X - centers[labels], labels, weights, k)
+    means = np.pad(centers + pulls, ((0, 0), (0, -d % 4)))  # as the kernels lay out centres
     for _ in range(_MOST_SWEEPS):
         if transfer_rows(sample.X, weights, candidates, labels, means, masses) <= _SETTLED * cost:
             break

@@ -5,19 +5,20 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from streamcluster.algorithms.kmeans import summarize
+from streamcluster.algorithms.clustering import joined
+from streamcluster.algorithms.groups import largest_first, weighted_means
 from streamcluster.algorithms.labelling import Labelled, total
-from streamcluster.algorithms.lloyd import lloyd, means_of
+from streamcluster.algorithms.lloyd import means_of
 from streamcluster.algorithms.sampling import thinned, with_weight
-from streamcluster.algorithms.seeding import seed_centers
+from streamcluster.algorithms.seeding import quick_fit
+from streamcluster.algorithms.skipping import sweep
+from streamcluster.algorithms.summaries import summarize
 from streamcluster.engine.loop import Loop
 from streamcluster.engine.rows import Rows
 from streamcluster.engine.scheduling import in_parallel
-from streamcluster.engine.skipping import sweep
 from streamcluster.errors import InputError
 from streamcluster.kernels.chains import LINKAGES, merge_all
 from streamcluster.kernels.nearest import COST, COUNT, MASS, nearest
-from streamcluster.kernels.rowwise import add_by_label
 from streamcluster.kernels.tiles import Panel, pack
 from streamcluster.kernels.trees import number_merges, spanning_tree, ward_merges
 from streamcluster.parameters import AgglomerativeParameters
@@ -52,10 +53,8 @@ def find_leaves(
     ).sample
 
     def micro_centers() -> np.ndarray:
-        start = seed_centers(
-            thinned(sample, 4 * count, loop.rng("thinning")), count, "k-means++", loop
-        )
-        return lloyd(Rows.of(sample, count), start, loop.inner("micro-clusters"), 4, 1e-2).centers
+        few = thinned(sample, 4 * count, loop.rng("thinning"))
+        return quick_fit(sample, count, loop, 4, 1e-2, seeds=few).centers
 
     def assign() -> np.ndarray:
         swept = sweep(rows, points, rows.can_hold_labels)
@@ -68,7 +67,7 @@ def find_leaves(
     means, masses = means_of(points, sums), sums[:, MASS].copy()
     spreads = np.maximum(sums[:, COST] / masses - np.square(means - points).sum(axis=1), 0)
     leaves = Leaves(points, means, sums[:, COUNT].astype(np.int64), masses, spreads)
-    return leaves, np.concatenate(labels) if labels else None
+    return leaves, joined(labels)
 
 
 def _distances(leaves: Leaves, method: str, room: int) -> np.ndarray:
@@ -135,16 +134,12 @@ def cut_tree(
     for step in reversed(range(max(merged, int((heights == 0).sum())))):
         tops[int(linkage[step, 0])] = tops[int(linkage[step, 1])] = tops[n + step]
     clusters = np.unique(tops[:n], return_inverse=True)[1]
-    by_size = np.argsort(-np.bincount(clusters, sizes), kind="stable")
-    return np.argsort(by_size).astype(np.int32)[clusters]
+    return np.argsort(largest_first(np.bincount(clusters, sizes))).astype(np.int32)[clusters]
 
 
 def describe_cut(leaves: Leaves, clusters: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """The clusters' means and sizes, and the sum of squared distances from those means."""
-    masses = np.bincount(clusters, leaves.masses)
-    centers = np.zeros((len(masses), leaves.means.shape[1]))
-    add_by_label(leaves.means * leaves.masses[:, None], clusters, centers)
-    centers /= masses[:, None]
+    centers = weighted_means(leaves.means, clusters, leaves.masses, clusters.max() + 1)[0]
     cost = leaves.masses @ (
         leaves.spreads + np.square(leaves.means - centers[clusters]).sum(axis=1)
     )

@@ -10,11 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamcluster.algorithms.kmeans import base_size, fit_kmeans, summarize
-from streamcluster.algorithms.lloyd import Clustering, farthest_rows
-from streamcluster.algorithms.metrics import NearestBy, largest_first, measured, weighted_quantile
+from streamcluster.algorithms.clustering import Clustering, by_falling_size
+from streamcluster.algorithms.groups import weighted_quantile
+from streamcluster.algorithms.kmeans import fit_kmeans
+from streamcluster.algorithms.lloyd import farthest_rows
+from streamcluster.algorithms.metrics import NearestBy, measured
 from streamcluster.algorithms.sampling import NO_WEIGHT
 from streamcluster.algorithms.seeding import padded
+from streamcluster.algorithms.summaries import base_size, summarize
 from streamcluster.engine.loop import Iteration, Loop
 from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
@@ -88,14 +91,10 @@ def iterate_medians(
         moves = np.abs(moved - state.centers)
         exact = not moves.any() and not doubts.any()
         slow = tol > 0 and len(history) > 1 and history[-2] - cost <= tol * cost
-        reach = np.clip(
-            np.maximum(64 * moves, 4 * doubts),
-            state.reach / 16 * (1 + 15 * (moves + doubts == 0)),
-            None,
-        )
-        return _State(
-            moved, reach, history, exact or (full.all().item() and slow) or len(history) >= max_iter
-        )
+        narrowest = np.where(moves + doubts == 0, state.reach, state.reach / 16)
+        reach = np.maximum(np.maximum(64 * moves, 4 * doubts), narrowest)
+        done = exact or (bool(full.all()) and slow) or len(history) >= max_iter
+        return _State(moved, reach, history, done)
 
     return loop.run(
         "medians",
@@ -147,10 +146,11 @@ def fit_kmedians(rows: Rows, settings: KMediansParameters, loop: Loop) -> Cluste
         centers, spread = settings.init, np.ptp(settings.init, axis=0)
         reach = np.where(spread > 0, spread, 1.0)
     end = iterate_medians(rows, centers, reach, loop, settings.max_iter, settings.tol)
-    result = measured(rows, "manhattan", end.centers, end.history)
+    measure = partial(measured, rows, "manhattan", end.history)
+    result = measure(end.centers)
     if not isinstance(settings.init, str):
         return result
-    result, order = largest_first(rows, "manhattan", result)
+    result, order = by_falling_size(result, measure)
     if (np.diff(order) > 0).all() or len(end.history) >= settings.max_iter or settings.tol:
         return result
     # Renumbering sends tied rows the other way, which can move a median.
@@ -159,4 +159,4 @@ def fit_kmedians(rows: Rows, settings: KMediansParameters, loop: Loop) -> Cluste
     )
     if len(again.history) == 1:
         return result
-    return measured(rows, "manhattan", again.centers, end.history + again.history[1:])
+    return measured(rows, "manhattan", end.history + again.history[1:], again.centers)

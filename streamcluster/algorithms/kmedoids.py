@@ -5,17 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamcluster.algorithms.kmeans import summarize
-from streamcluster.algorithms.lloyd import Clustering
-from streamcluster.algorithms.metrics import (
-    Metric,
-    NearestBy,
-    largest_first,
-    measured,
-    members_of,
-    weighted_quantile,
-)
+from streamcluster.algorithms.clustering import Clustering, by_falling_size
+from streamcluster.algorithms.groups import members_of, weighted_quantile
+from streamcluster.algorithms.metrics import Metric, NearestBy, measured
 from streamcluster.algorithms.seeding import seed_centers
+from streamcluster.algorithms.summaries import summarize
 from streamcluster.engine.loop import Iteration, Loop
 from streamcluster.engine.rows import Rows
 from streamcluster.engine.scheduling import in_parallel
@@ -180,6 +174,6 @@ def fit_kmedoids(
         return _State(np.hstack([chosen[:, None], near]), middles, history)
 
     end: Any = loop.run("medoids", step, _State(medoids[:, None], middles, []), every_step=True)
-    result = measured(rows, metric, end.candidates[:, 0].copy(), end.history)
-    result, order = largest_first(rows, metric, result)
+    measure = partial(measured, rows, metric, end.history)
+    result, order = by_falling_size(measure(end.candidates[:, 0].copy()), measure)
     return result._replace(n_iter=min(result.n_iter, settings.max_iter)), end.numbers[order]

@@ -15,9 +15,8 @@ import numpy as np
 from scipy import sparse
 
 from streamcluster.algorithms.graphs import Spectrum, spectrum
-from streamcluster.algorithms.lloyd import lloyd
 from streamcluster.algorithms.neighbors import Neighbors
-from streamcluster.algorithms.seeding import seed_centers
+from streamcluster.algorithms.seeding import quick_fit
 from streamcluster.engine.loop import Loop
 from streamcluster.engine.rows import Rows
 from streamcluster.kernels.links import add_products, blend
@@ -34,8 +33,7 @@ _WEAKEST = 20.0  # ties below exp(-this) of a row's strongest are dropped
 def choose_landmarks(sample: Chunk, count: int, loop: Loop) -> np.ndarray:
     """K-means centres of the sample."""
     few = sample.select(np.sort(loop.rng("landmarks").permutation(len(sample.X))[: 4 * count]))
-    start = seed_centers(few, min(count, len(few.X)), "k-means++", loop)
-    found = lloyd(Rows.of(sample, count), start, loop.inner("landmarks"), 6, 1e-2)
+    found = quick_fit(sample, min(count, len(few.X)), loop, 6, 1e-2, seeds=few)
     # Where most landmarks have many rows, one with a row or two would only cut those off.
     keep = found.sizes >= min(3, np.median(found.sizes) // 2)
     return found.centers[keep if keep.sum() > 50 else slice(None)]

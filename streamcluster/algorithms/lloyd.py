@@ -1,28 +1,18 @@
 """Lloyd's iteration (1982): assign rows to centres, move centres to means."""
 
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamcluster.algorithms.clustering import Clustering, joined
+from streamcluster.algorithms.skipping import Assigner, fall_in_cost, sweep
 from streamcluster.engine.loop import Iteration, Loop
+from streamcluster.engine.passes import add_each
 from streamcluster.engine.rows import Rows
-from streamcluster.engine.skipping import Assigner, fall_in_cost, sweep
-from streamcluster.kernels.nearest import COST, COUNT, MASS, TIES, nearest
+from streamcluster.kernels.nearest import COST, COUNT, MASS, nearest
 from streamcluster.kernels.tiles import Panel, pack
 from streamcluster.sources.base import Chunk
-
-
-class Clustering(NamedTuple):
-    centers: np.ndarray
-    sizes: np.ndarray  # rows nearest each centre
-    masses: np.ndarray  # and their weight
-    cost: float  # of exactly these centres
-    n_iter: int
-    history: list[float]  # the cost at each iteration
-    labels: np.ndarray | None  # if they were kept
-    tied: bool = False  # whether some row is equally near two centres
-    spherical: bool = False
 
 
 class _State(NamedTuple):
@@ -50,7 +40,7 @@ def lloyd(
     keep_labels: bool = False,
     hint: tuple[np.ndarray, float] | None = None,
 ) -> Clustering:
-    """Iterate from `centers`, at least once. `hint` is for `Assigner.first_plan`.
+    """Iterate from `centers`; `max_iter=0` only measures. `hint` is for `Assigner.first_plan`.
 
     An empty cluster restarts at the farthest row, or is dropped if every row is on a centre.
     """
@@ -83,20 +73,29 @@ def lloyd(
     start = _State(centers, assigner.first_plan(*hint) if hint else {}, [])
     end = loop.run("lloyd", step, start, every_step=True)
     assert end.tallies is not None
-    sizes = end.tallies[:, COUNT].astype(np.int64)
-    tied = bool(end.tallies[:, TIES].any())
+    result = Clustering.of(end.centers, end.tallies, assigner.labels())
     n_iter = min(len(end.history), max_iter)
-    return Clustering(
-        end.centers,
-        sizes,
-        end.tallies[:, MASS].copy(),
-        end.history[-1],
-        n_iter,
-        end.history,
-        assigner.labels(),
-        tied,
-        spherical,
-    )
+    return result._replace(n_iter=n_iter, history=end.history, spherical=spherical)
+
+
+def measure(rows: Rows, centers: np.ndarray) -> Clustering:
+    """One pass: the sizes, cost and labels of finished centres."""
+    swept = sweep(rows, centers, rows.can_hold_labels)
+    return Clustering.of(centers, swept.sums, joined(swept.labels))
+
+
+def _sums_in(panels: list[Panel], chunk: Chunk) -> tuple[np.ndarray, ...]:
+    def of(part: Chunk) -> tuple[np.ndarray, ...]:
+        return tuple(nearest(part.X, panel, part.weights, sums=True).sums for panel in panels)
+
+    tiles = chunk.tiles(max(1024, (1 << 16) // chunk.X.shape[1]))  # each stays in the cache
+    return reduce(add_each, map(of, tiles))
+
+
+def sums_of_each(rows: Rows, sets: list[np.ndarray]) -> list[np.ndarray]:
+    """One pass for several sets of centres."""
+    panels = [pack(centers, rows.dtype) for centers in sets]
+    return list(rows.reduce(partial(_sums_in, panels), add_each))
 
 
 def _within_rounding(
@@ -156,20 +155,3 @@ def _without(far: _Far, centers: np.ndarray, sums: np.ndarray) -> np.ndarray:
     np.subtract.at(rest[:, MASS], far.labels, far.weights)
     rest[rest[:, MASS] < 1e-12 * sums[:, MASS]] = 0
     return rest
-
-
-def by_falling_size(rows: Rows, result: Clustering) -> Clustering:
-    """Renumber the clusters, largest first."""
-    order = np.argsort(-result.sizes, kind="stable")
-    if (order == np.arange(len(order))).all():
-        return result
-    centers, sizes, masses = (values[order] for values in result[:3])
-    labels = result.labels
-    if result.tied:  # ties go to the lower number, which may now be the other centre
-        swept = sweep(rows, centers, labels is not None)
-        sizes = swept.sums[:, COUNT].astype(np.int64)
-        masses = swept.sums[:, MASS].copy()
-        labels = np.concatenate(swept.labels) if swept.labels else None
-    elif labels is not None:
-        labels = np.argsort(order).astype(np.int32).take(labels)
-    return result._replace(centers=centers, sizes=sizes, masses=masses, labels=labels)

@@ -4,11 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamcluster.algorithms.lloyd import Clustering, lloyd
-from streamcluster.algorithms.seeding import seed_centers
+from streamcluster.algorithms.clustering import Clustering
+from streamcluster.algorithms.seeding import quick_fit
 from streamcluster.algorithms.silhouette import from_sums
 from streamcluster.engine.loop import Loop
-from streamcluster.engine.rows import Rows
 from streamcluster.kernels.nearest import nearest
 from streamcluster.kernels.pairwise import pairwise
 from streamcluster.kernels.tiles import pack
@@ -25,7 +24,7 @@ class Evidence(NamedTuple):
     distances: np.ndarray  # between those
 
 
-def measure(fit: Clustering, evidence: Evidence, loop: Loop) -> dict[str, float]:
+def measures_of(fit: Clustering, evidence: Evidence, loop: Loop) -> dict[str, float]:
     n, scatter, sample, typical, distances = evidence
     k = len(fit.centers)
     ratio = bouldin = silhouette = stability = np.nan
@@ -46,10 +45,6 @@ def measure(fit: Clustering, evidence: Evidence, loop: Loop) -> dict[str, float]
         "stability": stability,
         "unexplained": fit.cost / scatter if scatter else 0.0,
     }
-
-
-def quick_fit(chunk: Chunk, k: int, loop: Loop) -> Clustering:
-    return lloyd(Rows.of(chunk, k), seed_centers(chunk, k, "k-means++", loop), loop, 20, 1e-3)
 
 
 def _labels(chunk: Chunk, centers: np.ndarray) -> np.ndarray:

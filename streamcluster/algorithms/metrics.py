@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from streamcluster.algorithms.labelling import Labelled, total
-from streamcluster.algorithms.lloyd import Clustering
+from streamcluster.algorithms.clustering import Clustering, joined
+from streamcluster.algorithms.labelling import Labelled, NearestCenter, total
 from streamcluster.engine.passes import add_each
 from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
 from streamcluster.kernels.manhattan import nearest_manhattan
-from streamcluster.kernels.nearest import nearest
-from streamcluster.kernels.pairwise import pairwise
 from streamcluster.kernels.tiles import pack
 from streamcluster.sources.base import Chunk
 from streamcluster.sources.derived import unit_rows
@@ -46,10 +44,11 @@ class NearestBy:
 
     def __init__(self, metric: Metric, centers: np.ndarray, dtype: Any) -> None:
         self.metric, self.centers = metric, np.asarray(centers, np.float64)
-        self.panel = pack(self._rows(Chunk(self.centers, None, 0)), dtype)
+        panel = pack(self._prepared(Chunk(self.centers, None, 0)).X, dtype)
+        self._euclidean = NearestCenter(panel, cosine=metric == "cosine")
 
-    def _rows(self, chunk: Chunk) -> np.ndarray:
-        return unit_rows(chunk) if self.metric == "cosine" else chunk.X
+    def _prepared(self, chunk: Chunk) -> Chunk:
+        return chunk._replace(X=unit_rows(chunk)) if self.metric == "cosine" else chunk
 
     def distances(self, chunk: Chunk) -> np.ndarray:
         """To every centre."""
@@ -57,8 +56,7 @@ class NearestBy:
             return between(self.metric, chunk.X.astype(np.float64), self.centers, "metric")
         if self.metric == "manhattan":
             return _cdist(chunk.X, self.centers, "cityblock")
-        distances = pairwise(self._rows(chunk), self.panel)
-        return np.square(distances) / 2 if self.metric == "cosine" else distances
+        return self._euclidean.distances(self._prepared(chunk))
 
     def measure(self, chunk: Chunk) -> Labelled:
         if callable(self.metric):
@@ -66,27 +64,15 @@ class NearestBy:
             found = [(D.argmin(axis=1).astype(np.int32), D.min(axis=1)) for D in tiles]
             labels, distances = map(np.concatenate, zip(*found, strict=True))
         elif self.metric == "manhattan":
-            labels, distances = nearest_manhattan(chunk.X, self.panel)
+            labels, distances = nearest_manhattan(chunk.X, self._euclidean.panel)
         else:
-            labels, squares = nearest(self._rows(chunk), self.panel, distances=1)[:2]
-            distances = squares / 2 if self.metric == "cosine" else np.sqrt(squares)
+            labels, distances, _ = self._euclidean.measure(self._prepared(chunk))
         return Labelled(labels, distances, total(chunk, distances))
 
     def labels(self, chunk: Chunk) -> np.ndarray:
         if self.metric in ("euclidean", "cosine"):
-            return nearest(self._rows(chunk), self.panel).labels
+            return self._euclidean.labels(self._prepared(chunk))
         return self.measure(chunk).labels
-
-
-def members_of(labels: np.ndarray, k: int) -> list[np.ndarray]:
-    """The positions of each label, in order."""
-    order = np.argsort(labels.astype(np.uint16) if k < 1 << 16 else labels, kind="stable")
-    return np.split(order, np.cumsum(np.bincount(labels, minlength=k))[:-1])
-
-
-def weighted_quantile(values: np.ndarray, weights: np.ndarray, share: float) -> Any:
-    """Of each column."""
-    return np.quantile(values, share, axis=0, weights=weights, method="inverted_cdf")
 
 
 def _tally(labeller: NearestBy, keep_labels: bool, chunk: Chunk) -> tuple[Any, ...]:
@@ -100,17 +86,8 @@ def _tally(labeller: NearestBy, keep_labels: bool, chunk: Chunk) -> tuple[Any, .
     )
 
 
-def measured(rows: Rows, metric: Metric, centers: np.ndarray, history: list[float]) -> Clustering:
+def measured(rows: Rows, metric: Metric, history: list[float], centers: np.ndarray) -> Clustering:
     """One pass: the sizes, cost and labels of finished centres."""
     function = partial(_tally, NearestBy(metric, centers, rows.dtype), rows.can_hold_labels)
     sizes, masses, cost, labels = rows.reduce(function, add_each)
-    labels = np.concatenate(labels) if labels else None
-    return Clustering(centers, sizes, masses, cost, len(history), history, labels)
-
-
-def largest_first(rows: Rows, metric: Metric, result: Clustering) -> tuple[Clustering, np.ndarray]:
-    """Also the new order. It is measured again, since ties go to the lower number."""
-    order = np.argsort(-result.sizes, kind="stable")
-    if (np.diff(order) > 0).all():
-        return result, order
-    return measured(rows, metric, result.centers[order], result.history), order
+    return Clustering(centers, sizes, masses, cost, len(history), history, joined(labels))

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from streamcluster.algorithms.graphs import spectrum, with_fixed_signs
+from streamcluster.algorithms.graphs import extension_table, spectrum, with_fixed_signs
 from streamcluster.algorithms.metrics import between
 from streamcluster.engine.loop import Loop
 from streamcluster.engine.passes import add_each
@@ -121,7 +121,7 @@ def _column_sums(similarity: Similarity, chunk: Chunk) -> tuple[np.ndarray, np.n
 
 def _grams(similarity: Similarity, reach: np.ndarray, normalized: bool, chunk: Chunk) -> np.ndarray:
     """C' D^-1 C and, for the unnormalised Laplacian, C' D^-2 C."""
-    grams = np.zeros((2 - normalized, len(reach), len(reach)))
+    grams = np.zeros((1 if normalized else 2, len(reach), len(reach)))
     for part in similarity.tiles(chunk):
         values, scales = similarity.of(part.X)
         degrees = _degrees(values, reach)
@@ -178,6 +178,5 @@ def exact(similarity: Similarity, count: int, normalized: bool) -> tuple[np.ndar
     reach = np.ones((len(found.degrees), 2))
     if not normalized:
         return found.values, DenseEmbedder(similarity, reach, found.vectors, False, found.values)
-    strengths = np.where(np.abs(1 - found.values) > 1e-12, 1 - found.values, np.inf)
-    table = found.vectors / (np.sqrt(found.degrees + 1e-300)[:, None] * strengths)
+    table = extension_table(found.values, found.vectors, found.degrees)
     return found.values, DenseEmbedder(similarity, reach, table, True)

@@ -12,7 +12,7 @@ import numpy as np
 from streamcluster.algorithms.lloyd import lloyd, means_of
 from streamcluster.engine.loop import Loop
 from streamcluster.engine.passes import add_each
-from streamcluster.engine.rows import Rows
+from streamcluster.engine.rows import Rows, search_work
 from streamcluster.kernels.halves import sum_beyond
 from streamcluster.kernels.nearest import MASS, nearest
 from streamcluster.kernels.tiles import Panel, pack
@@ -24,8 +24,8 @@ _HOPELESS = 0.1  # the best split's gain, over the least loss of a centre, below
 
 
 def pass_work(n: int, d: int, k: int) -> float:
-    """What a pass costs, in multiply-adds, counting the overheads of rows and of the call."""
-    return n * (d + 8) * (k + 16) + 6e6
+    """What a pass costs, in multiply-adds, counting the overhead of the call."""
+    return search_work(n, d, k) + 6e6
 
 
 class Census(NamedTuple):
@@ -88,8 +88,16 @@ def best_splits(
     return near, far, gains.sum(axis=1)
 
 
+def split(census: Census, near: np.ndarray, far: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """The means, with each `chosen` one replaced by its halves."""
+    grown = np.concatenate([means_of(census.centers, census.sums), far[chosen]])
+    grown[chosen] = near[chosen]
+    return grown
+
+
 def cheapest_merges(centers: np.ndarray, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each centre's nearest other, and Ward's rise in cost if the two became one."""
+    # Not `nearest`, which would find each centre itself. A near miss only misranks a merge.
     shifted = centers - centers.mean(axis=0)
     halves, partners = np.square(shifted).sum(axis=1) / 2, []
     for start in range(0, len(centers), 512):
@@ -152,8 +160,7 @@ def local_search(rows: Rows, centers: np.ndarray, loop: Loop, budget: float) -> 
             return state._replace(done=True)
         rng = loop.rng(f"pick {state.cycle}")
         chosen = np.argsort(-gains * rng.uniform(0.7, 1, k), kind="stable")[: state.depth]
-        grown = np.concatenate([means_of(census.centers, census.sums), far[chosen]])
-        grown[chosen] = near[chosen]
+        grown = split(census, near, far, chosen)
         for _ in range(grown_steps):
             census = take_census(rows, grown)
             grown = means_of(grown, census.sums)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamcluster.algorithms.clustering import Clustering
 from streamcluster.algorithms.lloyd import lloyd
 from streamcluster.algorithms.sampling import Draw, count_nearest, with_weight
 from streamcluster.engine.loop import Loop
@@ -49,8 +50,7 @@ def kmeans_parallel(rows: Rows, k: int, loop: Loop, oversampling: float, rounds:
 
     def recluster() -> np.ndarray:
         weighted = with_weight(Chunk(candidates, count_nearest(rows, candidates), 0))
-        centers = seed_centers(weighted, k, "k-means++", loop)
-        return lloyd(Rows.of(weighted, k), centers, loop.inner("candidates"), 5, 1e-2).centers
+        return quick_fit(weighted, k, loop, 5, 1e-2).centers
 
     return loop.once("reclustering", recluster)
 
@@ -72,6 +72,19 @@ def seed_centers(sample: Chunk, k: int, method: str, loop: Loop, hurry: bool = F
     else:
         chosen = spread_rows(sample.X, sample.masses(), k, loop.rng(method), method == "farthest")
     return sample.X[chosen].astype(np.float64)
+
+
+def quick_fit(
+    sample: Chunk,
+    k: int,
+    loop: Loop,
+    steps: int = 20,
+    tol: float = 1e-3,
+    seeds: Chunk | None = None,
+) -> Clustering:
+    """k-means++ on the sample, or on fewer `seeds`, then a few of Lloyd's steps."""
+    centers = seed_centers(sample if seeds is None else seeds, k, "k-means++", loop)
+    return lloyd(Rows.of(sample, k), centers, loop.inner("quick fit"), steps, tol)
 
 
 def padded(centers: np.ndarray, k: int) -> np.ndarray:

@@ -36,7 +36,9 @@ def stratified(
     """Row numbers and their labels: in proportion to size, but enough of every cluster."""
     least = max(20, min(_LEAST_EACH, _SAMPLE_ROWS // len(sizes)))
     rates = np.maximum(_SAMPLE_ROWS / sizes.sum(), least / np.maximum(sizes, 1))
-    parts = labels.collect(partial(_picked, names, rates + (sizes.sum() <= EXACT_ROWS), seed))
+    if sizes.sum() <= EXACT_ROWS:
+        rates[:] = 1
+    parts = labels.collect(partial(_picked, names, rates, seed))
     return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -50,9 +52,7 @@ class Parts(NamedTuple):
 def from_sums(
     sums: np.ndarray, labels: np.ndarray, counts: np.ndarray, itself: np.ndarray | int = 1
 ) -> Parts:
-    """From each row's summed distances to `counts` rows of every cluster, which may include
-    `itself`.
-    """
+    """From each row's summed distances to `counts` rows a cluster, `itself` perhaps among them."""
     each, others = np.arange(len(labels)), counts[labels] - itself
     within = sums[each, labels] / np.maximum(others, 1)
     means = np.where(counts > 0, sums / np.maximum(counts, 1), np.inf)

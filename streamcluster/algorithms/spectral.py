@@ -8,7 +8,7 @@ import numpy as np
 
 from streamcluster.algorithms import landmarks as sparse_family
 from streamcluster.algorithms import nystrom
-from streamcluster.algorithms.graphs import checked_adjacency, eigengap, spectrum
+from streamcluster.algorithms.graphs import checked_adjacency, eigengap, extension_table, spectrum
 from streamcluster.algorithms.labelling import Labelled, NearestCenter
 from streamcluster.algorithms.sampling import fair_sample
 from streamcluster.engine.loop import Loop
@@ -125,12 +125,9 @@ def _solve_graph(
         vectors = np.zeros((rows.n_rows, width))
         vectors[linked] = found.vectors
     values = found.values[:width]
+    extension: dict[str, Any] = {"table": vectors, "shifts": values}
     if normalized:
-        strengths = np.where(np.abs(1 - values) > 1e-12, 1 - values, np.inf)
-        table = vectors / (np.sqrt(shown.degrees + 1e-300)[:, None] * strengths)
-    extension = (
-        {"table": table, "shifts": None} if normalized else {"table": vectors, "shifts": values}
-    )
+        extension = {"table": extension_table(values, vectors, shown.degrees), "shifts": None}
     return Solution(shown.values, extension, width, exact=vectors)
 
 

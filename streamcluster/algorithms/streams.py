@@ -19,30 +19,34 @@ class Stream(NamedTuple):
     masses: np.ndarray
     batches: int = 0
     distortion: float = 0.0  # the last batch's cost for each unit of weight
+    done: bool = False  # with the rows at hand
 
 
 def follow(
     rows: Rows, state: Stream, loop: Loop, size: int, half_life: float | None, spherical: bool
 ) -> Stream:
     """Learn from every row once. Without forgetting, a centre is the mean of all it has won."""
-    batches = Batches(rows, size, rows.n_rows, lambda name: loop.rng(f"{name} {state.batches}"))
-    centers, masses, t, distortion = state
-    for turn in range(batches.per_epoch):
-        block, positions = batches[turn]
+    first = state.batches
+    batches = Batches(rows, size, rows.n_rows, lambda name: loop.rng(f"{name} {first}"))
+
+    def step(state: Stream) -> Stream:
+        centers, masses, t, distortion, _ = state
+        block, positions = batches[t - first]
         sums = survey_batch(block, positions, centers)[0]
         surprised = sums[:, COST].sum() > 1.5 * distortion * sums[:, MASS].sum()
-        searching = len(centers) > 1 and (surprised or t % 16 == 0)
-        for attempt in range(8 if searching else 0):
-            before, rng = centers, loop.rng(f"room {t} {attempt}")
-            centers, masses = _make_room(block.select(positions), centers, masses, rng)
-            if (centers == before).all():
-                break
-            sums = survey_batch(block, positions, centers)[0]
+        if len(centers) > 1 and (surprised or t % 16 == 0):
+            for attempt in range(8):
+                before, rng = centers, loop.rng(f"room {t} {attempt}")
+                centers, masses = _make_room(block.select(positions), centers, masses, rng)
+                if (centers == before).all():
+                    break
+                sums = survey_batch(block, positions, centers)[0]
         keep = 0.5 ** (len(positions) / half_life) if half_life else 1.0
-        centers, masses = absorb(centers, masses, sums, keep, spherical)
-        t = t + 1
         distortion = float(sums[:, COST].sum() / (sums[:, MASS].sum() or 1))
-    return Stream(centers, masses, t, distortion)
+        moved = absorb(centers, masses, sums, keep, spherical)
+        return Stream(*moved, t + 1, distortion, t + 1 == first + batches.per_epoch)
+
+    return loop.run("mini-batches", step, state)
 
 
 def _make_room(

@@ -13,7 +13,7 @@ from typer import Argument, Option
 from streamcluster import __version__
 from streamcluster.cli.options import READING, cluster_of, job_settings, sort_options, with_options
 from streamcluster.errors import HeldBackError, InputError
-from streamcluster.parameters import ALGORITHMS
+from streamcluster.parameters import ALGORITHMS, USUAL_KS
 
 app = typer.Typer(
     add_completion=False,
@@ -176,8 +176,8 @@ def ingest(
 )
 def choose_k(
     source: Input,
-    min_k: Annotated[int, Option(min=1, help="The least k to try.")] = 2,
-    max_k: Annotated[int, Option(min=1, help="The greatest k to try.")] = 20,
+    min_k: Annotated[int, Option(min=1, help="The least k to try.")] = USUAL_KS[0],
+    max_k: Annotated[int, Option(min=1, help="The greatest k to try.")] = USUAL_KS[-1],
     plot: Annotated[str | None, Option(metavar="FILE.png", help="Where to save the plot.")] = None,
     as_json: AsJson = False,
     log_format: LogFormat = "text",
@@ -198,7 +198,7 @@ def choose_k(
                 source, range(min_k, max_k + 1), table=table, **{"random_state": 0, **parameters}
             )
         if plot:
-            _imported("jobs.choosing").save_plot(choice, plot)
+            _imported("report.plots").save_figure(choice.plot(), plot)
     shown = f"{choice.table.to_string(index=False, float_format='{:.5g}'.format)}\n{choice.verdict}"
     print(json.dumps(choice.as_dict(), indent=2) if as_json else shown)
 

@@ -80,10 +80,10 @@ class _OnDisk(Source):
         self.bounds = np.array([*sorted(places), source.n_rows])
         self.n_features, self.dtype = source.n_features, source.dtype
 
-    def read(self, index: int, given: Given) -> Chunk:
+    def parts(self, index: int, given: Given) -> list[Chunk]:
         X, *weights = map(self._scratch.read, self._places[self.bounds[index]])
         X = X.view(self.dtype).reshape(-1, self.n_features)
-        return Chunk(X, weights[0].view(np.float64) if weights else None, int(self.bounds[index]))
+        return [Chunk(X, weights[0].view(np.float64) if weights else None, int(self.bounds[index]))]
 
 
 class OnWorkers(Source):
@@ -106,9 +106,6 @@ class OnWorkers(Source):
 
     def needs(self, index: int) -> list[Any]:
         return [self._keys[index // self.group]]
-
-    def read(self, index: int, given: Given) -> Chunk:
-        return next(iter(self.parts(index, given)))
 
     def parts(self, index: int, given: Given) -> Iterable[Chunk]:
         start, stop = self.bounds[index : index + 2]

@@ -14,7 +14,7 @@ from dask.system import CPU_COUNT
 from streamcluster.errors import ClusterError, InputError, redact
 from streamcluster.storage.location import Location
 
-_PACKAGES = ("streamcluster", "numpy", "zarr", "dask")
+_PACKAGES = {"streamcluster": None, "numpy": 1, "zarr": 2, "dask": 2}  # version parts that count
 
 
 def patience() -> float:
@@ -84,7 +84,7 @@ def check_workers(client: Any, inputs: list[Location]) -> None:
         raise ClusterError(f"The cluster at {client.scheduler.address} has no workers.") from None
 
     # A local function is sent whole, so it runs even where streamcluster is missing.
-    def versions(packages: tuple[str, ...] = _PACKAGES) -> list[str]:
+    def versions(packages: tuple[str, ...] = tuple(_PACKAGES)) -> list[str]:
         found = []
         for name in packages:
             try:
@@ -96,7 +96,7 @@ def check_workers(client: Any, inputs: list[Location]) -> None:
     theirs = {f"Worker {address}": found for address, found in client.run(versions).items()}
     for who, found in ({"The scheduler": client.run_on_scheduler(versions)} | theirs).items():
         for name, own, other in zip(_PACKAGES, versions(), found, strict=True):
-            parts = None if name == "streamcluster" else 1 if name == "numpy" else 2
+            parts = _PACKAGES[name]
             if own.split(".")[:parts] != other.split(".")[:parts]:
                 raise ClusterError(
                     f"{who} has {name} {other}, but this process has {own}. Install the same "

@@ -78,7 +78,8 @@ class Budget:
         else:
             needed = self.held + nbytes + max(0, 2 * _in_flight(source) - IN_FLIGHT)
             fits = needed <= min(_SMALL, self._limit or _SMALL) or needed <= self.limit
-        self.held += nbytes * fits
+        if fits:
+            self.held += nbytes
         return fits
 
     def spare(self, wanted: int) -> int:

@@ -22,9 +22,14 @@ _MOST_LABELS = 8_000_000  # kept for rows that are not, so that memory stays fla
 _TASK_WORK = 15_000_000  # multiply-adds that repay starting a task
 
 
+def search_work(n: int, d: int, k: int) -> int:
+    """In multiply-adds. Comparing a score costs what 8 columns do, and moving a row 16 centres."""
+    return n * (d + 8) * (k + 16)
+
+
 def pieces_for(n: int, d: int, n_centers: int) -> int:
     """Among how many cores a search is worth sharing."""
-    return min(CPU_COUNT, max(1, n * (d + 8) * (n_centers + 16) // _TASK_WORK))
+    return min(CPU_COUNT, max(1, search_work(n, d, n_centers) // _TASK_WORK))
 
 
 def join(parts: list[tuple[np.ndarray, np.ndarray | None]]) -> Chunk:

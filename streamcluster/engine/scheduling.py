@@ -64,6 +64,17 @@ def on_threads(
     return dask.threaded.get(graph, keys, num_workers=threads, callbacks=hooks)
 
 
+def _unfinished(futures: list[Any], finished: Callable[[Any], None]) -> list[Any]:
+    """Finished futures are dropped, so that workers can free each partial result once merged."""
+    waiting = []
+    for future in futures:
+        if future.status == "finished":
+            finished(future.key)
+        else:
+            waiting.append(future)
+    return waiting
+
+
 def on_cluster(
     client: Any,
     graph: dict[Any, Any],
@@ -77,15 +88,10 @@ def on_cluster(
     result, *pending = client.get(graph, [key, *watched], sync=False)
     attended = time.monotonic()
     try:
-        # Finished futures are dropped, so that workers can free each partial result once merged.
         while not result.done() or result.status == "lost":
             with suppress(TimeoutError):
                 wait([result], timeout=0.25)
-            for future in pending:
-                if future.status == "finished":
-                    finished(future.key)
-            pending = [future for future in pending if future.status != "finished"]
-            future = None
+            pending = _unfinished(pending, finished)
             if client.status != "running":
                 raise CancelledError
             if not result.done() and time.monotonic() - attended > 5:

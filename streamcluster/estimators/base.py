@@ -15,8 +15,8 @@ from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.exceptions import NotFittedError
 
 from streamcluster import __version__
+from streamcluster.algorithms.clustering import Clustering
 from streamcluster.algorithms.labelling import Labeller, Renumbered, cost_of
-from streamcluster.algorithms.lloyd import Clustering
 from streamcluster.engine.loop import Loop, fingerprint
 from streamcluster.engine.memory import Budget
 from streamcluster.engine.native import one_blas_thread

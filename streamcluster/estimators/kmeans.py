@@ -130,8 +130,8 @@ class KMeans(KMeansParameters, CenterClusterer):
 def kmeans_parallel(
     X: Any,
     n_clusters: int,
-    oversampling: float = 2,
-    rounds: int = 5,
+    oversampling: float = SeedingParameters.oversampling,
+    rounds: int = SeedingParameters.rounds,
     random_state: Any = None,
     *,
     sample_weight: Any = None,

@@ -4,16 +4,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamcluster.algorithms.kmeans import best_start, fit_minibatch, unit
+from streamcluster.algorithms.kmeans import best_start, fit_minibatch, starting
+from streamcluster.algorithms.lloyd import measure
 from streamcluster.algorithms.minibatch import default_batch_size
 from streamcluster.algorithms.streams import Stream, follow
 from streamcluster.engine.loop import Loop
 from streamcluster.engine.native import one_blas_thread
 from streamcluster.engine.rows import Rows
-from streamcluster.engine.skipping import sweep
 from streamcluster.estimators.base import check_enough_rows, draw_seed
 from streamcluster.estimators.kmeans import CenterClusterer
-from streamcluster.kernels.nearest import COST, COUNT
 from streamcluster.parameters import MiniBatchKMeansParameters
 
 _STREAM = ("cluster_centers_", "cluster_masses_", "n_steps_", "batch_distortion_")
@@ -58,7 +57,8 @@ class MiniBatchKMeans(MiniBatchKMeansParameters, CenterClusterer):
         """Learn from more rows, of any size and kind. It continues after `save` and `load_model`.
 
         Clusters keep their numbers, except that a centre which has become redundant moves to
-        where a new cluster appears. Set `half_life` to follow drifting data.
+        where a new cluster appears. Set `half_life` to follow drifting data. `checkpoint`,
+        `callback` and `verbose` are for `fit` only.
         """
         settings, fresh = self._settings(), not hasattr(self, "cluster_masses_")
         k, spherical = settings.n_clusters, settings.metric == "cosine"
@@ -70,20 +70,18 @@ class MiniBatchKMeans(MiniBatchKMeansParameters, CenterClusterer):
             else:
                 state = Stream(*(getattr(self, name) for name in _STREAM))
             state = follow(rows, state, loop, size, settings.half_life, spherical)
-            swept = sweep(rows, state.centers, rows.in_memory)
+            result = measure(rows, state.centers)._replace(spherical=spherical)
             rows.origin.verify()
-            self.__dict__.update(zip(_STREAM, state, strict=True))
-            self.n_passes_, self.seed_ = rows.passes, loop.seed
+            fitted = self._attributes(result) | dict(zip(_STREAM, state, strict=False))
+            self.__dict__.update(fitted, n_passes_=rows.passes, seed_=loop.seed)
             if fresh:
                 self._note_columns(rows)
-            self.cluster_sizes_ = swept.sums[:, COUNT].astype(np.int64)
-            self.inertia_ = float(swept.sums[:, COST].sum()) / (1 + spherical)
-            self._set_labels(rows, np.concatenate(swept.labels) if swept.labels else None)
+            self._set_labels(rows, result.labels)
         return self
 
     def _first_centers(self, rows: Rows, settings: Any, loop: Loop) -> np.ndarray:
         self._check_init(rows, settings)
         if not isinstance(settings.init, str):
-            return unit(settings.init) if settings.metric == "cosine" else settings.init
+            return starting(settings.init, settings)
         check_enough_rows(rows, settings.n_clusters)
         return best_start(rows, settings, loop, size=1, draws=0)[0]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from streamcluster.algorithms import choosing
-from streamcluster.algorithms.silhouette import Reference, label_counts, stratified
+from streamcluster.algorithms.silhouette import EXACT_ROWS, Reference, label_counts, stratified
 from streamcluster.engine.loop import Loop
 from streamcluster.engine.native import one_blas_thread
 from streamcluster.engine.per_row import map_rows
@@ -20,7 +20,7 @@ from streamcluster.errors import InputError
 from streamcluster.estimators.base import Estimator, draw_seed
 from streamcluster.estimators.kmeans import KMeans
 from streamcluster.estimators.signatures import check_options
-from streamcluster.parameters import ChoosingParameters, KMedoidsParameters, checked_value
+from streamcluster.parameters import USUAL_KS, ChoosingParameters, KMedoidsParameters, checked_value
 from streamcluster.sources.derived import Weighted
 from streamcluster.sources.opening import open_source
 
@@ -93,7 +93,7 @@ class Chooser(ChoosingParameters, Estimator):
 
 def choose_k(
     X: Any,
-    ks: Iterable[int] = range(2, 21),
+    ks: Iterable[int] = USUAL_KS,
     random_state: Any = None,
     *,
     sample_weight: Any = None,
@@ -123,7 +123,7 @@ class Silhouette(float):
 def _reference(
     X: Any, labels: Any, metric: Any, seed: Any, options: Any
 ) -> tuple[Rows, Any, np.ndarray, Reference]:
-    check_options(options, "A silhouette")
+    check_options(options, "A silhouette", unused=("checkpoint", "verbose"))
     metric = checked_value(KMedoidsParameters, "metric", metric)
     rows = Estimator(**options).open_rows(X, fitting=True, cache=False)
     if hasattr(labels, "store_path"):
@@ -138,10 +138,10 @@ def _reference(
         if column.n_rows != rows.n_rows:
             raise InputError(f"There are {column.n_rows} labels for {rows.n_rows} rows.")
         counts = column.reduce(label_counts, operator.add)
-        if not 1 < len(counts) < rows.n_rows or (len(counts) > 1000 and rows.n_rows > 20_000):
+        if not 1 < len(counts) < rows.n_rows or (len(counts) > 1000 and rows.n_rows > EXACT_ROWS):
             raise InputError(
                 "Silhouettes need from 2 clusters to one less than the rows, and at most 1000 "
-                f"above 20,000 rows; these labels have {len(counts)}."
+                f"above {EXACT_ROWS:,} rows; these labels have {len(counts)}."
             )
         names = np.array(sorted(counts))
         sizes = np.array([counts[name] for name in names])
@@ -155,7 +155,8 @@ def silhouette_score(
     """The mean silhouette, in one pass over X: a float with a `standard_error`.
 
     Exact up to 20,000 rows. Above, it is estimated from some 6,000, among them about 100 of every
-    cluster. `metric` is as for `KMedoids`, and `options` as for `choose_k`.
+    cluster. `metric` is as for `KMedoids`, and `options` are
+    `memory_limit`, `missing_chunks` and `table`.
     """
     with one_blas_thread:
         *_, sizes, reference = _reference(X, labels, metric, random_state, options)

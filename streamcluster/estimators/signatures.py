@@ -30,9 +30,10 @@ def _check_names(given: Any, known: list[str], owner: str) -> None:
             raise TypeError(f"{owner} has no parameter {name!r}.{advice}")
 
 
-def check_options(options: dict[str, Any], function: str) -> None:
+def check_options(options: dict[str, Any], function: str, unused: tuple[str, ...] = ()) -> None:
     """For functions that pass on the parameters which all estimators share."""
-    _check_names(options, [field.name for field in dataclasses.fields(Parameters)], function)
+    known = [field.name for field in dataclasses.fields(Parameters) if field.name not in unused]
+    _check_names(options, known, function)
 
 
 def present(estimator: Any, parameters: Any) -> None:

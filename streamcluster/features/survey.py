@@ -17,7 +17,7 @@ from streamcluster.features import text
 from streamcluster.features.values import kind_of, numbers_in
 from streamcluster.kernels.rowwise import uniform
 from streamcluster.sources.base import Chunk
-from streamcluster.sources.tables.base import Table
+from streamcluster.sources.tables.base import Table, value_type
 from streamcluster.table_options import TableOptions
 
 MOST_LEVELS = 5000  # distinct values that are counted
@@ -140,7 +140,7 @@ def _tally_text(column: Any, start: int, missing: list[str], as_category: bool) 
         note(spelling, np.isnan(readings[spelling]))
     note("number", readings["."] != readings[","])
     note("date", readings["dmy"] != readings["mdy"])
-    tally.padded = int(counts[present] @ text.flags(pc.match_substring_regex(values, r"^0\d+$")))
+    tally.padded = int(counts[present] @ text.to_numpy(pc.match_substring_regex(values, r"^0\d+$")))
     # The range only has to tell a constant column from a varying one.
     known = np.fmax(
         np.fmax(readings["."], readings["dmy"]),
@@ -175,11 +175,7 @@ def _survey_chunk(
 
 def plain(records: pa.Table) -> pa.Table:
     """Without dictionaries, which differ from chunk to chunk."""
-    kinds = [
-        (f.name, f.type.value_type if pa.types.is_dictionary(f.type) else f.type)
-        for f in records.schema
-    ]
-    return records.cast(pa.schema(kinds))
+    return records.cast(pa.schema([(f.name, value_type(f.type)) for f in records.schema]))
 
 
 def _merge(a: Any, b: Any) -> Any:

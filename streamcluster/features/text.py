@@ -13,6 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamcluster.sources.tables.base import value_type
+
 NUMBER_SPELLINGS, DATE_SPELLINGS = (".", ","), ("dmy", "mdy")
 _MISSING = ["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "\\n"]
 _MISSING += ["-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", "."]
@@ -34,8 +36,7 @@ _LIKE_A_DATE = r"\d[-/.]\d+[-/.]\d|\d.?[A-Za-z]{3,9}.?\d\d|[A-Za-z]{3} \d+,? \d\
 
 
 def is_text(kind: pa.DataType) -> bool:
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
+    return value_type(kind) in (pa.string(), pa.large_string())
 
 
 def coded(column: Any) -> tuple[pa.Array, np.ndarray]:
@@ -49,13 +50,13 @@ def coded(column: Any) -> tuple[pa.Array, np.ndarray]:
     return pa.concat_arrays([values, pa.array([""])]), places
 
 
-def flags(mask: pa.Array) -> np.ndarray:
-    return mask.to_numpy(zero_copy_only=False)
+def to_numpy(values: Any) -> np.ndarray:
+    return values.to_numpy(zero_copy_only=False)
 
 
 def is_missing(values: pa.Array, more: list[str]) -> np.ndarray:
     marks = pa.array([*_MISSING, *(mark.strip().lower() for mark in more)])
-    return flags(pc.is_in(pc.utf8_lower(values), marks))
+    return to_numpy(pc.is_in(pc.utf8_lower(values), marks))
 
 
 def plain_numbers(column: Any, mark: str, missing: list[str]) -> np.ndarray | None:
@@ -70,7 +71,7 @@ def plain_numbers(column: Any, mark: str, missing: list[str]) -> np.ndarray | No
                 if pc.any(pc.match_substring(part, ".")).as_py():
                     return None
                 part = pc.replace_substring(part, mark, ".")
-            return flags(part.cast(pa.float64()))
+            return to_numpy(part.cast(pa.float64()))
         return None
 
     for gaps in (True,) if missing else (False, True):
@@ -104,7 +105,7 @@ def _numbers(values: pa.Array, mark: str) -> np.ndarray:
         ignore_case=True,
     )
     bare = pc.replace_substring(pc.replace_substring_regex(values, group, ""), mark, ".")
-    return flags(pc.if_else(fits, bare, None).cast(pa.float64()))
+    return to_numpy(pc.if_else(fits, bare, None).cast(pa.float64()))
 
 
 def _formats(order: str) -> list[str]:
@@ -131,7 +132,7 @@ def _format_of(value: str, order: str) -> str | None:
 
 def _dates(values: pa.Array, order: str) -> np.ndarray:
     days = np.full(len(values), np.nan)
-    left = np.flatnonzero(flags(pc.match_substring_regex(values, _LIKE_A_DATE)))
+    left = np.flatnonzero(to_numpy(pc.match_substring_regex(values, _LIKE_A_DATE)))
     for _ in range(12):  # a column may mix a few formats, as when midnight is left off
         if not len(left):
             break
@@ -151,4 +152,4 @@ def days_of(column: Any) -> np.ndarray:
         column = column.cast(pa.timestamp("ms"))
     a_day = 86_400 * {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[column.type.unit]
     whole = column.cast(pa.int32() if column.type.bit_width == 32 else pa.int64())
-    return flags(whole.cast(pa.float64(), safe=False)) / a_day
+    return to_numpy(whole.cast(pa.float64(), safe=False)) / a_day

@@ -46,7 +46,7 @@ def numbers_in(
     Without `widen`, integers and floats may keep their type, which spares a copy.
     """
     if not (widen or missing) and is_numeric(column.type):
-        return text.flags(column)
+        return text.to_numpy(column)
     if text.is_text(column.type):
         numbers = text.plain_numbers(column, spelling, missing) if spelling in (".", ",") else None
         if numbers is None:
@@ -57,24 +57,24 @@ def numbers_in(
     elif pa.types.is_temporal(column.type):
         return text.days_of(column)
     elif pa.types.is_decimal(column.type):  # the direct cast is not correctly rounded
-        numbers = text.flags(column.cast(pa.string()).cast(pa.float64()))
+        numbers = text.to_numpy(column.cast(pa.string()).cast(pa.float64()))
     else:
-        numbers = text.flags(column.cast(pa.float64(), safe=False))
+        numbers = text.to_numpy(column.cast(pa.float64(), safe=False))
     marks = text.read_as(pa.array(missing), ".") if missing else ()
     return np.where(np.isin(numbers, marks), np.nan, numbers) if missing else numbers
 
 
 def vector_lengths(column: Any) -> np.ndarray:
     """-1 for a missing vector."""
-    return text.flags(pc.list_value_length(column).fill_null(-1))
+    return text.to_numpy(pc.list_value_length(column).fill_null(-1))
 
 
 def vectors_in(column: Any, width: int) -> np.ndarray:
     """(n, width) floats, with NaN for a missing vector. Lengths must have been checked."""
     kind = pa.float32() if fits_float32(column.type) else pa.float64()
-    flat = text.flags(pc.list_flatten(column).cast(kind, safe=False)).reshape(-1, width)
+    flat = text.to_numpy(pc.list_flatten(column).cast(kind, safe=False)).reshape(-1, width)
     if not column.null_count:
         return flat
     vectors = np.full((len(column), width), np.nan, flat.dtype)
-    vectors[text.flags(column.is_valid())] = flat
+    vectors[text.to_numpy(column.is_valid())] = flat
     return vectors

@@ -1,11 +1,11 @@
 """`n_clusters: auto`."""
 
-import io
 import logging
 from typing import Any
 
 from streamcluster.engine.rows import Rows
 from streamcluster.estimators.selection import Chooser
+from streamcluster.parameters import USUAL_KS
 from streamcluster.storage.location import Location
 
 log = logging.getLogger(__name__)
@@ -17,14 +17,9 @@ def settle_k(model: Any, rows: Rows, earlier: Any, checkpoint: Location) -> dict
     if model.n_clusters != "auto" or hasattr(model, "affinity"):  # which has its eigengap
         return None
     before = len(earlier.cluster_sizes_) if earlier else 0
-    ks = range(2, max(3, min(max(21, before + 6), rows.n_rows // 4)))
-    choice = (
-        Chooser(
-            ks=list(ks)[-200:], random_state=model.random_state, checkpoint=checkpoint / "choosing"
-        )
-        .fit_rows(rows)
-        .choice_
-    )
+    ks = range(USUAL_KS.start, max(3, min(max(USUAL_KS.stop, before + 6), rows.n_rows // 4)))
+    chooser = Chooser(ks=list(ks)[-200:], random_state=model.random_state, checkpoint=checkpoint)
+    choice = chooser.fit_rows(rows).choice_
     ratios, k = choice.table.set_index("k")["variance_ratio"], choice.best_k
     if (
         before in ratios
@@ -35,12 +30,3 @@ def settle_k(model: Any, rows: Rows, earlier: Any, checkpoint: Location) -> dict
         k = before
     model.set_params(n_clusters=k)
     return {**choice.as_dict(), "kept_earlier_k": k != choice.best_k}
-
-
-def save_plot(choice: Any, path: str) -> None:
-    from matplotlib import pyplot
-
-    figure, content = choice.plot(), io.BytesIO()
-    figure.savefig(content, format=path.rpartition(".")[2].lower())
-    pyplot.close(figure)
-    Location.of(path).write(content.getvalue())

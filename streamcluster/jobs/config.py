@@ -11,21 +11,13 @@ from pydantic import Field, model_validator
 from streamcluster.engine.cluster import connected
 from streamcluster.engine.memory import Budget
 from streamcluster.errors import InputError
+from streamcluster.jobs.gates import Gates
 from streamcluster.parameters import CLUSTER_HELP, algorithm_named, algorithms_taking, checked_value
 from streamcluster.storage.location import Location
 from streamcluster.table_options import Settings, TableOptions
 
-Share = Annotated[float, Field(ge=0, le=1)]
 _PLACEHOLDER = re.compile(r"\$\$(?=\{)|\$\{([^}]*)\}")
 _RUN_DATE = re.compile(r"run_date([-+]\d{1,4})?(?::(.+))?")
-
-
-class Gates(Settings):
-    """Limits that hold a run back."""
-
-    max_row_drop: Share | None = None  # since the current run
-    min_segment_share: Share | None = None
-    max_drift: Annotated[float, Field(ge=0)] | None = None  # in deviations
 
 
 class ClusterOptions(Settings):

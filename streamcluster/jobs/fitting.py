@@ -14,6 +14,7 @@ from streamcluster.jobs import identity
 from streamcluster.jobs.strata import Sample, sample_segments
 from streamcluster.sources.base import Chunk
 from streamcluster.storage.location import Location
+from streamcluster.storage.runs import RunFolder
 
 log = logging.getLogger(__name__)
 _CLEARLY_BETTER = 0.98  # a fresh fit replaces the carried one below this share of its cost
@@ -48,8 +49,8 @@ def fences_of(sample: Sample, k: int) -> np.ndarray:
     return np.minimum(quartiles[:, 1] * (1 + 1e-6) + 3 * (quartiles[:, 1] - quartiles[:, 0]), 1e300)
 
 
-def retrain(model: Any, rows: Rows, earlier: Any, next_id: int, checkpoint: Location) -> Fitted:
-    model = _fit(model, rows, checkpoint)
+def retrain(model: Any, rows: Rows, earlier: Any, next_id: int, folder: RunFolder) -> Fitted:
+    model = _fit(model, rows, folder.checkpoint)
     is_table = rows.origin.features is not None
     if earlier is None and not is_table:
         return Fitted(model)
@@ -66,11 +67,8 @@ def retrain(model: Any, rows: Rows, earlier: Any, next_id: int, checkpoint: Loca
     if isinstance(getattr(model, "init", None), str):
         centers = identity.carried_centers(past, sample, weights, model.cluster_centers_)
         if centers is not None:
-            carried = _fit(
-                clone(model.set_params(checkpoint=None)).set_params(init=centers),
-                rows,
-                checkpoint / "carried",
-            )
+            twin = clone(model.set_params(checkpoint=None)).set_params(init=centers)
+            carried = _fit(twin, rows, folder.carried)
             log.info(
                 "Cost %.6g from the earlier centres, %.6g afresh.", carried.inertia_, model.inertia_
             )

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamcluster.algorithms.groups import weighted_means
 from streamcluster.algorithms.labelling import NearestCenter
 from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
 from streamcluster.jobs.strata import Sample
 from streamcluster.kernels.nearest import nearest
 from streamcluster.kernels.pairwise import pairwise
-from streamcluster.kernels.rowwise import add_by_label
 from streamcluster.kernels.tiles import pack
 from streamcluster.sources.base import Chunk
 from streamcluster.sources.opening import open_source
@@ -63,14 +63,6 @@ def look_back(earlier: Any, sample: Sample, rows: Rows) -> Past | None:
     whole = means.shape == earlier.segments_["means"].shape
     labeller = earlier.labeller(X.dtype) if whole else NearestCenter(pack(means, X.dtype))
     return Past(ids_of(earlier), means, X, labeller.labels(Chunk(X, None, 0)))
-
-
-def weighted_means(
-    X: np.ndarray, labels: np.ndarray, weights: np.ndarray, k: int
-) -> tuple[np.ndarray, np.ndarray]:
-    sums, masses = np.zeros((k, X.shape[1])), np.bincount(labels, weights, k)
-    add_by_label(X * weights[:, None], labels, sums)
-    return sums / np.where(masses > 0, masses, 1)[:, None], masses
 
 
 def carried_centers(

@@ -23,7 +23,7 @@ def ingest(
     output: Any,
     *,
     memory_limit: Any = None,
-    missing_chunks: str = "error",
+    missing_chunks: str = Parameters.missing_chunks,
     table: Any = None,
 ) -> None:
     """Stream X into a new Zarr store. An existing `output` is never touched.

@@ -42,8 +42,7 @@ class _Labelling:
         self.fences = fences
         self.features, self.id, self.folder = rows.origin.features, id_column, folder
         self.names = [names.get(segment) for segment in self.ids.tolist()]
-        expected = model.cluster_sizes_ * (rows.n_rows / model.cluster_sizes_.sum())
-        self.strata, self.writers = Strata(expected, rows.n_features), []
+        self.strata, self.writers = Strata(model, rows), []
         if self.features is None:
             from streamcluster.storage.arrays import ArrayWriter  # tables never import Zarr
 
@@ -97,15 +96,14 @@ class _Labelling:
         import pyarrow as pa
         import pyarrow.parquet as pq
 
+        from streamcluster.sources.tables.base import value_type
+
         # The id comes from the very records that were labelled, so it cannot meet another's
         # segment.
-        ids: Any = (
-            chunk.records.raw[self.id]
-            if self.id
-            else np.arange(chunk.start, chunk.start + len(far))
-        )
-        if self.id and pa.types.is_dictionary(ids.type):
-            ids = ids.cast(ids.type.value_type)
+        ids: Any = np.arange(chunk.start, chunk.start + len(far))
+        if self.id:
+            ids = chunk.records.raw[self.id]
+            ids = ids.cast(value_type(ids.type))
         columns = {
             self.id or "row": ids,
             "segment": self.ids[labels],

@@ -14,7 +14,7 @@ _MOST_ARRAY_COLUMNS = 200  # the most telling are profiled
 
 
 def _medians(values: np.ndarray, members: list[np.ndarray]) -> np.ndarray:
-    """(segments, columns), without missing values."""
+    """(segments, columns), without missing values. `np.nanmedian` is several times slower."""
     medians = np.full((len(members), values.shape[1]), np.nan)
     for j, own in enumerate(members):
         if len(own):

@@ -76,7 +76,7 @@ def write_results(
     summary |= findings.describe_changes(
         summary, comparable, fitted.migration, draft, Location.of(settings.output)
     )
-    summary["held_back"] = findings.failed_gates(settings.gates, summary, last)
+    summary["held_back"] = list(settings.gates.failures(summary, last))
     page = render_report(summary, traits, sample.X, sample.labels, weights, model)
     (draft / "report.html").write(page.encode())
     return summary

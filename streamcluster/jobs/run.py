@@ -113,8 +113,8 @@ def _write_run(
         next_id = last["next_segment"] if last else 0
         choice = None
         if retraining:
-            choice = settle_k(model.set_params(n_clusters=wanted), rows, earlier, folder.checkpoint)
-            fitted = fitting.retrain(model, rows, earlier, next_id, folder.checkpoint)
+            choice = settle_k(model.set_params(n_clusters=wanted), rows, earlier, folder.choosing)
+            fitted = fitting.retrain(model, rows, earlier, next_id, folder)
             lost = findings.lost_columns(features, rows.origin.features, settings)
             fitted = fitted._replace(lost_columns=lost)
         else:

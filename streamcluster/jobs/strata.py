@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamcluster.algorithms.groups import members_of
 from streamcluster.algorithms.labelling import Labelled, Labeller
-from streamcluster.algorithms.metrics import members_of
 from streamcluster.engine.rows import Rows
 from streamcluster.kernels.rowwise import uniform
 from streamcluster.sources.base import Chunk
@@ -40,10 +40,11 @@ class Sample(NamedTuple):
 class Strata:
     """Keeps the rows of lowest random draw in each segment, whatever the chunking."""
 
-    def __init__(self, expected_sizes: np.ndarray, width: int) -> None:
-        self.k = len(expected_sizes)
-        self.each = max(3, min(_MOST_ROWS, _MOST_VALUES // (self.k * width)))
-        self._rates = (1.1 * self.each + 10) / np.maximum(expected_sizes, 1)
+    def __init__(self, model: Any, rows: Rows) -> None:
+        expected = model.cluster_sizes_ * (rows.n_rows / model.cluster_sizes_.sum())
+        self.k, self.expected_sizes = len(expected), expected
+        self.each = max(3, min(_MOST_ROWS, _MOST_VALUES // (self.k * rows.n_features)))
+        self._rates = (1.1 * self.each + 10) / np.maximum(expected, 1)
 
     def pick(self, chunk: Chunk, found: Labelled) -> tuple[np.ndarray, Sample]:
         draws = uniform(1, chunk.start, len(chunk.X))
@@ -88,9 +89,8 @@ def _sample_chunk(
 
 def sample_segments(rows: Rows, model: Any, with_records: bool) -> tuple[Sample, np.ndarray]:
     """One pass: a sample by the model's clusters, and its weights."""
-    sizes = model.cluster_sizes_ * (rows.n_rows / model.cluster_sizes_.sum())
-    strata = Strata(sizes, rows.n_features)
+    strata = Strata(model, rows)
     source = rows.with_records() if with_records else rows
     function = partial(_sample_chunk, strata, model.labeller(rows.dtype), with_records)
     sample = strata.finish(source.reduce(function, strata.merge))
-    return sample, sample.weights(sizes)
+    return sample, sample.weights(strata.expected_sizes)

@@ -1,4 +1,4 @@
-"""A run's findings, and the gates that they must pass."""
+"""A run's findings."""
 
 import logging
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamcluster.engine.rows import Rows
-from streamcluster.jobs.config import Gates, JobConfig
+from streamcluster.jobs.config import JobConfig
 from streamcluster.jobs.identity import DRIFT_FLAG
 from streamcluster.jobs.labelling import Totals
 from streamcluster.storage.location import Location
@@ -107,39 +107,3 @@ def describe_changes(
             "migration_by": "id",
         }
     return changes | {"migration": estimated, "migration_by": estimated and "model"}
-
-
-def failed_gates(gates: Gates, summary: dict[str, Any], last: dict[str, Any] | None) -> list[str]:
-    failures = []
-    drop = 1 - summary["n_rows"] / last["n_rows"] if last else 0
-    if gates.max_row_drop is not None and drop > gates.max_row_drop + 1e-12:
-        failures.append(
-            f"the row count fell by {drop:.1%}, above max_row_drop {gates.max_row_drop:g}"
-        )
-    for item in summary["segments"]:
-        name = f"segment {item['segment']}"
-        if gates.min_segment_share is not None and item["share"] < gates.min_segment_share:
-            failures.append(
-                f"{name} holds {item['share']:.2%} of the rows, below min_segment_share "
-                f"{gates.min_segment_share:g}"
-            )
-        if gates.max_drift is not None and (item["drift"] or 0) > gates.max_drift:
-            failures.append(
-                f"{name} drifted {item['drift']:.2f} deviations, above max_drift "
-                f"{gates.max_drift:g}"
-            )
-    if gates.max_drift is not None and last and summary["mode"] == "retrain":
-        if summary["earlier_run"] is None:
-            failures.append("its input is unlike the current run's, which is beyond any max_drift")
-        for name in summary.get("lost_columns", []):
-            failures.append(f"column {name!r} is gone or unusable, so max_drift cannot be checked")
-    if (
-        gates.max_drift is not None
-        and summary["retired"]
-        and any(item["new"] for item in summary["segments"])
-    ):
-        failures.append(
-            f"segment {summary['retired'][0]} was replaced by a new one, which is beyond any "
-            "max_drift"
-        )
-    return failures

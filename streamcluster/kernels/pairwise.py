@@ -20,7 +20,7 @@ from streamcluster.kernels.vectors import at, full_like, if_less, lanes, sqrt, s
 def pairwise(X: np.ndarray, panel: Panel) -> np.ndarray:
     """Euclidean distances, (n, k) in X's dtype. Those that cancellation would spoil are redone."""
     out = np.empty((len(X), len(panel.centers)), X.dtype)
-    _pairwise(X, np.empty(0, np.int64), *panel, out)
+    _pairwise(X, np.empty(0, np.int64), *panel[:4], panel.longest, out)
     return out
 
 
@@ -32,8 +32,6 @@ def _pairwise(
     shift: np.ndarray,
     factors: np.ndarray,
     norms: np.ndarray,
-    pairs: np.ndarray,
-    steps: np.ndarray,
     longest: float,
     out: np.ndarray,
 ) -> None:

@@ -1,10 +1,12 @@
 """Matplotlib figures."""
 
+import io
 from typing import Any
 
 import numpy as np
 
 from streamcluster.report.figures import cut_height
+from streamcluster.storage.location import Location
 
 _PANELS = {
     "cost": "Cost (the knee is ringed)",
@@ -29,6 +31,12 @@ def plot_choice(table: Any, best_k: int, verdict: str) -> Any:
     panels[1, 2].axis("off")
     panels[1, 2].text(0.05, 0.5, verdict, wrap=True, va="center")
     return figure
+
+
+def save_figure(figure: Any, path: str) -> None:
+    content = io.BytesIO()
+    figure.savefig(content, format=path.rpartition(".")[2].lower())
+    Location.of(path).write(content.getvalue())
 
 
 def plot_dendrogram(linkage: np.ndarray, k: int, leaves: int, axes: Any) -> Any:

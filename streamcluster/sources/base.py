@@ -75,16 +75,15 @@ class Source(ABC):
         return self.n_rows * self.n_features * self.dtype.itemsize
 
     @abstractmethod
-    def read(self, index: int, given: Given) -> Chunk:
-        """Chunk `index`. `given` holds the results of the tasks that it `needs`."""
-
     def parts(self, index: int, given: Given) -> Iterable[Chunk]:
-        """Chunk `index` in pieces of `part_rows`, for a source that can stream a large one."""
-        return [self.read(index, given)]
+        """Chunk `index`: whole, or in pieces of `part_rows` if it is large and can be streamed.
+
+        `given` holds the results of the tasks that it `needs`.
+        """
 
     def read_into(self, out: np.ndarray, index: int, given: Given) -> Chunk:
-        """As `read`, leaving the rows in `out` too."""
-        chunk = self.read(index, given)
+        """A chunk that comes whole, with its rows left in `out` too."""
+        (chunk,) = self.parts(index, given)
         out[:] = chunk.X
         return chunk
 
@@ -128,6 +127,21 @@ def check_shape(shape: tuple[int, ...], name: str) -> None:
 
 def regular_bounds(n_rows: int, step: int) -> np.ndarray:
     return np.append(np.arange(0, n_rows, step), n_rows)
+
+
+def runs_within(sizes: Iterable[int], limit: int) -> list[list[int]]:
+    """Group the positions of consecutive blocks up to a limit, leaving out empty ones."""
+    runs: list[list[int]] = []
+    total = 0
+    for position, size in enumerate(sizes):
+        if not size:
+            continue
+        if not runs or total + size > limit:
+            runs.append([])
+            total = 0
+        runs[-1].append(position)
+        total += size
+    return runs
 
 
 def rows_within(nbytes: int, row_bytes: int) -> int:

@@ -13,6 +13,7 @@ from streamcluster.sources.base import (
     check_shape,
     checked_chunk,
     rows_within,
+    runs_within,
     working_dtype,
 )
 
@@ -55,16 +56,9 @@ class DaskSource(Source):
         check_shape(array.shape, self.name)
         self.n_features = array.shape[1]
         enough = rows_within(CHUNK_BYTES // 2, self.n_features * self.dtype.itemsize)
-        self._groups: list[list[int]] = []
-        sizes: list[int] = []
-        for block, size in enumerate(array.chunks[0]):
-            if size and (not sizes or sizes[-1] + size > enough):
-                self._groups.append([])
-                sizes.append(0)
-            if size:
-                self._groups[-1].append(block)
-                sizes[-1] += size
-        self.bounds = np.cumsum([0, *sizes])
+        lengths = np.array(array.chunks[0], int)
+        self._groups = runs_within(lengths, enough)
+        self.bounds = np.cumsum([0, *(lengths[group].sum() for group in self._groups)])
         self._stores = _zarr_arrays_behind(array)
         if self._stores:
             # Their keys stay the same when they are rewritten, so a cluster could serve old chunks.
@@ -89,7 +83,7 @@ class DaskSource(Source):
     def needs(self, index: int) -> list[Any]:
         return [(self._key, i, j) for i in self._groups[index] for j in self._columns]
 
-    def read(self, index: int, given: Given) -> Chunk:
+    def parts(self, index: int, given: Given) -> list[Chunk]:
         bands = [
             _join([given[self._key, i, j] for j in self._columns], 1) for i in self._groups[index]
         ]
@@ -97,7 +91,7 @@ class DaskSource(Source):
         expected = (self.bounds[index + 1] - self.bounds[index], self.n_features)
         if values.shape != expected:
             raise changed(self)
-        return checked_chunk(values, self, self.bounds[index])
+        return [checked_chunk(values, self, self.bounds[index])]
 
 
 def _join(blocks: list[Any], axis: int) -> np.ndarray:

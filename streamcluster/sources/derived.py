@@ -30,9 +30,6 @@ class Derived(Source):
         """What becomes of the parent's chunk `index`, or of a part of it."""
         return chunk
 
-    def read(self, index: int, given: Given) -> Chunk:
-        return self.change(self.parent.read(index, given), index, given)
-
     def parts(self, index: int, given: Given) -> Iterable[Chunk]:
         return (self.change(part, index, given) for part in self.parent.parts(index, given))
 

@@ -24,8 +24,8 @@ class SparseGraph(Decoded):
         if not np.isfinite(self.whole.X.data).all():
             raise InputError(f"{self.name} holds NaN or infinity.")
 
-    def read(self, index: int, given: Given) -> Chunk:
-        return self.whole
+    def parts(self, index: int, given: Given) -> list[Chunk]:
+        return [self.whole]
 
     def stamp(self) -> str:
         matrix: Any = self.whole.X

@@ -38,9 +38,9 @@ class ArraySource(Source):
         step = rows_per_piece(len(array), row_bytes, CHUNK_BYTES * (8 if self.resident else 1))
         self.bounds = regular_bounds(len(array), step)
 
-    def read(self, index: int, given: Given) -> Chunk:
+    def parts(self, index: int, given: Given) -> list[Chunk]:
         start, stop = self.bounds[index : index + 2]
-        return checked_chunk(self.array[start:stop], self, start)
+        return [checked_chunk(self.array[start:stop], self, start)]
 
 
 class Decoded(Source):
@@ -55,5 +55,5 @@ class Decoded(Source):
         self.n_features = whole.X.shape[1]
         self.bounds = regular_bounds(len(whole.X), step)
 
-    def read(self, index: int, given: Given) -> Chunk:
-        return self.whole.part(*self.bounds[index : index + 2].tolist())
+    def parts(self, index: int, given: Given) -> list[Chunk]:
+        return [self.whole.part(*self.bounds[index : index + 2].tolist())]

@@ -53,14 +53,14 @@ class NpySource(Source):
             raise InputError(f"{self.where} was truncated while it was being read.")
         return np.frombuffer(content, self._stored)
 
-    def read(self, index: int, given: Given) -> Chunk:
+    def parts(self, index: int, given: Given) -> list[Chunk]:
         start, stop = map(int, self.bounds[index : index + 2])
         n, d = stop - start, self.n_features
         if self._by_column:
             values = np.stack([self._values(f * self.n_rows + start, n) for f in range(d)], axis=1)
         else:
             values = self._values(start * d, n * d).reshape(n, d)
-        return checked_chunk(values, self, start)
+        return [checked_chunk(values, self, start)]
 
     def locations(self) -> list[Location]:
         return [self.where]

@@ -85,7 +85,8 @@ class ZarrSource(Source):
         self._stamp = zarr_listing.check_complete(array, self.name, allow_missing)
 
         stored, row_bytes = array.chunks[0], self.n_features * self.dtype.itemsize
-        step = stored * max(1, rows_within(CHUNK_BYTES << self.remote, row_bytes) // stored)
+        wanted = 2 * CHUNK_BYTES if self.remote else CHUNK_BYTES
+        step = stored * max(1, rows_within(wanted, row_bytes) // stored)
         slices = -(-min(step, array.shape[0]) * row_bytes // band_bytes)
         self.bounds = regular_bounds(array.shape[0], -(-min(step, array.shape[0]) // slices))
         self.scratch_bytes = 2 * stored * array.chunks[1] * array.dtype.itemsize
@@ -99,8 +100,8 @@ class ZarrSource(Source):
             return super().read_into(out, index, given)
         return self._decode(index, default_buffer_prototype().nd_buffer.from_numpy_array(out))
 
-    def read(self, index: int, given: Given) -> Chunk:
-        return self._decode(index, None)
+    def parts(self, index: int, given: Given) -> list[Chunk]:
+        return [self._decode(index, None)]
 
     def _decode(self, index: int, out: Any, attempt: int = 0) -> Chunk:
         start, stop = map(int, self.bounds[index : index + 2])

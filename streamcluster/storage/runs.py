@@ -23,6 +23,8 @@ class RunFolder:
 
     def __init__(self, root: Location) -> None:
         self.root, self.checkpoint, self._pointer = root, root / "checkpoint", root / "CURRENT"
+        # The checkpoints of the fit from the earlier centres, and of choosing k.
+        self.carried, self.choosing = self.checkpoint / "carried", self.checkpoint / "choosing"
         self._drafts = root / ".drafts"
 
     def current(self) -> Location | None:
@@ -112,10 +114,7 @@ class RunFolder:
         return held
 
     def _clear_checkpoints(self) -> None:
-        for folder in (
-            *(self.checkpoint / name for name in ("carried", "choosing")),
-            self.checkpoint,
-        ):
+        for folder in (self.carried, self.choosing, self.checkpoint):
             clear_checkpoints(folder)
             if self.root.is_local:
                 with suppress(OSError):  # absent, or it holds files that are not ours

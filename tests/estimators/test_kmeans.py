@@ -206,10 +206,9 @@ def test_no_rows_by_centers_matrix():
 
 def test_restarts_share_their_passes(tmp_path):
     store = write_store(tmp_path / "x", blobs(200_000, 8, 30), (50_000, 8))
-    one, many = (
-        KMeans(12, n_init=n, memory_limit="1MB", random_state=0).fit(store) for n in (1, 6)
-    )
-    assert many.inertia_ <= one.inertia_ * 1.0001
+    plain = {"init": "random", "local_search": False, "max_iter": 1, "memory_limit": "1MB"}
+    one, many = (KMeans(12, n_init=n, random_state=0, **plain).fit(store) for n in (1, 12))
+    assert many.inertia_ < 0.99 * one.inertia_
     assert many.n_passes_ <= one.n_passes_ + 2
 
 

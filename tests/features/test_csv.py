@@ -138,3 +138,21 @@ def test_years_may_name_columns(tmp_path):
 def test_a_word_for_most_values_is_not_taken_for_a_category(tmp_path):
     with pytest.raises(InputError, match=r"'unknown' in column 'spend'.*missing_values"):
         features(tmp_path, saved(FRAME.assign(spend=FRAME.spend[::3]), na_rep="unknown"))
+
+
+def test_a_given_delimiter_and_header_row(tmp_path):
+    content = "x:y\n1:2\n3:5\n"
+    assert features(
+        tmp_path, "a:b\n" + content, delimiter=":", header_row=2, prepare=False
+    ).tolist() == [[1, 2], [3, 5]]
+
+
+def test_given_transforms(tmp_path):
+    content = "a,b,c\n" + "".join(f"{10**i},{10**i},{10**i}\n" for i in range(1, 6))
+    chosen = {"a": "log", "b": "standardize", "c": "none"}
+    logs, scores, raw = features(
+        tmp_path, content, features={n: {"transform": t} for n, t in chosen.items()}
+    ).T
+    np.testing.assert_array_equal(raw, 10.0 ** np.arange(1, 6))
+    np.testing.assert_allclose(scores, (raw - raw.mean()) / raw.std())
+    assert np.corrcoef(logs, np.log(raw))[0, 1] > 0.97

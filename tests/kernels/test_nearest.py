@@ -72,27 +72,28 @@ X = np.zeros((1, 1), "f4")
 search = numba.njit(nearest._search.__wrapped__)
 panel = tiles.pack(X, "f4")
 search(X, np.zeros(0, int), np.zeros(0), *panel, *nearest.nearest(X, panel))
-print(vectors.WIDE_BYTES, search.inspect_asm(search.signatures[0]).count("{instruction}"))
+print(numba.njit(lambda X: vectors.lanes(X))(X))
+print(search.inspect_asm(search.signatures[0]).count("{instruction}"))
 """
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")
 @pytest.mark.parametrize(
-    ("cpu", "wide", "instruction"),
+    ("cpu", "features", "wide", "lanes", "instruction"),
     [
-        ("haswell", 0, "vfmadd231ps"),
-        ("generic", 0, "mulps"),
-        ("generic", 64, "mulps"),
-        ("generic", 256, "mulps"),
+        ("haswell", "+avx2,+fma", 0, 16, "vpmaddwd"),
+        ("generic", "", 0, 8, "mulps"),
+        ("generic", "", 64, 16, "mulps"),
+        ("generic", "", 256, 64, "mulps"),
     ],
     ids=["avx2", "sse", "neon-shaped", "avx512-shaped"],
 )
-def test_other_vector_widths(cpu, wide, instruction, tmp_path):
+def test_other_vector_widths(cpu, features, wide, lanes, instruction, tmp_path):
     code = OTHER_WIDTH.format(wide=wide, instruction=instruction)
-    output = run_python(
-        code, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES="", NUMBA_CACHE_DIR=str(tmp_path)
-    )
-    assert int(output.split()[1]) >= 12
+    processor = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
+    width, count = map(int, run_python(code, NUMBA_CACHE_DIR=str(tmp_path), **processor).split())
+    assert width == lanes
+    assert count >= 12
 
 
 def test_later_processes_reuse_the_cache_and_survive_its_damage(tmp_path):

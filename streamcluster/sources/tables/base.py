@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcluster.errors import InputError, suggestion
-from streamcluster.sources.base import Chunk, Given, Source
+from streamcluster.sources.base import Chunk, Given, Source, changed
 from streamcluster.storage.scratch import Scratch
 from streamcluster.table_options import TableOptions, name_key
 
@@ -33,14 +33,18 @@ class Table(Source):
             raise InputError(f"{name} is empty: it has no rows.")
 
     @abstractmethod
-    def records(self, index: int, given: Given) -> pa.Table:
-        """The `wanted` columns of a chunk."""
+    def records(self, index: int, given: Given) -> Iterable[pa.Table]:
+        """The `wanted` columns of a chunk, in one or more parts."""
 
-    def read(self, index: int, given: Given) -> Chunk:
-        records, start = self.records(index, given), int(self.bounds[index])
-        return Chunk(
-            np.empty((self.bounds[index + 1] - start, 0), self.dtype), None, start, records
-        )
+    def parts(self, index: int, given: Given) -> Iterable[Chunk]:
+        start = int(self.bounds[index])
+        for records in self.records(index, given):
+            if start + len(records) > self.bounds[index + 1]:
+                raise changed(self)
+            yield Chunk(np.empty((len(records), 0), self.dtype), None, start, records)
+            start += len(records)
+        if start < self.bounds[index + 1]:
+            raise changed(self)
 
     def find(self, name: str) -> str:
         return find_column(name, self.types, self.name)
@@ -48,6 +52,11 @@ class Table(Source):
     def place(self, row: int) -> str:
         """Where a user finds a row."""
         return f"{self.name}, row {row}"
+
+
+def value_type(kind: pa.DataType) -> pa.DataType:
+    """What a column holds, whether or not through a dictionary."""
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
 
 
 def workable(kind: pa.DataType) -> pa.DataType:
@@ -110,10 +119,11 @@ class SpilledTable(Table):
             writer.write_table(chunk)
         return self._scratch.append(sink.getvalue())
 
-    def records(self, index: int, given: Given) -> pa.Table:
+    def records(self, index: int, given: Given) -> Iterable[pa.Table]:
         content = pa.py_buffer(self._scratch.read(self._places[index]))
         options = pa.ipc.IpcReadOptions(use_threads=False)
-        return pa.ipc.open_stream(content, options=options).read_all().select(self.wanted)
+        records = pa.ipc.open_stream(content, options=options).read_all().select(self.wanted)
+        return [records.cast(pa.schema([(name, self.types[name]) for name in self.wanted]))]
 
 
 def grouped(pieces: Iterable[pa.Table], enough_bytes: int) -> Iterable[pa.Table]:

@@ -19,7 +19,6 @@ import pyarrow.csv
 from fsspec.utils import infer_compression
 
 from streamcluster.errors import InputError, redact
-from streamcluster.sources.base import Given
 from streamcluster.sources.files import TableFiles
 from streamcluster.sources.tables.base import SpilledTable, check_names, find_id
 from streamcluster.sources.tables.files import (
@@ -54,10 +53,9 @@ def _open(file: Location) -> Any:
 def _layout(file: Location, options: TableOptions) -> _Layout:
     with _open(file) as stream:
         head = stream.read(_HEAD_BYTES)
-    if len(head) == _HEAD_BYTES:
-        head = (
-            head[: head.rfind(b"\n") // 2 * 2 if b"\0" in head else head.rfind(b"\n") + 1] or head
-        )
+    if len(head) == _HEAD_BYTES:  # whole lines only, and in UTF-16 whole characters
+        end = head.rfind(b"\n")
+        head = head[: end // 2 * 2 if b"\0" in head else end + 1] or head
     unicode = charset_normalizer.from_bytes(
         head, cp_isolation=["utf_8", "utf_16", "utf_16_le"], threshold=1.0
     ).best()
@@ -87,6 +85,20 @@ def _layout(file: Location, options: TableOptions) -> _Layout:
     return _Layout(encoding, delimiter, names, line)
 
 
+def _names_columns(lines: list[list[str]]) -> bool:
+    """Whether the first line is a header, rather than data like the others."""
+    header, *data = lines
+    numeric, *below = ([bool(_NUMBER.fullmatch(cell)) for cell in line] for line in lines)
+    if not any(numeric) or numeric not in below:
+        return True
+    # Numbers can be names too: pandas counts unnamed columns from 0, and people write years.
+    names = [cell for cell in header if cell]
+    if names == [str(i) for i in range(len(names))]:
+        return len(header) > 2 or "." in "".join(data[0])
+    years, *others = (len(set(filter(_YEAR.fullmatch, line))) for line in lines)
+    return years == sum(numeric) and not any(others)
+
+
 def _header(
     rows: list[tuple[list[str], int]], width: int, file: Location, line: int | None
 ) -> tuple[list[str], int]:
@@ -101,14 +113,7 @@ def _header(
         if count >= max(min(2, max(filled)), 0.75 * max(filled) - 0.25)
     )
     header, number = whole[first]
-    numeric = [
-        [bool(_NUMBER.fullmatch(cell)) for cell in row] for row, _ in whole[first : first + 9]
-    ]
-    counting = [cell for cell in header if cell] == [str(i) for i in range(filled[first])]
-    numbered = counting and len(whole) > 1 and (width > 2 or "." in "".join(whole[1][0]))
-    years = [len(set(filter(_YEAR.fullmatch, row))) for row, _ in whole[first : first + 9]]
-    by_year = years[0] == sum(numeric[0]) and max(years[1:], default=0) == 0
-    if not any(numeric[0]) or numeric[0] not in numeric[1:] or numbered or by_year:
+    if _names_columns([row for row, _ in whole[first : first + 9]]):
         return header, number
     if number > rows[0][1]:
         raise InputError(
@@ -137,10 +142,6 @@ class CsvTable(FileTable, SpilledTable):
             for name in self._names
         ]
         self.describe(str(found.where), pa.schema(kinds), sizes)
-
-    def records(self, index: int, given: Given) -> pa.Table:
-        records = super().records(index, given)
-        return records.cast(pa.schema([(name, self.types[name]) for name in self.wanted]))
 
     def _pieces(self, file: Location, options: TableOptions) -> Iterator[pa.Table]:
         self.file_sizes.append(0)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamcluster.sources.base import Given, changed, regular_bounds
+from streamcluster.sources.base import Given, regular_bounds
 from streamcluster.sources.tables.base import TABLE_BYTES, Table, workable
 
 
@@ -44,8 +44,8 @@ class MemoryTable(Table):
         pieces = max(1, nbytes // TABLE_BYTES, min(n // 50_000, max(4, 4 * nbytes // TABLE_BYTES)))
         self.describe("The table", self._table.schema, np.diff(regular_bounds(n, n // pieces + 1)))
 
-    def records(self, index: int, given: Given) -> pa.Table:
-        return self._table.select(self.wanted)[self.bounds[index] : self.bounds[index + 1]]
+    def records(self, index: int, given: Given) -> list[pa.Table]:
+        return [self._table.select(self.wanted)[self.bounds[index] : self.bounds[index + 1]]]
 
 
 class DaskTable(Table):
@@ -73,8 +73,5 @@ class DaskTable(Table):
     def needs(self, index: int) -> list[Any]:
         return [self._keys[index]]
 
-    def records(self, index: int, given: Given) -> pa.Table:
-        frame = given[self._keys[index]]
-        if len(frame) != self.bounds[index + 1] - self.bounds[index]:
-            raise changed(self)
-        return _from_pandas(frame, self._index).select(self.wanted)
+    def records(self, index: int, given: Given) -> list[pa.Table]:
+        return [_from_pandas(given[self._keys[index]], self._index).select(self.wanted)]

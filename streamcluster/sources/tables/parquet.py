@@ -1,6 +1,6 @@
 """Parquet files as a table."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamcluster.errors import InputError, redact
-from streamcluster.sources.base import Chunk, Given, changed
+from streamcluster.sources.base import Given, runs_within
 from streamcluster.sources.files import TableFiles
-from streamcluster.sources.tables.base import TABLE_BYTES, grouped, workable
+from streamcluster.sources.tables.base import TABLE_BYTES, grouped, value_type, workable
 from streamcluster.sources.tables.files import (
     FileTable,
     check_same_columns,
@@ -57,7 +57,7 @@ def _footer(file: Location) -> tuple[pa.Schema, list[tuple[int, int]], set[str]]
     plain = [
         (
             field.name,
-            workable(field.type.value_type if pa.types.is_dictionary(field.type) else field.type),
+            workable(value_type(field.type)),
         )
         for field in schema
         if not field.name.startswith("__index_level_") and field.name != "__null_dask_index__"
@@ -85,24 +85,20 @@ class ParquetTable(FileTable):
         self, found: TableFiles, schema: pa.Schema, groups: list[Any], repeating: set[str]
     ) -> None:
         self.found, self._repeating, self.remote = found, repeating, not found.where.is_local
-        self._chunks: list[dict[int, list[int]]] = []  # row groups by file
-        sizes: list[int] = []
-        nbytes = [2 * TABLE_BYTES]
-        for file, own in enumerate(groups):
-            for number, (rows, size) in enumerate(own):
-                if rows and (not sizes or nbytes[-1] + size > 2 * TABLE_BYTES):
-                    self._chunks.append({})
-                    sizes.append(0)
-                    nbytes.append(0)
-                if rows:
-                    self._chunks[-1].setdefault(file, []).append(number)
-                    sizes[-1], nbytes[-1] = sizes[-1] + rows, nbytes[-1] + size
+        places = [(file, number) for file, own in enumerate(groups) for number in range(len(own))]
+        counts, nbytes = np.array([group for own in groups for group in own], int).reshape(-1, 2).T
+        runs = runs_within(np.where(counts, nbytes, 0), 2 * TABLE_BYTES)
+        self._chunks: list[dict[int, list[int]]] = [{} for _ in runs]  # row groups by file
+        for chunk, run in zip(self._chunks, runs, strict=True):
+            for file, number in map(places.__getitem__, run):
+                chunk.setdefault(file, []).append(number)
+        sizes, decoded = (
+            np.array([own[run].sum() for run in runs], int) for own in (counts, nbytes)
+        )
         self.describe(str(found.where), schema, sizes)
         self.file_sizes = [sum(rows for rows, _ in own) for own in groups]
-        self.part_rows = max(
-            1, min(rows * TABLE_BYTES // size for rows, size in zip(sizes, nbytes[1:], strict=True))
-        )
-        self.scratch_bytes = 3 * min(TABLE_BYTES, max(nbytes[1:]))
+        self.part_rows = max(1, int((sizes * TABLE_BYTES // decoded).min()))
+        self.scratch_bytes = 3 * min(TABLE_BYTES, int(decoded.max()))
 
     def _pieces(self, index: int) -> Iterator[pa.Table]:
         for number, groups in self._chunks[index].items():
@@ -124,16 +120,8 @@ class ParquetTable(FileTable):
                         with_partitions(pa.table(batch), values, len(batch)), bool(coded)
                     )
 
-    def records(self, index: int, given: Given) -> pa.Table:
-        return pa.concat_tables(self._pieces(index))
-
-    def parts(self, index: int, given: Given) -> Iterator[Chunk]:
-        start = int(self.bounds[index])
-        for records in grouped(self._pieces(index), TABLE_BYTES // 4):
-            yield Chunk(np.empty((len(records), 0), self.dtype), None, start, records)
-            start += len(records)
-        if start != self.bounds[index + 1]:
-            raise changed(self)
+    def records(self, index: int, given: Given) -> Iterable[pa.Table]:
+        return grouped(self._pieces(index), TABLE_BYTES // 4)
 
     def _conformed(self, records: pa.Table, keep_codes: bool) -> pa.Table:
         columns = {name: records[name] for name in self.wanted}

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamcluster.engine.rows import Rows, join
+from streamcluster.engine.rows import Rows, join, search_work
 from streamcluster.kernels.nearest import COST, COUNT, MASS, nearest
 from streamcluster.kernels.tiles import Panel, pack
 from streamcluster.sources.base import Chunk
@@ -87,15 +87,15 @@ def drift(before: np.ndarray, after: np.ndarray) -> float:
 class Assigner:
     """Gives the sums of `kernels.nearest` over all rows, for one set of centres after another.
 
-    Its `plan` is all that a checkpoint needs to continue with the same arithmetic, bit for bit.
+    Its `plan` is all that a checkpoint needs to continue with the same arithmetic, bit for bit: the
+    anchor and its reach, the `room` (the widest reach that memory allows) and the `last` centres.
     """
 
     def __init__(self, rows: Rows, n_clusters: int, keep_labels: bool) -> None:
         self.rows, self.keep_labels = rows, keep_labels
         n, d = rows.n_rows, rows.n_features
-        self._pays = n_clusters > 1 and (
-            n * (d + 8) * (n_clusters + 16) > _LEAST_WORK or not rows.in_memory
-        )
+        dear = search_work(n, d, n_clusters) > _LEAST_WORK or not rows.in_memory
+        self._pays = n_clusters > 1 and dear
         self._stride = max(1, n // _PROBES, 32) | 1 if self._pays else 0
         row_bytes = d * rows.dtype.itemsize + 8
         # A third of what is spare: kept rows arrive in pieces, are joined, and sit beside labels.
@@ -105,7 +105,10 @@ class Assigner:
         self._anchor: np.ndarray | None = None
         self._kept: Rows | None = None
         self._labels: np.ndarray | None = None
+        self._anchor_labels: list[np.ndarray] = []
         self._kept_labels: list[np.ndarray] = []
+        self._numbers = np.empty(0, np.intp)  # of the kept rows
+        self._settled = np.empty(0)  # the sums of all others, at the anchor
 
     def first_plan(self, margins: np.ndarray, move: float) -> dict[str, Any]:
         """From the margins of some typical rows and a guess at the first step's `drift`."""

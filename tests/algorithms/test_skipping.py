@@ -29,4 +29,9 @@ def test_skipping_rows_gives_plain_lloyds_iterates(seed):
     for step, (centers, cost) in zip(steps[:-1], plain_lloyd(X, weights, start, 40), strict=False):
         np.testing.assert_allclose(step.centers, centers, rtol=1e-10, atol=1e-10)
         assert step.cost == pytest.approx(cost, rel=1e-10)
-    assert model.n_passes_ < len(steps) or len(steps) < 8
+
+
+def test_skipping_rows_spares_passes():
+    X = blobs(50_000, 3, 4)
+    model = KMeans(9, init=X[:9], tol=0, memory_limit=1).fit(da.from_array(X, 7000))
+    assert model.n_passes_ < model.n_iter_ / 2

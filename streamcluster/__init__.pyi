@@ -1,0 +1,18 @@
+from .errors import HeldBackError as HeldBackError
+from .errors import InputError as InputError
+from .estimators.hierarchy import AgglomerativeClustering as AgglomerativeClustering
+from .estimators.kmeans import KMeans as KMeans
+from .estimators.kmeans import kmeans_parallel as kmeans_parallel
+from .estimators.loading import load_model as load_model
+from .estimators.minibatch import MiniBatchKMeans as MiniBatchKMeans
+from .estimators.robust import KMedians as KMedians
+from .estimators.robust import KMedoids as KMedoids
+from .estimators.selection import choose_k as choose_k
+from .estimators.selection import silhouette_samples as silhouette_samples
+from .estimators.selection import silhouette_score as silhouette_score
+from .estimators.spectral import SpectralClustering as SpectralClustering
+from .estimators.spectral import SpectralEmbedding as SpectralEmbedding
+from .jobs.ingest import ingest as ingest
+from .jobs.run import run_job as run_job
+
+__version__: str

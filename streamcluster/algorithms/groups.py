@@ -1,0 +1,32 @@
+"""Rows in memory, taken together by their labels."""
+
+from typing import Any
+
+import numpy as np
+
+from streamcluster.kernels.rowwise import add_by_label
+
+
+def members_of(labels: np.ndarray, k: int) -> list[np.ndarray]:
+    """The positions of each label, in order."""
+    order = np.argsort(labels.astype(np.uint16) if k < 1 << 16 else labels, kind="stable")
+    return np.split(order, np.cumsum(np.bincount(labels, minlength=k))[:-1])
+
+
+def weighted_means(
+    X: np.ndarray, labels: np.ndarray, weights: np.ndarray, k: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each label's mean, or 0 if it has no weight, and that weight."""
+    sums, masses = np.zeros((k, X.shape[1])), np.bincount(labels, weights, k)
+    add_by_label(X * weights[:, None], labels, sums)
+    return sums / np.where(masses > 0, masses, 1)[:, None], masses
+
+
+def weighted_quantile(values: np.ndarray, weights: np.ndarray, share: float) -> Any:
+    """Of each column."""
+    return np.quantile(values, share, axis=0, weights=weights, method="inverted_cdf")
+
+
+def largest_first(sizes: np.ndarray) -> np.ndarray:
+    """Positions by falling size; equals keep their order."""
+    return np.argsort(-sizes, kind="stable")

@@ -1,0 +1,60 @@
+"""The samples that stand for all rows while centres are searched for."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamcluster.algorithms.sampling import importance_sample, uniform_sample, with_weight
+from streamcluster.algorithms.seeding import seed_centers
+from streamcluster.engine.loop import Loop
+from streamcluster.engine.rows import Rows
+from streamcluster.sources.base import Chunk
+
+_SAMPLE_VALUES = 12_000_000
+_ROUGH_CENTERS = 32
+
+
+def base_size(d: int, k: int) -> int:
+    """Sample sizes follow from the shape alone, so memory cannot change the answer."""
+    return max(4 * k, min(max(64 * k, 4096, 1_600_000 // (d + 10)), _SAMPLE_VALUES // d))
+
+
+def search_size(d: int, k: int) -> int:
+    """Rows for the local search: few clusters need fewer."""
+    return min(base_size(d, k), max(12_000, 1200 * k))
+
+
+def sample_size(n: int, d: int, k: int) -> int:
+    """More rows to polish its result on, so that few centres have far to go on all rows."""
+    return max(base_size(d, k), min(n // 10, 6_000_000 // (d + 8)))
+
+
+class Summary(NamedTuple):
+    """Samples that stand for all rows."""
+
+    sample: Chunk  # weighted, so that its cost for any centres estimates that of all rows
+    typical: np.ndarray  # drawn uniformly
+    complete: bool  # the sample is all rows
+
+
+def summarize(rows: Rows, k: int, size: int, loop: Loop) -> Summary:
+    """Two passes, or one if there are hardly more rows than `size`."""
+
+    def survey(count: int) -> Chunk:
+        return Chunk(*loop.once("survey", lambda: uniform_sample(rows, count, loop.rng("survey"))))
+
+    if rows.n_rows <= size + size // 4:
+        everything = rows.whole() if rows.in_memory else survey(rows.n_rows)
+        return Summary(
+            with_weight(everything), everything.X[:: rows.n_rows // 2048 + 1].copy(), True
+        )
+
+    def draw() -> Chunk:
+        unweighted, few = seen._replace(weights=None), min(k, _ROUGH_CENTERS)
+        rough = seed_centers(
+            unweighted, few, "k-means||", loop.inner("rough"), hurry=rows.n_features > 100
+        )
+        return importance_sample(rows, seen, rough, size, loop.stream("importance"))
+
+    seen = survey(min(size // 4, 4096, max(1024, 400_000 // rows.n_features)))
+    return Summary(Chunk(*loop.once("importance sample", draw)), seen.X, False)

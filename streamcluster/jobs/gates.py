@@ -1,0 +1,45 @@
+"""Limits that hold a run back."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from streamcluster.table_options import Settings
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Summary = dict[str, Any]
+
+
+class Gates(Settings):
+    max_row_drop: Share | None = None  # since the current run
+    min_segment_share: Share | None = None
+    max_drift: Annotated[float, Field(ge=0)] | None = None  # in deviations
+
+    def failures(self, run: Summary, last: Summary | None) -> Iterator[str]:
+        drop = 1 - run["n_rows"] / last["n_rows"] if last else 0
+        if self.max_row_drop is not None and drop > self.max_row_drop + 1e-12:
+            yield f"the row count fell by {drop:.1%}, above max_row_drop {self.max_row_drop:g}"
+        for item in run["segments"]:
+            if item["share"] < (self.min_segment_share or 0):
+                yield (
+                    f"segment {item['segment']} holds {item['share']:.2%} of the rows, below "
+                    f"min_segment_share {self.min_segment_share:g}"
+                )
+        if self.max_drift is not None:
+            yield from _drifts(self.max_drift, run, last)
+
+
+def _drifts(limit: float, run: Summary, last: Summary | None) -> Iterator[str]:
+    for item in run["segments"]:
+        if (item["drift"] or 0) > limit:
+            yield (
+                f"segment {item['segment']} drifted {item['drift']:.2f} deviations, above "
+                f"max_drift {limit:g}"
+            )
+    if run["retired"] and any(item["new"] for item in run["segments"]):
+        yield f"segment {run['retired'][0]} was replaced by a new one, which is beyond any max_drift"
+    if last and run["mode"] == "retrain" and run["earlier_run"] is None:
+        yield "its input is unlike the current run's, which is beyond any max_drift"
+    for name in run.get("lost_columns", []):
+        yield f"column {name!r} is gone or unusable, so max_drift cannot be checked"
