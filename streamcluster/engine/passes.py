@@ -108,7 +108,7 @@ class Pass:
 
     def _read(self, indices: range, *inputs: Any) -> Any:
         given = dict(zip(self._needs(indices), inputs, strict=True))
-        with reusing_buffers if on_worker() else nullcontext():
+        with reusing_buffers() if on_worker() else nullcontext():
             return as_task(fold, self.merge, (self._chunk(i, given) for i in indices))
 
     def _combine(self, *results: Any) -> Any:

@@ -87,7 +87,8 @@ class Estimator(Parameters, BaseEstimator):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        present(cls, cls._parameters)
+        if cls.__module__.startswith("streamcluster."):  # users' subclasses are theirs
+            present(cls, cls._parameters)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to X: an array or frame, or a path or URL. `y` is ignored."""
@@ -134,7 +135,7 @@ class Estimator(Parameters, BaseEstimator):
         """`fit` for what `open_rows` gave. A failed fit leaves the estimator as it was."""
         settings = self._settings()
         loop = self._loop(rows, settings)
-        with one_blas_thread:
+        with one_blas_thread():
             fitted = self._fit(rows, settings, loop)
         rows.origin.verify()
         return self._keep(rows, fitted, loop)

@@ -64,7 +64,7 @@ class MiniBatchKMeans(MiniBatchKMeansParameters, CenterClusterer):
         k, spherical = settings.n_clusters, settings.metric == "cosine"
         size = settings.batch_size or max(4096, default_batch_size(k))
         loop = Loop(draw_seed(settings.random_state) if fresh else self.seed_)
-        with self.open_rows(X, sample_weight, fitting=fresh, cache=True) as rows, one_blas_thread:
+        with self.open_rows(X, sample_weight, fitting=fresh, cache=True) as rows, one_blas_thread():
             if fresh:
                 state = Stream(self._first_centers(rows, settings, loop), np.zeros(k))
             else:

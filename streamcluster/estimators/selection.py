@@ -158,7 +158,7 @@ def silhouette_score(
     cluster. `metric` is as for `KMedoids`, and `options` are
     `memory_limit`, `missing_chunks` and `table`.
     """
-    with one_blas_thread:
+    with one_blas_thread():
         *_, sizes, reference = _reference(X, labels, metric, random_state, options)
         mean, error = reference.mean(sizes)
     score = Silhouette(mean)

@@ -47,8 +47,6 @@ def present(estimator: Any, parameters: Any) -> None:
     estimator.__doc__ = text.replace("{parameters}", "\n".join(lines))
 
     generated = parameters.__init__
-    if inspect.unwrap(estimator.__init__) not in (c.__init__ for c in parameters.__mro__):
-        return  # a user's subclass with a constructor of its own
 
     @wraps(generated)
     def __init__(self: Any, *args: Any, **options: Any) -> None:

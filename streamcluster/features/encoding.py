@@ -35,7 +35,7 @@ class Feature:
     note: str = ""  # the same, in words
     weight: float = 1.0
     spelling: str | None = None  # if it was read from text
-    spelling_open: bool = False  # the other spelling would have read it alike
+    spelling_open: bool = field(default=False, repr=False)  # the other would have read it alike
     knee: float = 0.0  # if above 0, x becomes `tamed(x, knee)`
     fill: Any = None  # for missing values, after taming
     center: float = 0.0

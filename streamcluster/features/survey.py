@@ -27,6 +27,7 @@ _SETTINGS = {
     "number": "decimal (--decimal) to '.' or ','",
     "date": "date_order (--date-order) to dmy or mdy",
 }
+_LETTERED = re.compile(r"[A-Z]{1,2}[-_]?\d{5,}|\d{5,}[A-Z]{1,2}")
 _CODE = re.compile(r"[A-Za-z]+[-_]?\d{3,}\w*|\d{3,}[A-Za-z]+")
 
 
@@ -41,6 +42,7 @@ class Tally:
     levels: Counter[str] | None = field(default_factory=Counter)  # None if there are too many
     misfits: Counter[str] = field(default_factory=Counter)  # values that a spelling cannot read
     padded: int = 0  # whole numbers with leading zeros
+    words: frozenset[str] = frozenset()  # up to two values that are no numbers
     examples: dict[str, tuple[int, str]] = field(default_factory=dict)  # the first row and value
 
     def __add__(self, later: "Tally") -> "Tally":
@@ -53,6 +55,7 @@ class Tally:
             levels if levels is None or len(levels) <= MOST_LEVELS else None,
             self.misfits + later.misfits,
             self.padded + later.padded,
+            frozenset(sorted(self.words | later.words)[:2]),
             later.examples | self.examples,
         )
 
@@ -138,6 +141,8 @@ def _tally_text(column: Any, start: int, missing: list[str], as_category: bool) 
         readings[spelling] = text.read_as(values, spelling) if spelling in possible else unread
         tally.misfits[spelling] = int(counts[present] @ np.isnan(readings[spelling]))
         note(spelling, np.isnan(readings[spelling]))
+    no_number = np.flatnonzero(np.isnan(readings["."]) & np.isnan(readings[","]))
+    tally.words = frozenset(values.take(no_number[:2]).to_pylist())
     note("number", readings["."] != readings[","])
     note("date", readings["dmy"] != readings["mdy"])
     tally.padded = int(counts[present] @ text.to_numpy(pc.match_substring_regex(values, r"^0\d+$")))
@@ -244,13 +249,19 @@ def spelling_of(
 
 def _holds_labels(tally: Tally, spelling: str) -> bool:
     """Whether the values that do not fit are words, grades or codes rather than mistakes."""
-    share = tally.misfits[spelling] / tally.present
-    few = tally.levels is not None and len(tally.levels) <= min(20, tally.present / 5)
-    coded = _CODE.fullmatch(tally.examples[spelling][1]) and tally.misfits[spelling] > 1
-    levels = tally.levels or Counter()
-    if len(levels) > 20 and levels[tally.examples[spelling][1]] == tally.misfits[spelling]:
-        return False  # one word among varied numbers marks gaps
-    return share > 0.5 or (few and share > 0.02) or bool(coded and share > _SLIPS)
+    share, example = tally.misfits[spelling] / tally.present, tally.examples[spelling][1]
+    distinct = MOST_LEVELS if tally.levels is None else len(tally.levels)
+    if distinct <= min(20, tally.present / 5) and share > 0.02:
+        return True
+    if share > 0.5:
+        return not (len(tally.words) == 1 and distinct > 100)  # one word among numbers marks gaps
+    if _CODE.fullmatch(example) and tally.misfits[spelling] > 1 and share > _SLIPS:
+        return True
+    # Serial numbers have one length, and now and then a letter.
+    serial = 1e4 <= tally.low <= tally.high < 1e30 and len(f"{tally.low:.0f}") == len(
+        f"{tally.high:.0f}"
+    )
+    return serial and bool(_LETTERED.fullmatch(example))
 
 
 def _refuse_contradicted(name: str, tally: Tally, table: Table, options: TableOptions) -> None:

@@ -38,8 +38,9 @@ def _drifts(limit: float, run: Summary, last: Summary | None) -> Iterator[str]:
                 f"max_drift {limit:g}"
             )
     if run["retired"] and any(item["new"] for item in run["segments"]):
-        yield f"segment {run['retired'][0]} was replaced by a new one, which is beyond any max_drift"
+        gone = run["retired"][0]
+        yield f"segment {gone} was replaced by a new one, which is beyond any max_drift"
     if last and run["mode"] == "retrain" and run["earlier_run"] is None:
         yield "its input is unlike the current run's, which is beyond any max_drift"
     for name in run.get("lost_columns", []):
-        yield f"column {name!r} is gone or unusable, so max_drift cannot be checked"
+        yield f"column {name!r} is gone or unlike it was, so max_drift cannot be checked"

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamcluster.algorithms.groups import weighted_means
-from streamcluster.algorithms.labelling import NearestCenter
+from streamcluster.algorithms.lloyd import on_sphere
 from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
 from streamcluster.jobs.strata import Sample
@@ -54,15 +54,25 @@ def look_back(earlier: Any, sample: Sample, rows: Rows) -> Past | None:
             means = np.ascontiguousarray(means[:, shared])
         elif given.shape[1] != means.shape[1]:
             raise InputError(f"it had {means.shape[1]} columns")
-        X = Rows(earlier.prepared(open_source(given)), rows.budget).whole().X
+        source = open_source(given)
+        prepared = earlier.prepared(source)
+        X = Rows(prepared, rows.budget).whole().X
     except InputError as error:
         log.warning(
             "No segment continues: the earlier run does not fit %s (%s).", rows.origin.name, error
         )
         return None
-    whole = means.shape == earlier.segments_["means"].shape
-    labeller = earlier.labeller(X.dtype) if whole else NearestCenter(pack(means, X.dtype))
-    return Past(ids_of(earlier), means, X, labeller.labels(Chunk(X, None, 0)))
+    if means.shape == earlier.segments_["means"].shape:
+        return Past(ids_of(earlier), means, X, earlier.labeller(X.dtype).labels(Chunk(X, None, 0)))
+    if prepared is source:
+        return Past(ids_of(earlier), means, X, nearest(X, pack(means, X.dtype)).labels)
+    # Unit rows of fewer columns: only the directions of the means still hold.
+    directions = on_sphere(means, means)
+    labels = nearest(X, pack(directions, X.dtype)).labels
+    today = weighted_means(X, labels, np.ones(len(X)), len(means))[0]
+    return Past(
+        ids_of(earlier), directions * np.linalg.norm(today, axis=1, keepdims=True), X, labels
+    )
 
 
 def carried_centers(

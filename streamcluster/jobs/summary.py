@@ -78,12 +78,17 @@ def lost_columns(earlier: Any, today: Any, settings: JobConfig) -> list[str]:
     """Those of the earlier features that today's lack, unless the settings leave them out."""
     if earlier is None or today is None:
         return []
-    spared = {name_key(name) for name in (*settings.exclude, settings.id or "")}
-    spared |= {name_key(column.name) for column in today.columns}
+    retyped = [name for name, own in settings.features.items() if own.type]
+    spared = set(map(name_key, (*settings.exclude, *retyped, settings.id or "")))
     wanted = set(map(name_key, settings.columns or earlier.given)) - spared
-    lost = [column.name for column in earlier.columns if name_key(column.name) in wanted]
+    present = {(name_key(column.name), column.kind) for column in today.columns}
+    lost = [
+        column.name
+        for column in earlier.columns
+        if name_key(column.name) in wanted and (name_key(column.name), column.kind) not in present
+    ]
     for name in lost:
-        log.warning("The earlier run used column %r, which is now gone or unusable.", name)
+        log.warning("The earlier run used column %r, which is now gone or unlike it was.", name)
     return lost
 
 

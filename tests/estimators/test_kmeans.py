@@ -256,7 +256,7 @@ def test_overlapping_fits_give_blas_its_threads_back():
     before, X = threadpool_info(), np.random.default_rng(0).random((20_000, 4))
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(lambda n: KMeans(4).fit(X[:n]), (5000, 20_000, 9000, 20_000)))
-    assert all(pool in threadpool_info() for pool in before)
+    assert [pool for pool in before if pool not in threadpool_info()] == []
 
 
 def test_other_libraries_arguments(capsys):

@@ -30,6 +30,8 @@ def with_spend(spell):
 
 VARIANTS = {
     "totals above a note": saved() + "Total (300),1,2,,,\nSource: our CRM,,,,,\n",
+    "statistics": saved() + "Subtotal,1,2,,,\nTotal,1,2,,,\nAverage,1,2,,,\nConfidential,,,,,\n",
+    "a note": saved() + "* rounded,,,,,\n",
     "tabs": saved(sep="\t"),
     "pipes": saved(sep="|"),
     "semicolons and decimal commas": saved(sep=";", decimal=","),
@@ -130,6 +132,23 @@ def test_files_may_differ_in_the_case_of_their_header(tmp_path):
     np.testing.assert_array_equal(first, second)
 
 
+@pytest.mark.parametrize("last", ["New Zealand,,", "Total (France),4,3", "Max,4,3"])
+def test_real_closing_rows_stay(tmp_path, last):
+    content = "name,a,b\n" + "".join(f"n{i},{i % 7},{i % 5}\n" for i in range(60)) + last
+    assert len(features(tmp_path, content)) == 61
+
+
+def test_one_year_makes_no_header(tmp_path):
+    content = "".join(f"n{i},{2000 + 111 * i},{'ab'[i % 2]}\n" for i in range(9))
+    assert len(features(tmp_path, content, columns=["column 2"])) == 9
+
+
+def test_serial_numbers_may_have_a_rare_letter(tmp_path):
+    invoices = ["A500000", *(str(500_000 + i // 2) for i in range(299))]
+    found = features(tmp_path, saved(FRAME.assign(invoice=invoices)))
+    assert len(found) == 300
+
+
 def test_years_may_name_columns(tmp_path):
     content = "name,2024,2025\n" + "".join(f"n{i},{i % 7},{i % 5}\n" for i in range(60))
     assert features(tmp_path, content).shape == (60, 2)
@@ -137,7 +156,7 @@ def test_years_may_name_columns(tmp_path):
 
 def test_a_word_for_most_values_is_not_taken_for_a_category(tmp_path):
     with pytest.raises(InputError, match=r"'unknown' in column 'spend'.*missing_values"):
-        features(tmp_path, saved(FRAME.assign(spend=FRAME.spend[::3]), na_rep="unknown"))
+        features(tmp_path, saved(FRAME.assign(spend=FRAME.spend[:120]), na_rep="unknown"))
 
 
 def test_a_given_delimiter_and_header_row(tmp_path):

@@ -46,7 +46,9 @@ def test_segments_continue(job, night):
     assert sum(move["rows"] for move in summary["migration"] if move["from"] == move["to"]) > 1990
 
 
-@pytest.mark.parametrize("frame", [FRAME.drop(columns="z"), FRAME.assign(z=1)])
+@pytest.mark.parametrize(
+    "frame", [FRAME.drop(columns="z"), FRAME.assign(z=1), FRAME.assign(z=FRAME.side)]
+)
 def test_a_lost_column_is_no_drift_but_fails_that_gate(job, frame):
     job(FRAME)
     with pytest.raises(HeldBackError, match="'z' is gone"):
@@ -54,6 +56,18 @@ def test_a_lost_column_is_no_drift_but_fails_that_gate(job, frame):
     summary = job(frame)
     assert summary["lost_columns"] == ["z"]
     assert max(item["drift"] for item in summary["segments"]) < 0.1
+
+
+def test_fewer_columns_are_no_drift_by_the_cosine_metric(job):
+    frame = groups([(10, 1), (1, 10), (-10, 1)]).assign(z=lambda f: 9 + f.index % 2)
+    settings = {
+        "n_clusters": 3,
+        "prepare": False,
+        "features": {},
+        "parameters": {"metric": "cosine"},
+    }
+    job(frame, **settings)
+    assert not job(frame, exclude=["z"], gates={"max_drift": 0.2}, **settings)["retired"]
 
 
 def test_an_unrelated_table_reuses_no_number(job):

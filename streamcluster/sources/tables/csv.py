@@ -9,7 +9,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator
 from functools import reduce
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 import charset_normalizer
@@ -34,7 +34,9 @@ log = logging.getLogger(__name__)
 _HEAD_BYTES = 1 << 20
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")
 _YEAR = re.compile(r"(19|20)\d\d")
-_TOTAL = re.compile(r"\s*(grand |sub)?(totals?|sum|summe|gesamt)\s*(:|\(.*\))?\s*", re.IGNORECASE)
+_TOTAL = re.compile(r"(?i)\s*(grand |sub)?(totals?|sum|summe|gesamt)\s*(:|\(\W*n?\W*\d[^)]*\))?\s*")
+_STATISTIC = re.compile(r"(?i)\s*(average|avg|mean|median|min|max|count)\s*:?\s*")
+_NOTE = re.compile(r"(?i)\s*((sources?|notes?)\s*:|(exported|generated) |[*\N{COPYRIGHT SIGN}])")
 _FOOTER_ROWS = 8
 _NOT_UNICODE = "is not valid UTF-8. Set encoding (--encoding); Excel on Windows saves cp1252."
 
@@ -95,8 +97,9 @@ def _names_columns(lines: list[list[str]]) -> bool:
     names = [cell for cell in header if cell]
     if names == [str(i) for i in range(len(names))]:
         return len(header) > 2 or "." in "".join(data[0])
-    years, *others = (len(set(filter(_YEAR.fullmatch, line))) for line in lines)
-    return years == sum(numeric) and not any(others)
+    years = [int(cell) for cell in header if _YEAR.fullmatch(cell)]
+    steps = {later - year for year, later in pairwise(years)}
+    return len(years) == sum(numeric) and len(steps) == 1 and 0 < abs(min(steps)) <= 10
 
 
 def _header(
@@ -248,14 +251,13 @@ def _without_footer(pieces: Iterator[pa.Table], file: Location) -> Iterator[pa.T
 def _end_of_data(piece: pa.Table) -> int:
     """A spreadsheet's totals would pass for one huge customer, and its notes for empty ones."""
     end = len(piece)
-    while end > max(1, len(piece) - _FOOTER_ROWS):
-        cells = [(column, column[end - 1].as_py()) for column in piece.columns]
+    for row in range(len(piece) - 1, max(0, len(piece) - 1 - _FOOTER_ROWS), -1):
+        cells = [(column, column[row].as_py()) for column in piece.columns]
         (column, label), *others = [(column, cell) for column, cell in cells if cell]
-        if _TOTAL.fullmatch(label) and column.to_pylist().count(label) == 1:
-            return end - 1
-        usual = column[0].as_py() or ""
-        prose = " " in label.strip() and " " not in usual.strip()
-        if others or len(cells) < 3 or not prose:
-            break
-        end -= 1
+        if (_TOTAL.fullmatch(label) and column.to_pylist().count(label) == 1) or (
+            not others and _NOTE.match(label) and end == row + 1 and len(cells) > 1
+        ):
+            end = row
+        elif others and not _STATISTIC.fullmatch(label):
+            break  # single cells and statistics go only with a total above them
     return end
