@@ -12,7 +12,7 @@ class InputError(ValueError):
 
 
 class StorageError(OSError):
-    """A result or checkpoint could not be written."""
+    """A result or checkpoint could not be written, or storage did not answer."""
 
 
 class ClusterError(OSError):
@@ -33,6 +33,18 @@ class HeldBackError(RuntimeError):
 
 class FewerClustersWarning(UserWarning):
     """The data has fewer distinct rows than the clusters asked for."""
+
+
+def is_from_storage_client(error: BaseException) -> bool:
+    return type(error).__module__.startswith(("botocore", "aiohttp"))
+
+
+def raise_if_outage(error: Exception, what: Any) -> None:
+    """For remote storage: a refusal or a lost connection is not the data's fault."""
+    refused = isinstance(error, PermissionError | ConnectionError | TimeoutError)
+    failed = getattr(error, "errno", None) and not isinstance(error, FileNotFoundError)
+    if refused or failed or is_from_storage_client(error):
+        raise StorageError(redact(f"Cannot read {what}: {error}")) from None
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

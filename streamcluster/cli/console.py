@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from streamcluster.engine.progress import Listener, Printer, listening
-from streamcluster.errors import HeldBackError, InputError, redact
+from streamcluster.errors import HeldBackError, InputError, is_from_storage_client, redact
 
 log = logging.getLogger("streamcluster")
 
@@ -82,7 +82,7 @@ def reporting(log_format: str) -> Iterator[None]:
         log.error("Interrupted. The same command resumes a fit from its checkpoint.")
         raise SystemExit(1) from None
     except Exception as error:
-        from_storage = type(error).__module__.startswith(("botocore", "aiohttp"))
+        from_storage = is_from_storage_client(error)
         expected = from_storage or isinstance(error, InputError | OSError | HeldBackError)
         log.error("Error: %s", error, exc_info=not expected)
         raise SystemExit({InputError: 2, HeldBackError: 3}.get(type(error), 1)) from None

@@ -3,6 +3,8 @@
 import importlib
 import logging
 import os
+import signal
+import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,6 +13,7 @@ from typing import Any
 import dask
 from dask.system import CPU_COUNT
 
+from streamcluster.engine.scheduling import workers_of
 from streamcluster.errors import ClusterError, InputError, redact
 from streamcluster.storage.location import Location
 
@@ -34,24 +37,12 @@ def connected(
     if scheduler is None and workers is None:
         yield
         return
-    from distributed import Client, LocalCluster
-    from distributed.system import memory_limit
+    from distributed import Client
 
     with ExitStack() as stack:
         address: Any = scheduler
         if workers is not None:
-            address = stack.enter_context(
-                LocalCluster(
-                    n_workers=workers,
-                    threads_per_worker=max(1, CPU_COUNT // workers),
-                    memory_limit=memory_limit() // workers,
-                    # Without all three, Dask serves HTTP on every interface.
-                    host="127.0.0.1",
-                    dashboard_address="127.0.0.1:0",
-                    worker_dashboard_address="127.0.0.1:0",
-                    silence_logs=logging.ERROR,
-                )
-            )
+            address = stack.enter_context(_local_cluster(workers))
         security = _security(tls_ca, tls_cert, tls_key) if tls_ca or tls_cert or tls_key else None
         try:
             # Not the default: a client that fails to connect would stay so.
@@ -63,6 +54,28 @@ def connected(
         stack.callback(client.close)
         stack.enter_context(client.as_current())
         yield
+
+
+def _local_cluster(workers: int) -> Any:
+    from distributed import LocalCluster
+    from distributed.system import memory_limit
+
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            # Workers inherit this, so that Ctrl-C reaches only us, and we stop them in order.
+            stack.callback(
+                signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN)
+            )
+        return LocalCluster(
+            n_workers=workers,
+            threads_per_worker=max(1, CPU_COUNT // workers),
+            memory_limit=memory_limit() // workers,
+            # Without all three, Dask serves HTTP on every interface.
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            worker_dashboard_address="127.0.0.1:0",
+            silence_logs=logging.ERROR,
+        )
 
 
 def _security(ca: str | None, cert: str | None, key: str | None) -> Any:
@@ -81,7 +94,12 @@ def check_workers(client: Any, inputs: list[Location]) -> None:
     try:
         client.wait_for_workers(1, timeout=patience())
     except TimeoutError:
-        raise ClusterError(f"The cluster at {client.scheduler.address} has no workers.") from None
+        what = (
+            "only workers that are paused for lack of memory"
+            if workers_of(client)
+            else "no workers"
+        )
+        raise ClusterError(f"The cluster at {client.scheduler.address} has {what}.") from None
 
     # A local function is sent whole, so it runs even where streamcluster is missing.
     def versions(packages: tuple[str, ...] = tuple(_PACKAGES)) -> list[str]:

@@ -10,11 +10,13 @@ import numpy as np
 import psutil
 from dask.utils import parse_bytes
 
+from streamcluster.engine.scheduling import workers_of
 from streamcluster.errors import InputError
 from streamcluster.sources.base import Source
 
 IN_FLIGHT = 128 << 20  # for chunks being read, granted whatever the limit
 _SCRATCH = 96 << 20  # for mini-batches, kept rows and labels, likewise
+_PROCESS = 300 << 20
 _SMALL = 64 << 20  # data that any process can hold: not worth asking the system
 
 
@@ -72,8 +74,9 @@ class Budget:
         """Set bytes aside for decoded rows if they fit."""
         nbytes = source.nbytes
         if on_cluster:
-            workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
-            room = sum((worker["memory_limit"] or self.limit) * 0.4 for worker in workers)
+            limits = [worker["memory_limit"] or self.limit for worker in workers_of(self.client)]
+            # Dask spills at 60% of a worker's limit, and the process itself counts too.
+            room = sum(max(0, min(0.4 * limit, 0.6 * limit - _PROCESS)) for limit in limits)
             fits = self.held + nbytes <= min(room, self._limit or room)
         else:
             needed = self.held + nbytes + max(0, 2 * _in_flight(source) - IN_FLIGHT)

@@ -39,6 +39,10 @@ def current_client() -> Any:
     return None
 
 
+def workers_of(client: Any) -> list[dict[str, Any]]:
+    return list(client.scheduler_info(n_workers=-1)["workers"].values())
+
+
 def local_threads() -> int:
     """How many tasks may run at once in this process; one inside a task."""
     if getattr(_inside, "task", False):
@@ -95,10 +99,12 @@ def on_cluster(
             if client.status != "running":
                 raise CancelledError
             if not result.done() and time.monotonic() - attended > 5:
-                if client.nthreads():
+                if any(worker["status"] == "running" for worker in workers_of(client)):
                     attended = time.monotonic()
                 elif time.monotonic() - attended > _WITHOUT_WORKERS:
-                    raise ClusterError("The cluster has lost all its workers.")
+                    raise ClusterError(
+                        "The cluster's workers are all lost, or paused for lack of memory."
+                    )
         return result.result()
     except (CancelledError, CommClosedError):
         raise ClusterError(

@@ -29,8 +29,8 @@ from streamcluster.estimators.signatures import present
 from streamcluster.estimators.tables import as_features, table_options
 from streamcluster.parameters import Parameters, checked, checked_value
 from streamcluster.sources.base import Source
-from streamcluster.sources.derived import Weighted
 from streamcluster.sources.opening import open_source
+from streamcluster.sources.weighted import weighted
 from streamcluster.storage.archive import write_archive
 from streamcluster.storage.checkpoints import Checkpoints
 from streamcluster.storage.location import Location
@@ -126,7 +126,7 @@ class Estimator(Parameters, BaseEstimator):
                 f"{self.n_features_in_} features as input."
             )
         if sample_weight is not None:
-            source = Weighted(source, sample_weight)
+            source = weighted(source, sample_weight, self.missing_chunks == "fill")
         rows = Rows(self.prepared(source), budget, cache=fitting if cache is None else cache)
         rows.passes += given.surveys
         return rows

@@ -21,8 +21,8 @@ from streamcluster.estimators.base import Estimator, draw_seed
 from streamcluster.estimators.kmeans import KMeans
 from streamcluster.estimators.signatures import check_options
 from streamcluster.parameters import USUAL_KS, ChoosingParameters, KMedoidsParameters, checked_value
-from streamcluster.sources.derived import Weighted
 from streamcluster.sources.opening import open_source
+from streamcluster.sources.weighted import weighted
 
 log = logging.getLogger(__name__)
 
@@ -179,5 +179,5 @@ def silhouette_samples(
         if hasattr(labels, "map_blocks")
         else labels
     )
-    labelled = Rows(Weighted(rows.origin, codes), rows.budget, cache=False)
+    labelled = Rows(weighted(rows.origin, codes), rows.budget, cache=False)
     return map_rows(labelled, reference.values, np.float64)

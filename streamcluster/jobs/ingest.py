@@ -4,6 +4,7 @@ import logging
 from functools import partial
 from typing import Any
 
+from streamcluster.engine.cluster import check_output
 from streamcluster.engine.memory import Budget
 from streamcluster.engine.progress import listener
 from streamcluster.engine.rows import Rows
@@ -45,9 +46,17 @@ def ingest(
     step = min(shape[0], rows_within(2 << 20, shape[1] * source.dtype.itemsize))
     listener.get().stage("ingesting")
     with new_folder(where) as draft:
+        rows = Rows(source, budget, cache=False)
+        if rows.client is not None:
+            check_output(rows.client, draft)
         writer = ArrayWriter(draft, shape, source.dtype, step, compress=False, attributes=names)
-        Rows(source, budget, cache=False).reduce(partial(_write, writer), writer.merge)
+        # Without its metadata, a store that a kill leaves in place cannot be opened.
+        metadata = draft / "zarr.json"
+        content = metadata.read()
+        metadata.remove()
+        rows.reduce(partial(_write, writer), writer.merge)
         source.verify()
+        metadata.write(content, flush=False)
     log.info("Wrote %s x %s %s values to %s", f"{shape[0]:,}", shape[1], source.dtype, where)
 
 

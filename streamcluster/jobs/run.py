@@ -45,6 +45,7 @@ def run_job(config: Any, *, run_date: date | str | None = None) -> dict[str, Any
         if last and request and last["request"] == request:
             log.info("Nothing to do: the input and settings are those of the current run.")
             folder.settle()
+            folder.keep_newest(settings.keep_runs)
             return {**last, "path": str(current), "skipped": True}
 
         with settings.connected():
@@ -53,8 +54,7 @@ def run_job(config: Any, *, run_date: date | str | None = None) -> dict[str, Any
         (draft / "summary.json").write(json.dumps(summary, indent=2, allow_nan=False).encode())
         held = summary["held_back"]
         run = folder.hold(draft) if held else folder.publish(draft, after=current)
-        if settings.keep_runs:
-            folder.keep_newest(settings.keep_runs)
+        folder.keep_newest(settings.keep_runs)
     if held:
         raise HeldBackError({**summary, "path": str(run)})
     return {**summary, "path": str(run), "skipped": False}

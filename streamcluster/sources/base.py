@@ -170,5 +170,5 @@ def checked_chunk(values: np.ndarray, source: Source, start: int) -> Chunk:
     return Chunk(X, None, int(start))
 
 
-def changed(source: Source) -> InputError:
-    return InputError(f"{source.name} changed after it was opened. Run again once it is at rest.")
+def changed(name: str) -> InputError:
+    return InputError(f"{name} changed after it was opened. Run again once it is at rest.")

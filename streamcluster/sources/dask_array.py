@@ -25,10 +25,10 @@ def with_known_chunks(array: Any) -> Any:
     return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
 
 
-def _stamp(array: Any) -> str | None:
-    from streamcluster.sources.zarr_listing import stamp_of
+def _listing() -> Any:
+    from streamcluster.sources import zarr_listing  # only where Zarr is in use already
 
-    return stamp_of(array)
+    return zarr_listing
 
 
 def _zarr_arrays_behind(array: Any) -> list[tuple[Any, str | None]]:
@@ -39,7 +39,7 @@ def _zarr_arrays_behind(array: Any) -> list[tuple[Any, str | None]]:
             while held is not None and not hasattr(held, "store_path"):
                 held = next((getattr(held, n) for n in _WRAPPED if hasattr(held, n)), None)
             if held is not None:
-                found.append((held, _stamp(held)))
+                found.append((held, _listing().stamp_of(held)))
     return found
 
 
@@ -76,9 +76,12 @@ class DaskSource(Source):
     def graph(self) -> dict[Any, Any]:
         return self._graph
 
+    def locations(self) -> list[Any]:
+        return [where for array, _ in self._stores for where in _listing().locations_of(array)]
+
     def verify(self) -> None:
-        if any(stamp != _stamp(array) for array, stamp in self._stores):
-            raise changed(self)
+        if any(stamp != _listing().stamp_of(array) for array, stamp in self._stores):
+            raise changed(self.name)
 
     def needs(self, index: int) -> list[Any]:
         return [(self._key, i, j) for i in self._groups[index] for j in self._columns]
@@ -90,7 +93,7 @@ class DaskSource(Source):
         values = _join(bands, 0)
         expected = (self.bounds[index + 1] - self.bounds[index], self.n_features)
         if values.shape != expected:
-            raise changed(self)
+            raise changed(self.name)
         return [checked_chunk(values, self, self.bounds[index])]
 
 

@@ -4,11 +4,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
-import xxhash
 
 from streamcluster.errors import InputError
 from streamcluster.sources.base import Chunk, Given, Source
-from streamcluster.sources.dask_array import with_known_chunks
 
 
 class Derived(Source):
@@ -74,65 +72,3 @@ def unit_rows(chunk: Chunk) -> np.ndarray:
         row = chunk.start + lengths.argmin()
         raise InputError(f"Row {row} is all zeros, so it has no direction for the cosine metric.")
     return np.divide(chunk.X, lengths[:, None], out=np.empty_like(chunk.X), casting="same_kind")
-
-
-class Weighted(Derived):
-    """Rows with a weight each, from a NumPy, Dask or Zarr array."""
-
-    def __init__(self, parent: Source, weights: Any) -> None:
-        super().__init__(parent)
-        self.resident, self.ready, self._graph, self._key = parent.resident, parent.ready, {}, None
-        if hasattr(weights, "to_dask_array"):
-            weights = weights.to_dask_array()
-        if hasattr(weights, "__dask_graph__"):
-            weights = with_known_chunks(weights)
-        elif not hasattr(weights, "store_path"):
-            weights = np.asarray(weights)
-            weights = np.broadcast_to(weights, self.n_rows) if weights.ndim == 0 else weights
-        if weights.shape != (self.n_rows,) or weights.dtype.kind not in "biuf":
-            raise InputError(
-                f"sample_weight must hold one number for each of the {self.n_rows} rows, not "
-                f"{weights.dtype} values of shape {weights.shape}."
-            )
-        self._weights = weights
-        if hasattr(weights, "__dask_graph__"):
-            weights = weights.rechunk((tuple(np.diff(self.bounds).tolist()),))
-            self._graph = dict(weights.dask)
-            self._key = weights.name
-            self._weights = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_graph": {}}
-
-    def graph(self) -> dict[Any, Any]:
-        return {**super().graph(), **self._graph}
-
-    def needs(self, index: int) -> list[Any]:
-        return super().needs(index) + ([(self._key, index)] if self._key else [])
-
-    def change(self, chunk: Chunk, index: int, given: Given) -> Chunk:
-        start = chunk.start
-        stop = chunk.start + len(chunk.X)
-        first = self.bounds[index]
-        raw = (
-            given[self._key, index][start - first : stop - first]
-            if self._key
-            else self._weights[start:stop]
-        )
-        weights = np.ascontiguousarray(raw, np.float64)
-        valid = (weights >= 0) & (weights < np.inf)
-        if not valid.all():
-            row = valid.argmin()
-            raise InputError(
-                f"sample_weight is {weights[row]} at row {start + row}; weights must be finite "
-                "and not negative."
-            )
-        return chunk._replace(weights=weights)
-
-    def stamp(self) -> str | None:
-        stamp = super().stamp()
-        if stamp is None or not isinstance(self._weights, np.ndarray):
-            return None
-        return stamp + xxhash.xxh3_128_hexdigest(
-            np.ascontiguousarray(self._weights, np.float64).data
-        )

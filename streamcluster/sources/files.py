@@ -8,9 +8,11 @@ from fsspec.core import has_magic
 
 from streamcluster.errors import InputError
 from streamcluster.storage.location import Location, version_of
+from streamcluster.storage.runs import RUN_NAME
 
 _PARQUET = re.compile(r".*\.(parquet|parq|pq)", re.IGNORECASE)
 _TEXT = re.compile(r".*\.(csv|tsv|tab|txt|psv)(\.(gz|bz2|xz|zst|zip))?", re.IGNORECASE)
+_NOT_DATA = rf"/[._][^/=]*(/|$)|/(runs|held)/{RUN_NAME.pattern}/"  # hidden, or our own output
 _ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
 
 
@@ -45,7 +47,7 @@ def table_files(where: Location) -> TableFiles | None:
     paths = [
         path
         for path, info in listing.items()
-        if info["type"] != "directory" and not re.search(r"/[._][^/=]*(/|$)", path[len(root) :])
+        if info["type"] != "directory" and not re.search(_NOT_DATA, path[len(root) :])
     ]
     parquet = [path for path in paths if _PARQUET.fullmatch(path)]
     text = [path for path in paths if _TEXT.fullmatch(path)]

@@ -73,4 +73,4 @@ class NpySource(Source):
             not self.where.exists()
             or version_of(self.where.fs.info(self.where.path)) != self._version
         ):
-            raise changed(self)
+            raise changed(self.name)

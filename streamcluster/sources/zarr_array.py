@@ -11,7 +11,7 @@ import zarr
 from zarr.core.buffer import default_buffer_prototype
 from zarr.storage import FsspecStore, LocalStore
 
-from streamcluster.errors import InputError, redact
+from streamcluster.errors import InputError, raise_if_outage, redact
 from streamcluster.sources import zarr_listing
 from streamcluster.sources.base import (
     CHUNK_BYTES,
@@ -40,6 +40,8 @@ def open_zarr(where: Location) -> Any:
             raise InputError(f"The input {where} does not exist.") from None
         raise InputError(f"{where} is not a Zarr store or a file type that we read.") from None
     except (OSError, ValueError, TypeError, KeyError) as error:
+        if not where.is_local:
+            raise_if_outage(error, where)
         raise InputError(redact(f"Cannot open the Zarr store {where}: {error}")) from None
 
 
@@ -72,7 +74,8 @@ class ZarrSource(Source):
             else str(node.store_path)
         )
         self.name = redact(url.removeprefix("file://"))
-        self.array = array = _only_matrix(node, self.name) if isinstance(node, zarr.Group) else node
+        array = _only_matrix(node, self.name) if isinstance(node, zarr.Group) else node
+        self.array = array = zarr_listing.anchored(array)
         check_shape(array.shape, self.name)
         self.n_features = array.shape[1]
         self.dtype = working_dtype(array.dtype, self.name)
@@ -114,6 +117,8 @@ class ZarrSource(Source):
             if self.remote and attempt < 2:  # a connection may break after the answer has begun
                 time.sleep(0.2 * 4**attempt)
                 return self._decode(index, out, attempt + 1)
+            if self.remote:
+                raise_if_outage(error, f"rows {start} to {stop - 1} of {self.name}")
             self.verify()
             raise InputError(self._describe_failure(start, stop, error)) from None
         return checked_chunk(_unpack(values, self._packing), self, start)
@@ -133,22 +138,14 @@ class ZarrSource(Source):
         return redact(f"{self.name}: {place} {cause} ({error}).")
 
     def locations(self) -> list[Location]:
-        store = zarr_listing.base_store(self.array)
-        marks = {2: ".zarray", 3: "zarr.json"}
-        if isinstance(store, LocalStore):
-            root = Location.of(store.root)
-        else:
-            root = Location(
-                type(store.fs)(**{**store.fs.storage_options, "asynchronous": False}), store.path
-            )
-        return [root / f"{self.array.path}/{marks[self.array.metadata.zarr_format]}".lstrip("/")]
+        return zarr_listing.locations_of(self.array)
 
     def stamp(self) -> str | None:
         return self._stamp
 
     def verify(self) -> None:
         if self._stamp is not None and zarr_listing.stamp_of(self.array) != self._stamp:
-            raise changed(self)
+            raise changed(self.name)
 
 
 def _fastest_reader(array: Any) -> Any:

@@ -12,13 +12,15 @@ from typing import Any
 
 import numpy as np
 import xxhash
+import zarr
+from fsspec.implementations.local import LocalFileSystem
 from zarr.abc.store import RangeByteRequest, SuffixByteRequest
 from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore
 
 from streamcluster.errors import InputError
-from streamcluster.storage.location import version_of
+from streamcluster.storage.location import Location, version_of
 
 Entry = tuple[int | None, str | None] | None  # size and version, where known; None if absent
 
@@ -36,6 +38,29 @@ def base_store(array: Any) -> Any:
     while hasattr(store, "_store"):  # wrappers that log or count
         store = store._store
     return store
+
+
+def anchored(array: Any) -> Any:
+    """By an absolute path. From another working folder, Zarr would read fill values instead."""
+    store = array.store
+    if type(store) is not LocalStore or store.root.is_absolute():
+        return array
+    return zarr.open_array(
+        LocalStore(store.root.resolve(), read_only=True), path=array.path, mode="r"
+    )
+
+
+def locations_of(array: Any) -> list[Location]:
+    """Its metadata, by the path that a worker would use; nothing for a store in memory."""
+    store, name = base_store(array), {2: ".zarray", 3: "zarr.json"}[array.metadata.zarr_format]
+    if isinstance(store, LocalStore):
+        root = Location(LocalFileSystem(), store.root.as_posix())
+    elif isinstance(store, FsspecStore) and "memory" not in store.fs.protocol:
+        fs, options = store.fs, {**store.fs.storage_options, "asynchronous": False}
+        root = Location(fs.sync_fs if hasattr(fs, "sync_fs") else type(fs)(**options), store.path)
+    else:
+        return []
+    return [root / f"{array.path}/{name}".lstrip("/")]
 
 
 def _each(request: Callable[[str], Awaitable[Any]], keys: list[str]) -> list[Any]:

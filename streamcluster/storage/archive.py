@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streamcluster.errors import InputError, redact
+from streamcluster.errors import InputError, raise_if_outage, redact
 from streamcluster.storage.location import Location
 
 FORMAT = 1
@@ -45,6 +45,8 @@ def read_archive(where: Location, kind: str) -> dict[str, Any]:
     except FileNotFoundError:
         raise InputError(f"There is no {kind} at {where}.") from None
     except (OSError, zipfile.BadZipFile, EOFError, KeyError, ValueError, RuntimeError) as error:
+        if not where.is_local:
+            raise_if_outage(error, where)
         message = f"{where} is damaged or is not a streamcluster {kind} ({error})."
         raise InputError(redact(message)) from None
     if version > FORMAT:

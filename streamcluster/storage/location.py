@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import fsspec
+from filelock import FileLock, Timeout
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
@@ -115,7 +117,9 @@ class Location:
         """A local folder is flushed to disk, then renamed in one step."""
         with writing(target):
             if not self.is_local:
-                self.fs.mv(self.path, target.path, recursive=True)
+                files = self.fs.find(self.path)  # object stores have no folders to copy
+                self.fs.copy(files, [target.path + file[len(self.path) :] for file in files])
+                self.remove()
                 return
             paths = [
                 Path(at, name) for at, _, files in os.walk(self.path) for name in [*files, "."]
@@ -153,20 +157,43 @@ def writing(where: Location) -> Iterator[None]:
 
 
 @contextmanager
+def locked(folder: Location, busy: str) -> Iterator[None]:
+    """Create a local folder if need be, and hold its lock. A kill releases it."""
+    lock = FileLock((folder / ".lock").path, timeout=0)
+    with writing(folder):
+        os.makedirs(folder.path, exist_ok=True)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise StorageError(busy) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
 def new_folder(where: Location) -> Iterator[Location]:
     """A place to build a folder that must not exist yet. Locally it appears in one step."""
     if where.exists():
         raise InputError(f"{where} exists already; remove it or choose another name.")
-    parent = Location(where.fs, where.path.rstrip("/").rpartition("/")[0])
-    draft = parent / f".{where.name}.{uuid.uuid4().hex}.tmp" if where.is_local else where
-    try:
-        yield draft
-        if where.is_local:
+    if not where.is_local:
+        try:
+            yield where
+        except BaseException:
+            with suppress(OSError):
+                where.remove()
+            raise
+        return
+    drafts = Path(where.path).with_name(f".{where.name}.tmp")
+    with locked(Location.of(drafts), f"Another run is writing {where}."):
+        for left in drafts.glob("draft-*"):  # by a killed run
+            shutil.rmtree(left, ignore_errors=True)
+        try:
+            yield (draft := Location.of(drafts / f"draft-{uuid.uuid4().hex}"))
             draft.move_folder(where)
-    except BaseException:
-        with suppress(OSError):
-            draft.remove()
-        raise
+        finally:
+            shutil.rmtree(drafts, ignore_errors=True)
 
 
 def version_of(info: dict[str, Any]) -> str | None:

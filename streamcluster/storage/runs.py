@@ -6,16 +6,14 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-
-from filelock import FileLock, Timeout
 
 from streamcluster.errors import InputError, StorageError
 from streamcluster.storage.checkpoints import clear_checkpoints
-from streamcluster.storage.location import Location, writing
+from streamcluster.storage.location import Location, locked, writing
 
-_RUN_NAME = re.compile(r"\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{6}")
+RUN_NAME = re.compile(r"\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{6}")
 
 
 class RunFolder:
@@ -26,6 +24,7 @@ class RunFolder:
         # The checkpoints of the fit from the earlier centres, and of choosing k.
         self.carried, self.choosing = self.checkpoint / "carried", self.checkpoint / "choosing"
         self._drafts = root / ".drafts"
+        self._published: Location | None = None  # a later run may be current by the time we leave
 
     def current(self) -> Location | None:
         """The folder of the last finished run."""
@@ -33,7 +32,7 @@ class RunFolder:
             return None
         name = self._pointer.read().decode(errors="replace").strip()
         if (
-            not _RUN_NAME.fullmatch(name)
+            not RUN_NAME.fullmatch(name)
             or not (self.root / "runs" / name / "summary.json").exists()
         ):
             raise InputError(
@@ -56,23 +55,20 @@ class RunFolder:
                 yield draft
             finally:
                 with suppress(OSError, InputError):
-                    if self.current() != draft:
+                    if self._published != draft and self.current() != draft:
                         draft.remove()
             return
         if self.root.exists() and not self.root.is_folder():
             raise InputError(f"The output {self.root} is a file: name a folder.")
-        with ExitStack() as stack:
-            with writing(self.root):
-                os.makedirs(self.root.path, exist_ok=True)
-                try:
-                    stack.enter_context(FileLock((self.root / ".lock").path, timeout=0))
-                except Timeout:
-                    raise StorageError(f"Another run is writing to {self.root}.") from None
+        with locked(self.root, f"Another run is writing to {self.root}."):
+            try:
+                with writing(self.root):
+                    self._discard_drafts()
+                    os.makedirs((self._drafts / name).path)
+                    os.mkdir((self._drafts / f"{name}.mark").path)
+                yield self._drafts / name
+            finally:
                 self._discard_drafts()
-                stack.callback(self._discard_drafts)
-                os.makedirs((self._drafts / name).path)
-                os.mkdir((self._drafts / f"{name}.mark").path)
-            yield self._drafts / name
 
     def _discard_drafts(self) -> None:
         # Renamed first: a run that the lock missed loses its whole draft, mark included, at once.
@@ -94,6 +90,7 @@ class RunFolder:
             f"{after.name}\n".encode() if after else None, f"{run.name}\n".encode()
         ):
             raise StorageError(overtaken)
+        self._published = run
         self.settle()
         return run
 
@@ -120,8 +117,10 @@ class RunFolder:
                 with suppress(OSError):  # absent, or it holds files that are not ours
                     os.rmdir(folder.path)
 
-    def keep_newest(self, count: int) -> None:
+    def keep_newest(self, count: int | None) -> None:
         """Delete older runs and held runs: only folders that we wrote, and never the current."""
+        if count is None:
+            return
         current = self.current()
         for parent in (self.root / "runs", self.root / "held"):
             ours = [parent / name for name in parent.names() if _written_by_us(parent / name)]
@@ -136,7 +135,7 @@ class RunFolder:
 
 def _written_by_us(run: Location) -> bool:
     with suppress(OSError, ValueError, AttributeError):
-        if _RUN_NAME.fullmatch(run.name):
+        if RUN_NAME.fullmatch(run.name):
             summary = json.loads((run / "summary.json").read())
             return summary.get("run") == run.name and summary.get("written_by", "").startswith(
                 "streamcluster "

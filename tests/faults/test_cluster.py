@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import subprocess
 
@@ -18,7 +19,7 @@ from streamcluster.errors import ClusterError
 from streamcluster.parameters import ALGORITHMS
 from streamcluster.storage.location import Location
 from tests.customers import assignments, customers
-from tests.helpers import ROOT, blobs, write_store
+from tests.helpers import COMMAND, ROOT, blobs, write_store
 
 X = blobs(400_000, 16, 12, spread=1)
 FIT = ["-k", "7", "--tol", "0", "--max-iter", "25", "--memory-limit", "2MB"]
@@ -163,3 +164,43 @@ def test_containers_publish_on_loopback_and_are_read_only():
         "127.0.0.1"
     }
     assert all(service["read_only"] for service in services)
+
+
+def test_relative_paths_mean_the_clients_folder(tmp_path, monkeypatch, on_cluster):
+    X = blobs(3000, 3, 4)
+    with on_cluster():
+        monkeypatch.chdir(tmp_path)
+        rows, weights = (
+            zarr.create_array(name, data=values)
+            for name, values in (("x", X), ("w", np.full(3000, 2.0)))
+        )
+        model = KMeans(4).fit(X)
+        assert model.score(rows, sample_weight=weights) == pytest.approx(2 * model.score(X))
+        with pytest.raises(ClusterError, match="sees no such path"):
+            model.score(da.from_zarr(rows))
+        held = da.from_array(weights[:], 700).persist()
+        assert model.score(X, sample_weight=held) == pytest.approx(2 * model.score(X))
+
+
+def test_ctrl_c_with_local_workers_keeps_the_log_clean(store, tmp_path):
+    options = [
+        "-k",
+        "60",
+        "--tol",
+        "0",
+        "-o",
+        tmp_path / "out",
+        "--workers",
+        "1",
+        "--log-format",
+        "json",
+    ]
+    with subprocess.Popen(
+        [*COMMAND, "fit", store, *options], stderr=subprocess.PIPE, start_new_session=True
+    ) as child:
+        child.stderr.readline()
+        os.killpg(child.pid, signal.SIGINT)
+        log = child.stderr.read()
+    assert child.returncode == 1
+    assert b"Interrupted" in log
+    assert b"Traceback" not in log

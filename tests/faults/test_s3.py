@@ -8,6 +8,7 @@ import pytest
 import s3fs
 import zarr
 
+from streamcluster.storage.location import Location
 from tests.customers import assignments, customers
 from tests.helpers import COMMAND, blobs, write_store
 
@@ -48,8 +49,11 @@ def s3(start, tmp_path):
     assert not [
         name for name, content in fs.cat(fs.find("bucket")).items() if SECRET.encode() in content
     ]
-    with urllib.request.urlopen(f"{endpoint}/failures") as answer:
-        assert int(answer.read()) > 0
+
+
+def failures(fs):
+    with urllib.request.urlopen(f"{fs.endpoint_url}/failures") as answer:
+        return int(answer.read())
 
 
 def test_arrays_with_workers(s3, cli, tmp_path):
@@ -66,6 +70,7 @@ def test_arrays_with_workers(s3, cli, tmp_path):
         zarr.open_array(tmp_path / "labels"), zarr.open_array(tmp_path / "calm/latest/labels.zarr")
     )
     assert json.loads(run(*fit).stdout)["skipped"]
+    assert failures(fs) > 0
     assert (
         "belong in the environment"
         in run("fit", f"s3://{KEY}:{SECRET}@bucket/x.zarr", *fit[2:], code=2).stderr
@@ -78,18 +83,33 @@ def test_two_nights_of_a_table(s3, cli, tmp_path):
         customers()[0][:rows].to_parquet(table := tmp_path / "t.parquet")
         fs.put(str(table), "bucket/in/part.parquet")
         cli("fit", table, "-k", 4, "--id", "customer_id", "-o", tmp_path / "calm")
-        summary = json.loads(
-            run(
-                "fit",
-                "s3://bucket/in",
-                "-k",
-                4,
-                "--id",
-                "customer_id",
-                "-o",
-                "s3://bucket/out",
-                "--json",
-            ).stdout
-        )
+        options = ["-k", 4, "--id", "customer_id", "-o", "s3://bucket/out", "--json"]
+        summary = json.loads(run("fit", "s3://bucket/in", *options).stdout)
     assert sum(move["rows"] for move in summary["migration"] if move["to"] is None) == 100
     assert summary["sizes"] == np.bincount(assignments(tmp_path / "calm").segment).tolist()
+
+
+def test_a_gate_holds_a_table_run_back(s3, tmp_path):
+    fs, run = s3
+    customers(300)[0].to_csv(tmp_path / "t.csv", index=False)
+    job = {"input": str(tmp_path / "t.csv"), "output": "s3://bucket/out", "n_clusters": 4}
+    (tmp_path / "job.yaml").write_text(json.dumps(job | {"gates": {"min_segment_share": 0.9}}))
+    run("run", tmp_path / "job.yaml", code=3)
+    assert len(fs.glob("bucket/out/held/*/assignments/*.parquet")) == 1
+    assert not fs.find("bucket/out/runs")
+
+
+def test_of_two_writers_one_wins(s3, monkeypatch):
+    pointer = Location(s3[0], "bucket/CURRENT")
+    assert pointer.swap(None, b"first")
+    read = Location.read
+
+    def overtaken(self):
+        monkeypatch.undo()
+        content = read(self)
+        self.write(b"rival")
+        return content
+
+    monkeypatch.setattr(Location, "read", overtaken)
+    assert not pointer.swap(b"first", b"ours")
+    assert pointer.read() == b"rival"

@@ -113,3 +113,9 @@ def test_held_runs_are_pruned_too(job, tmp_path):
         with pytest.raises(HeldBackError):
             job(FRAME, seed=seed, keep_runs=1, gates={"min_segment_share": 0.9})
     assert len(list((tmp_path / "out/held").iterdir())) == 1
+
+
+def test_the_output_may_be_inside_the_input(tmp_path):
+    FRAME.to_csv(tmp_path / "t.csv", index=False)
+    settings = {"input": tmp_path, "output": tmp_path / "out", "n_clusters": 4}
+    assert [run_job(settings)["skipped"] for _ in range(2)] == [False, True]

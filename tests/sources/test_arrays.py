@@ -136,3 +136,19 @@ def test_lazy_labels_refuse_changed_data(tmp_path):
     write_store(store, X[::-1], (100, 6))
     with pytest.raises(InputError, match="changed"):
         labels.compute()
+
+
+def test_zarr_weights_are_checked_like_rows(tmp_path):
+    X, weights = (
+        np.arange(40.0).reshape(20, 2),
+        zarr.create_array(tmp_path / "w", data=np.ones(20), chunks=(5,)),
+    )
+
+    def rewrite(_):
+        weights[:] = 2
+
+    with pytest.raises(InputError, match="sample_weight changed"):
+        KMeans(2, callback=rewrite).fit(X, sample_weight=weights)
+    (tmp_path / "w/c/1").unlink()
+    with pytest.raises(InputError, match="sample_weight: chunk c/1"):
+        KMeans(2).fit(X, sample_weight=weights)

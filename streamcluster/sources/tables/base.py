@@ -40,11 +40,11 @@ class Table(Source):
         start = int(self.bounds[index])
         for records in self.records(index, given):
             if start + len(records) > self.bounds[index + 1]:
-                raise changed(self)
+                raise changed(self.name)
             yield Chunk(np.empty((len(records), 0), self.dtype), None, start, records)
             start += len(records)
         if start < self.bounds[index + 1]:
-            raise changed(self)
+            raise changed(self.name)
 
     def find(self, name: str) -> str:
         return find_column(name, self.types, self.name)

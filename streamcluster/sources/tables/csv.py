@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from fsspec.utils import infer_compression
 
-from streamcluster.errors import InputError, redact
+from streamcluster.errors import InputError, raise_if_outage, redact
 from streamcluster.sources.files import TableFiles
 from streamcluster.sources.tables.base import SpilledTable, check_names, find_id
 from streamcluster.sources.tables.files import (
@@ -168,6 +168,8 @@ class CsvTable(FileTable, SpilledTable):
         except InputError:
             raise
         except (ValueError, LookupError, EOFError, OSError, csv.Error, zlib.error) as error:
+            if not file.is_local:
+                raise_if_outage(error, file)
             undecodable = isinstance(error, UnicodeError) or "UTF8" in str(error)
             cause = (
                 _NOT_UNICODE if undecodable and not options.encoding else f"cannot be read: {error}"

@@ -24,7 +24,7 @@ class FileTable(Table):
 
     def verify(self) -> None:
         if not self.found.unchanged():
-            raise changed(self)
+            raise changed(self.name)
 
     def place(self, row: int) -> str:
         starts = np.cumsum([0, *self.file_sizes])

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streamcluster.errors import InputError, redact
+from streamcluster.errors import InputError, raise_if_outage, redact
 from streamcluster.sources.base import Given, runs_within
 from streamcluster.sources.files import TableFiles
 from streamcluster.sources.tables.base import TABLE_BYTES, grouped, value_type, workable
@@ -32,6 +32,8 @@ def _opened(file: Location, **options: Any) -> Iterator[pq.ParquetFile]:
         ):
             yield pq.ParquetFile(stream, **options)
     except (pa.ArrowException, OSError) as error:
+        if not file.is_local:
+            raise_if_outage(error, file)
         raise InputError(
             redact(f"{file} is truncated, damaged or not Parquet ({error}).")
         ) from None
