@@ -4,10 +4,12 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from streamcluster.kernels.nearest import nearest
+from streamcluster.engine.rows import Rows
+from streamcluster.kernels.nearest import label_unchecked, nearest
 from streamcluster.kernels.pairwise import pairwise
 from streamcluster.kernels.tiles import Panel
-from streamcluster.sources.base import Chunk
+from streamcluster.sources.base import LARGEST_VALUE, Chunk, checked_chunk
+from streamcluster.sources.memory import Decoded
 
 
 class Labelled(NamedTuple):
@@ -30,6 +32,20 @@ class NearestCenter(NamedTuple):
 
     def labels(self, chunk: Chunk) -> np.ndarray:
         return nearest(chunk.X, self.panel).labels
+
+    def label_array(self, rows: Rows) -> np.ndarray:
+        """For an array that needs no conversion. A separate check would add half the time."""
+        source, labels = rows.origin, np.empty(rows.n_rows, np.int32)
+        assert source.ready is not None
+
+        def fill(chunk: Chunk) -> None:
+            own = labels[chunk.start : chunk.start + len(chunk.X)]
+            if not label_unchecked(chunk.X, self.panel, own) < LARGEST_VALUE:
+                checked_chunk(chunk.X, source, chunk.start)
+
+        unchecked = Decoded(Chunk(source.ready, None, 0), int(source.bounds[1]))
+        Rows(unchecked, rows.budget, cache=False).collect(fill)
+        return labels
 
     def measure(self, chunk: Chunk) -> Labelled:
         found = nearest(chunk.X, self.panel, distances=1)

@@ -16,7 +16,7 @@ from sklearn.exceptions import NotFittedError
 
 from streamcluster import __version__
 from streamcluster.algorithms.clustering import Clustering
-from streamcluster.algorithms.labelling import Labeller, Renumbered, cost_of
+from streamcluster.algorithms.labelling import Labeller, NearestCenter, Renumbered, cost_of
 from streamcluster.engine.loop import Loop, fingerprint
 from streamcluster.engine.memory import Budget
 from streamcluster.engine.native import one_blas_thread
@@ -258,7 +258,14 @@ class Clusterer(ClusterMixin, Estimator):
     def predict(self, X: Any) -> Any:
         """Each row's cluster: a NumPy array for input in memory, else a lazy Dask array."""
         rows = self.open_rows(X)
-        return map_rows(rows, self.segmenter(rows.dtype).labels, np.int32)
+        labeller = self.segmenter(rows.dtype)
+        if (
+            isinstance(labeller, NearestCenter)
+            and rows.origin.ready is not None
+            and rows.n_rows > 10_000
+        ):
+            return labeller.label_array(rows)
+        return map_rows(rows, labeller.labels, np.int32)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the cost of X under this model, in one pass."""

@@ -66,9 +66,8 @@ def nearest(
     `distances` is how many to return a row: 0, 1 or 2. `weights` has one float64 a searched row.
     """
     n = len(X) if rows is None else len(rows)
-    (k, padded), d = panel.centers.shape, len(panel.shift)
-    if X.shape[1] != d or X.dtype != panel.shift.dtype:
-        raise TypeError(f"centres were packed for {d} {panel.shift.dtype} columns")
+    k, padded = panel.centers.shape
+    _check_panel(X, panel)
     found = Nearest(
         np.empty(n, np.int32),
         np.empty(n) if distances > 0 else _NOTHING,
@@ -78,6 +77,20 @@ def nearest(
     weights = _NOTHING if weights is None else weights
     _search(X, _ALL_ROWS if rows is None else rows, weights, *panel, *found)
     return found
+
+
+def label_unchecked(X: np.ndarray, panel: Panel, labels: np.ndarray) -> float:
+    """Overwrite `labels` for rows that may not be finite.
+
+    Returns their squared lengths from the panel's shift, summed: finite only if all values are.
+    """
+    _check_panel(X, panel)
+    return _search(X, _ALL_ROWS, _NOTHING, *panel, labels, _NOTHING, _NOTHING, _NO_SUMS)
+
+
+def _check_panel(X: np.ndarray, panel: Panel) -> None:
+    if X.shape[1] != len(panel.shift) or X.dtype != panel.shift.dtype:
+        raise TypeError(f"centres were packed for {len(panel.shift)} {panel.shift.dtype} columns")
 
 
 @inline
@@ -153,7 +166,7 @@ def _search(
     first: np.ndarray,
     second: np.ndarray,
     sums: np.ndarray,
-) -> None:
+) -> float:
     """Fill the parts of `Nearest` that are not empty; `sums` must start at zero."""
     n, k, d, width = len(labels), len(centers), X.shape[1], lanes(X)
     blocks = len(factors)
@@ -165,7 +178,7 @@ def _search(
     tiles, lows = aligned(group * d, X), aligned(group * blocks if narrowing else group, X)
     lengths, bests = aligned(group, X), aligned(group, X)
     seconds, winners = aligned(group, X), aligned(group, X)
-    zero = full_like(broadcast(shift, 0), 0)
+    all_lengths = zero = full_like(broadcast(shift, 0), 0)
     coarse, wasted = len(pairs) > 0 and not overflow, 0
     rounded, row_steps = aligned(group * pairs.shape[1] * coarse, labels), aligned(group, X)
     offsets, found = np.empty(group, np.intp), np.empty(group, np.int32)
@@ -175,6 +188,7 @@ def _search(
         for t in range(0, count, width):
             length = build_tile(X, offsets, t, shift, tiles)
             store(lengths, t, length)
+            all_lengths = all_lengths + length
             if coarse:
                 store(row_steps, t, round_tile(tiles, t, d, length, rounded))
             store(bests, t, full_like(length, np.inf))
@@ -251,3 +265,4 @@ def _search(
     for j in range(len(sums)):  # the cost was gathered in four lanes
         lanes_at = (j + 1) * sums.shape[1] + COST
         store(sums, lanes_at, quad(total(load_quad(sums, lanes_at)), 0.0, 0.0, 0.0))
+    return total(all_lengths)

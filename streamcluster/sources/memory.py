@@ -32,7 +32,9 @@ class ArraySource(Source):
         check_shape(array.shape, name)
         self.array, self.name, self.n_features = array, name, array.shape[1]
         self.dtype = working_dtype(array.dtype, name)
-        self.resident = array.dtype == self.dtype and array.flags.c_contiguous
+        self.resident = (
+            array.dtype == self.dtype and array.flags.c_contiguous and not np.ma.is_masked(array)
+        )
         self.ready = np.asarray(array) if self.resident else None
         row_bytes = self.n_features * self.dtype.itemsize
         step = rows_per_piece(len(array), row_bytes, CHUNK_BYTES * (8 if self.resident else 1))

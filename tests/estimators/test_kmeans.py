@@ -274,3 +274,16 @@ def test_a_subclass_keeps_its_constructor():
             self.seed = seed
 
     assert len(Three(seed=1).fit(np.eye(5)).cluster_centers_) == 3
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize(("d", "k", "dtype"), [(3, 2, "f8"), (33, 50, "f4")])
+def test_predict_finds_a_bad_value_among_many_rows(bad, d, k, dtype):
+    X = blobs(50_001, d, k, dtype=dtype)
+    model = KMeans(k, init=X[:k], max_iter=1).fit(X)
+    np.testing.assert_array_equal(model.predict(X), model.labels_)
+    with pytest.raises(InputError, match="row 7, column 0"):
+        model.predict(np.ma.masked_equal(X, X[7, 0]))
+    X[-1, -1] = bad
+    with pytest.raises(InputError, match=f"row 50000, column {d - 1}"):
+        model.predict(X)
