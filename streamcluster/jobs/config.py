@@ -105,7 +105,7 @@ def load_config(config: Any, run_date: date | str | None = None) -> JobConfig:
         raise InputError(f"The run date must look like 2027-01-31; got {run_date!r}.") from None
     try:
         text = where.read()
-        content = yaml.safe_load(text)
+        content, tree = yaml.safe_load(text), yaml.compose(text, yaml.SafeLoader)
     except OSError as error:
         raise InputError(
             f"Cannot read the config {where}: {error.strerror or 'no such file'}."
@@ -116,11 +116,11 @@ def load_config(config: Any, run_date: date | str | None = None) -> JobConfig:
         raise InputError(
             f"{where} is not YAML{f' at line {mark.line + 1}' if mark else ''}: {problem}."
         ) from None
-    if not isinstance(content, dict):
+    if tree is None or not isinstance(content, dict):
         raise InputError(
             f"{where} must hold keys and values, such as input, output and n_clusters."
         )
-    keys = [key.value for key, _ in yaml.compose(text, yaml.SafeLoader).value]
+    keys = [key.value for key, _ in tree.value]
     if repeated := [key for key in keys if keys.count(key) > 1]:
         raise InputError(f"{where} gives {repeated[0]} twice.")
     return JobConfig.parse(_filled(content, day, where), str(where))
