@@ -25,6 +25,7 @@ from scipy.spatial.distance import cdist
 from sklearn import manifold, metrics
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, normalize
+from threadpoolctl import ThreadpoolController
 
 import streamcluster as sc
 from benchmarks.cluster import workers
@@ -301,9 +302,21 @@ def cluster_cells(data):
         )
 
 
+def at_its_best(peer, seconds):
+    """On little data, a peer's BLAS and OpenMP threads can cost more than they save."""
+    pools = ThreadpoolController()
+
+    def alone():
+        with pools.limit(limits=1):
+            return peer()
+
+    return alone if seconds < 0.5 and race(alone, peer, 5)[2] > 1 else peer
+
+
 def report(cell):
     first, result = timed(cell.theirs)
-    ours, theirs, ratio = race(cell.ours, cell.theirs, 9 if first < 0.1 else 3 if first < 5 else 1)
+    repeats = 9 if first < 0.1 else 3 if first < 5 else 1
+    ours, theirs, ratio = race(cell.ours, at_its_best(cell.theirs, first), repeats)
     costs = f"{cell.cost(result) / cell.cost(cell.ours()):9.4f}" if cell.cost else ""
     line = f"{cell.name:42}{1000 * ours:8.1f} ms{1000 * theirs:8.1f} ms{ratio:7.2f}x{costs}"
     print(line, flush=True)

@@ -1,8 +1,10 @@
 """How much memory a fit may use, and what it spends it on."""
 
+import runpy
 import tempfile
 from contextlib import suppress
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +22,15 @@ _PROCESS = 300 << 20
 _SMALL = 64 << 20  # data that any process can hold: not worth asking the system
 
 
+def _process_limit() -> int:
+    """Dask knows containers' and `ulimit`'s limits. Importing its package would take 0.3 s."""
+    package: Any = find_spec("distributed")
+    return runpy.run_path(str(Path(package.origin).with_name("system.py")))["memory_limit"]()
+
+
 def default_limit() -> int:
     """Half of what this process may use, or of what is free if that is less."""
-    from distributed.system import memory_limit  # knows containers' and `ulimit`'s limits
-
-    left = memory_limit() - psutil.Process().memory_info().rss
+    left = _process_limit() - psutil.Process().memory_info().rss
     return max(_SMALL // 2, min(left, psutil.virtual_memory().available) // 2)
 
 

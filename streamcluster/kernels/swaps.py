@@ -21,7 +21,7 @@ def _two_nearest(D: np.ndarray, medoids: np.ndarray, i: int) -> tuple[int, int, 
 def swap_medoids(D: np.ndarray, weights: np.ndarray, medoids: np.ndarray) -> float:
     """Swap two or more `medoids` until no swap helps, and return the loss."""
     n, k = len(D), len(medoids)
-    own, other = np.empty(n, np.intp), np.empty(n, np.intp)
+    own, other, affected = np.empty(n, np.intp), np.empty(n, np.intp), np.empty(n, np.uintp)
     first, second, removal, change = np.empty(n), np.empty(n), np.empty(k), np.empty(k)
     swapped, loss, candidate, idle = -1, 0.0, 0, 0
     while idle < n:
@@ -41,12 +41,14 @@ def swap_medoids(D: np.ndarray, weights: np.ndarray, medoids: np.ndarray) -> flo
         gain, distances = 0.0, D[candidate]
         for j in range(k):
             change[j] = removal[j]
-        for i in range(n):
-            distance = distances[i]
-            if distance < second[i]:
-                closer = min(distance - first[i], 0.0)
-                gain += weights[i] * closer
-                change[own[i]] += weights[i] * (distance - closer - second[i])
+        count = 0
+        for i in range(n):  # without a branch, which would be unpredictable
+            affected[np.uintp(count)] = i
+            count += distances[i] < second[i]
+        for i in affected[:count]:
+            closer = min(distances[i] - first[i], 0.0)
+            gain += weights[i] * closer
+            change[np.uintp(own[i])] += weights[i] * (distances[i] - closer - second[i])
         best = 0
         for j in range(k):
             best = j if change[j] < change[best] else best
