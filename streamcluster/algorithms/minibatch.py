@@ -37,10 +37,10 @@ def survey_batch(
 ) -> tuple[np.ndarray, ...]:
     """A batch's sums. With `axes`, also each centre's loss and the pull on its axis."""
     (k, d), panel = centers.shape, pack(centers, block.X.dtype)
-    normals = np.zeros_like(panel.centers)
     if axes is not None:
+        normals = np.zeros_like(panel.centers)
         normals[:, :d] = axes
-    offsets = np.einsum("ij,ij->i", normals, panel.centers)
+        offsets = np.einsum("ij,ij->i", normals, panel.centers)
 
     def measure(part: np.ndarray) -> tuple[np.ndarray, ...]:
         weights = np.ones(len(part)) if block.weights is None else block.weights[part]

@@ -97,7 +97,8 @@ class Pass:
                 report(done, source.n_rows)
 
         if client is None:
-            return on_threads(graph, level[0], threads, finished)
+            width = len(chunks) if source.resident else None
+            return on_threads(graph, level[0], threads, finished, width)
         return on_cluster(client, graph, level[0], list(chunks), finished)
 
     def _needs(self, indices: range) -> Iterable[Any]:

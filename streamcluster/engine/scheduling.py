@@ -1,16 +1,19 @@
 """Run a task graph on Dask's threads or on the current distributed client."""
 
+import contextvars
+import itertools
+import os
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
 import dask
-import dask.threaded
+from dask.local import get_async, synchronous_executor
 from dask.system import CPU_COUNT
 from dask.task_spec import Task
 
@@ -61,11 +64,32 @@ def as_task(function: Callable[..., T], *args: Any) -> T:
         _inside.task = before
 
 
+def _pool(threads: int) -> ThreadPoolExecutor:
+    """One for each caller. Dask's own would hang in a forked child, which has lost its threads."""
+    pools, key = vars(_inside).setdefault("pools", {}), (os.getpid(), threads)
+    if key not in pools:
+        pools[key] = ThreadPoolExecutor(threads, "streamcluster")
+    return pools[key]
+
+
 def on_threads(
-    graph: dict[Any, Any], keys: Any, threads: int, finished: Callable[[Any], None] | None = None
+    graph: dict[Any, Any],
+    keys: Any,
+    threads: int,
+    finished: Callable[[Any], None] | None = None,
+    width: int | None = None,
 ) -> Any:
+    """`width` is how many tasks start the graph. If they can all start at once, the caller runs
+    the last one and what follows, since waking a thread can take as long as a task."""
+    pool, submitted = _pool(threads), itertools.count(1)
+
+    def submit(function: Callable[..., T], *args: Any) -> Future[T]:
+        if width is not None and width <= min(threads, next(submitted)):
+            return synchronous_executor.submit(function, *args)
+        return pool.submit(contextvars.copy_context().run, function, *args)
+
     hooks = [(None, None, None, lambda key, *_: finished(key), None)] if finished else None
-    return dask.threaded.get(graph, keys, num_workers=threads, callbacks=hooks)
+    return get_async(submit, threads, graph, keys, callbacks=hooks)
 
 
 def _unfinished(futures: list[Any], finished: Callable[[Any], None]) -> list[Any]:
@@ -128,4 +152,4 @@ def in_parallel(
         return [function(item) for item in items]
     calls = {("item", i): partial(as_task, function, item) for i, item in enumerate(items)}
     graph = {key: Task(key, call) for key, call in calls.items()}
-    return list(on_threads(graph, list(graph), threads))
+    return list(on_threads(graph, list(graph), threads, width=len(items)))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamcluster.kernels.jit import kernel
-from streamcluster.kernels.vectors import fma, load_quad, load_tail, quad, store, total
+from streamcluster.kernels.vectors import fma, load_quad, load_tail, prefetch, quad, store, total
 
 
 @kernel("pulls", "masses")
@@ -24,6 +24,9 @@ def sum_beyond(
     d, padded = X.shape[1], normals.shape[1]
     for i in range(len(labels)):
         row = d * (rows[i] if len(rows) else i)
+        if i + 8 < len(rows):
+            for f in range(0, d, 64 // X.itemsize):
+                prefetch(X, d * rows[i + 8] + f)
         j, products = labels[i], quad(0.0, 0.0, 0.0, 0.0)
         for f in range(0, d, 4):
             x = load_tail(X, row + f, d - f)

@@ -1,9 +1,11 @@
 """A Zarr array as a source."""
 
 import base64
+import os
 import threading
 import time
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -93,10 +95,10 @@ class ZarrSource(Source):
         slices = -(-min(step, array.shape[0]) * row_bytes // band_bytes)
         self.bounds = regular_bounds(array.shape[0], -(-min(step, array.shape[0]) // slices))
         self.scratch_bytes = 2 * stored * array.chunks[1] * array.dtype.itemsize
-        self._reader: Any = None
+        self._readers: dict[int, Any] = {}  # by process
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_reader": None}
+        return {**self.__dict__, "_readers": {}}
 
     def read_into(self, out: np.ndarray, index: int, given: Given) -> Chunk:
         if self._packing or self.array.dtype != out.dtype:
@@ -109,10 +111,10 @@ class ZarrSource(Source):
     def _decode(self, index: int, out: Any, attempt: int = 0) -> Chunk:
         start, stop = map(int, self.bounds[index : index + 2])
         with _configuring:
-            if self._reader is None:
-                self._reader = _fastest_reader(self.array)
+            if os.getpid() not in self._readers:
+                self._readers[os.getpid()] = _fastest_reader(self.array)
         try:
-            values = self._reader.get_basic_selection(slice(start, stop), out=out)
+            values = self._readers[os.getpid()].get_basic_selection(slice(start, stop), out=out)
         except Exception as error:  # each codec has its own kind
             if self.remote and attempt < 2:  # a connection may break after the answer has begun
                 time.sleep(0.2 * 4**attempt)
@@ -130,7 +132,7 @@ class ZarrSource(Source):
             first, last = max(start, i * rows), min(stop, (i + 1) * rows)
             try:
                 if first < last:
-                    self._reader[first:last, j * columns : (j + 1) * columns]
+                    self._readers[os.getpid()][first:last, j * columns : (j + 1) * columns]
             except Exception:
                 place = f"chunk {key} (from row {i * rows})"
                 break
@@ -148,11 +150,19 @@ class ZarrSource(Source):
             raise changed(self.name)
 
 
+@cache
+def _process_of_zarrs() -> int:
+    """Its threads start once, so in a process forked from that one it would hang."""
+    return os.getpid()
+
+
 def _fastest_reader(array: Any) -> Any:
     """The array on the zarrs pipeline where that applies: it decodes small chunks several times
     faster, and frees the GIL."""
     plain = array.metadata.zarr_format == 3 or (array.order == "C" and not array.filters)
     if type(array.store) is not LocalStore or not array.dtype.isnative or not plain:
+        return array
+    if _process_of_zarrs() != os.getpid():
         return array
     settings = {
         "codec_pipeline.path": "zarrs.ZarrsCodecPipeline",
