@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 import dask
+import dask.threaded
 from dask.local import get_async, synchronous_executor
 from dask.system import CPU_COUNT
 from dask.task_spec import Task
@@ -65,11 +66,22 @@ def as_task(function: Callable[..., T], *args: Any) -> T:
 
 
 def _pool(threads: int) -> ThreadPoolExecutor:
-    """One for each caller. Dask's own would hang in a forked child, which has lost its threads."""
-    pools, key = vars(_inside).setdefault("pools", {}), (os.getpid(), threads)
-    if key not in pools:
-        pools[key] = ThreadPoolExecutor(threads, "streamcluster")
-    return pools[key]
+    """Each calling thread has its own."""
+    pools = vars(_inside).setdefault("pools", {})
+    if threads not in pools:
+        pools[threads] = ThreadPoolExecutor(threads, "streamcluster")
+    return pools[threads]
+
+
+def _forget_pools() -> None:
+    """A forked child has lost their threads, and would hang. Lazy results use Dask's pools."""
+    vars(_inside).pop("pools", None)
+    dask.threaded.default_pool = None
+    dask.threaded.pools.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_pools)
 
 
 def on_threads(

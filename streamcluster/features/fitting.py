@@ -12,7 +12,7 @@ from streamcluster.errors import InputError
 from streamcluster.features import text
 from streamcluster.features.columns import Column, as_category, as_number, as_vector
 from streamcluster.features.encoding import Feature, Featured, Features
-from streamcluster.features.survey import Tally, spelling_of, survey
+from streamcluster.features.survey import SPELLINGS, Tally, spelling_of, survey
 from streamcluster.features.values import fits_float32, is_numeric, kind_of, numbers_in
 from streamcluster.sources.tables.base import Table, find_id
 from streamcluster.sources.tables.frames import MemoryTable
@@ -82,12 +82,22 @@ def _surveyed(
     return found
 
 
+def _stays_category(column: Column) -> bool:
+    """Codes that look ever more like numbers stay codes, as long as one of them is no number."""
+    tally, earlier = column.tally, column.earlier
+    if not earlier or earlier.kind != "category" or column.options.type or tally.levels is None:
+        return False
+    return bool(tally.padded) or all(map(tally.misfits.get, SPELLINGS))
+
+
 def _decide(
     column: Column, table: Table, tallies: dict[str, Tally], options: TableOptions
 ) -> Feature | str:
     name, tally = column.name, column.tally
     kind, spellings = tally.kind, []
-    if kind == "text" and tally.present:
+    if kind == "text" and _stays_category(column):
+        kind = "category"
+    elif kind == "text" and tally.present:
         usual = column.earlier.usual_spelling if column.earlier else None
         spellings = spelling_of(name, tallies, table, options, column.options.type, usual)
         numeric = spellings and spellings[0] in text.NUMBER_SPELLINGS

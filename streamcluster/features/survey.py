@@ -22,7 +22,7 @@ from streamcluster.table_options import TableOptions
 
 MOST_LEVELS = 5000  # distinct values that are counted
 _SLIPS = 0.005  # the share of odd values up to which they are mistakes, and not codes
-_SPELLINGS = (*text.NUMBER_SPELLINGS, *text.DATE_SPELLINGS)
+SPELLINGS = (*text.NUMBER_SPELLINGS, *text.DATE_SPELLINGS)
 _SETTINGS = {
     "number": "decimal (--decimal) to '.' or ','",
     "date": "date_order (--date-order) to dmy or mdy",
@@ -73,7 +73,7 @@ def _tally_numbers(kind: str, numbers: np.ndarray) -> Tally:
 def _possible_spellings(some: frozenset[str]) -> set[str]:
     """Cached, since a category shows the same few values in every chunk."""
     values = pa.array(sorted(some))
-    return {s for s in _SPELLINGS if not np.isnan(text.read_as(values, s)).all()}
+    return {s for s in SPELLINGS if not np.isnan(text.read_as(values, s)).all()}
 
 
 def _first(column: Any, pattern: str) -> int:
@@ -101,7 +101,7 @@ def _tally_varied(column: Any, start: int, missing: list[str]) -> Tally | None:
     if numbers is None or np.isnan(numbers[:1000]).all():
         return None
     tally, row = _tally_numbers("text", numbers), max(telling, int(np.isnan(numbers).argmin()))
-    for spelling in set(_SPELLINGS).difference(fitting):
+    for spelling in set(SPELLINGS).difference(fitting):
         tally.misfits[spelling] = tally.present
         tally.examples[spelling] = start + row, head[row].as_py()
     return tally
@@ -136,7 +136,7 @@ def _tally_text(column: Any, start: int, missing: list[str], as_category: bool) 
 
     readings = {}
     possible = _possible_spellings(frozenset(values[:: len(values) // 50 + 1].to_pylist()))
-    for spelling in _SPELLINGS:
+    for spelling in SPELLINGS:
         unread = np.full(len(values), np.nan)
         readings[spelling] = text.read_as(values, spelling) if spelling in possible else unread
         tally.misfits[spelling] = int(counts[present] @ np.isnan(readings[spelling]))

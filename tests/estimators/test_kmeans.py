@@ -266,7 +266,7 @@ from streamcluster import KMeans
 X = np.random.default_rng(0).random((300_000, 16), "f4")
 zarr.create_array({path!r}, data=X, chunks=(20_000, 16))
 def fit():
-    return KMeans(20, random_state=0).fit({path!r}).inertia_
+    return np.asarray(KMeans(20, random_state=0).fit({path!r}).predict({path!r})).sum()
 here = fit()
 with multiprocessing.get_context("fork").Pool(1) as pool:
     print(pool.apply_async(fit).get(60) == here)

@@ -31,6 +31,10 @@ def with_spend(spell):
 VARIANTS = {
     "totals above a note": saved() + "Total (300),1,2,,,\nSource: our CRM,,,,,\n",
     "statistics": saved() + "Subtotal,1,2,,,\nTotal,1,2,,,\nAverage,1,2,,,\nConfidential,,,,,\n",
+    "a total in other words": saved() + "Total (all of them),99999999,99999999,,,\n",
+    "an unlabelled sum": saved() + f",,{FRAME.age.sum()},,,\n",
+    "statistics around a total": saved() + "Average,1,2,,,\nTotal,1,2,,,\nStd dev,1,2,,,\n",
+    "sentences": saved() + "Source:,our CRM,,,,\nFigures are provisional,,,,,\n",
     "a note": saved() + "* rounded,,,,,\n",
     "tabs": saved(sep="\t"),
     "pipes": saved(sep="|"),
@@ -132,7 +136,9 @@ def test_files_may_differ_in_the_case_of_their_header(tmp_path):
     np.testing.assert_array_equal(first, second)
 
 
-@pytest.mark.parametrize("last", ["New Zealand,,", "Total (France),4,3", "Max,4,3"])
+@pytest.mark.parametrize(
+    "last", ["New Zealand,,", "Total (France),4,3", "Max,4,3", "Mean,4,3", ",4,3"]
+)
 def test_real_closing_rows_stay(tmp_path, last):
     content = "name,a,b\n" + "".join(f"n{i},{i % 7},{i % 5}\n" for i in range(60)) + last
     assert len(features(tmp_path, content)) == 61
@@ -149,9 +155,16 @@ def test_serial_numbers_may_have_a_rare_letter(tmp_path):
     assert len(found) == 300
 
 
-def test_years_may_name_columns(tmp_path):
-    content = "name,2024,2025\n" + "".join(f"n{i},{i % 7},{i % 5}\n" for i in range(60))
-    assert features(tmp_path, content).shape == (60, 2)
+@pytest.mark.parametrize("years", ["2024", "2024,2025", "2020,2000", "1990,2000,2010,2015"])
+def test_years_may_name_columns(tmp_path, years):
+    width = years.count(",") + 1
+    content = f"name,{years}\n" + "".join(f"n{i}" + f",{i % 7}" * width + "\n" for i in range(60))
+    assert features(tmp_path, content).shape == (60, width)
+
+
+def test_years_above_years_are_data(tmp_path):
+    content = "".join(f"n{i},{1990 + i % 20},{1993 + i % 25}\n" for i in range(60))
+    assert len(features(tmp_path, content)) == 60
 
 
 def test_a_word_for_most_values_is_not_taken_for_a_category(tmp_path):

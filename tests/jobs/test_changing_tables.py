@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from streamcluster import HeldBackError, InputError, KMeans, run_job
+from streamcluster import HeldBackError, InputError, KMeans, load_model, run_job
 from tests.customers import assignments, groups
 
 FRAME = groups().round(2)
@@ -119,3 +119,13 @@ def test_the_output_may_be_inside_the_input(tmp_path):
     FRAME.to_csv(tmp_path / "t.csv", index=False)
     settings = {"input": tmp_path, "output": tmp_path / "out", "n_clusters": 4}
     assert [run_job(settings)["skipped"] for _ in range(2)] == [False, True]
+
+
+def test_codes_stay_codes_when_leading_zeros_become_rare(job):
+    def with_codes(zeros):
+        codes = (10_000 + FRAME.index % 5).astype(str)
+        return FRAME.assign(code=np.where(FRAME.index < zeros, "01234", codes))
+
+    job(with_codes(40))
+    model = load_model(f"{job(with_codes(3))['path']}/model.npz")
+    assert "code=01234" in model.features_.names()

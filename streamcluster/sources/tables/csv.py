@@ -27,6 +27,7 @@ from streamcluster.sources.tables.files import (
     partition_values,
     with_partitions,
 )
+from streamcluster.sources.tables.footers import without_footer
 from streamcluster.storage.location import Location
 from streamcluster.table_options import TableOptions, name_key
 
@@ -34,10 +35,6 @@ log = logging.getLogger(__name__)
 _HEAD_BYTES = 1 << 20
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")
 _YEAR = re.compile(r"(19|20)\d\d")
-_TOTAL = re.compile(r"(?i)\s*(grand |sub)?(totals?|sum|summe|gesamt)\s*(:|\(\W*n?\W*\d[^)]*\))?\s*")
-_STATISTIC = re.compile(r"(?i)\s*(average|avg|mean|median|min|max|count)\s*:?\s*")
-_NOTE = re.compile(r"(?i)\s*((sources?|notes?)\s*:|(exported|generated) |[*\N{COPYRIGHT SIGN}])")
-_FOOTER_ROWS = 8
 _NOT_UNICODE = "is not valid UTF-8. Set encoding (--encoding); Excel on Windows saves cp1252."
 
 
@@ -90,16 +87,23 @@ def _layout(file: Location, options: TableOptions) -> _Layout:
 def _names_columns(lines: list[list[str]]) -> bool:
     """Whether the first line is a header, rather than data like the others."""
     header, *data = lines
-    numeric, *below = ([bool(_NUMBER.fullmatch(cell)) for cell in line] for line in lines)
+    numeric, *below = ([bool(_NUMBER.fullmatch(cell)) for cell in line] for line in lines[:9])
     if not any(numeric) or numeric not in below:
         return True
     # Numbers can be names too: pandas counts unnamed columns from 0, and people write years.
     names = [cell for cell in header if cell]
     if names == [str(i) for i in range(len(names))]:
         return len(header) > 2 or "." in "".join(data[0])
-    years = [int(cell) for cell in header if _YEAR.fullmatch(cell)]
-    steps = {later - year for year, later in pairwise(years)}
-    return len(years) == sum(numeric) and len(steps) == 1 and 0 < abs(min(steps)) <= 10
+    places = [i for i, cell in enumerate(header) if _YEAR.fullmatch(cell)]
+    steps = {int(header[j]) - int(header[i]) for i, j in pairwise(places)}
+    if len(places) < sum(numeric) or min(steps, default=1) * max(steps, default=1) <= 0:
+        return False
+    cells = [line[i] for line in data for i in places]
+    if not steps:
+        return not any(len(cell) == 4 and cell.isdecimal() for cell in cells)
+    evenly_spaced = len(places) > 2 and len(steps) == 1
+    years = sum(bool(_YEAR.fullmatch(cell)) for cell in cells)
+    return years < (0.9 if evenly_spaced else 0.1) * len(cells)
 
 
 def _header(
@@ -116,7 +120,7 @@ def _header(
         if count >= max(min(2, max(filled)), 0.75 * max(filled) - 0.25)
     )
     header, number = whole[first]
-    if _names_columns([row for row, _ in whole[first : first + 9]]):
+    if _names_columns([row for row, _ in whole[first:]]):
         return header, number
     if number > rows[0][1]:
         raise InputError(
@@ -158,7 +162,7 @@ class CsvTable(FileTable, SpilledTable):
                 layout = layout._replace(names=[first.get(name_key(n), n) for n in layout.names])
             check_same_columns([*layout.names, *values], file, self._names, self.found.files[0])
             self._id = find_id(options, self._names, str(file))
-            for piece in _without_footer(_parse(file, layout), file):
+            for piece in without_footer(_parse(file, layout), file):
                 piece = with_partitions(piece, values, len(piece)).select(self._names)
                 self._whole_ids = (
                     self._whole_ids and bool(self._id) and _prints_alike(piece[self._id])
@@ -232,34 +236,3 @@ def _parse(file: Location, layout: _Layout) -> Iterator[pa.Table]:
             ) from None
         if "Empty CSV" not in str(error):  # a header alone
             raise
-
-
-def _without_footer(pieces: Iterator[pa.Table], file: Location) -> Iterator[pa.Table]:
-    last = None
-    for piece in filter(len, pieces):
-        if last is not None and len(piece) > _FOOTER_ROWS:
-            yield last
-        elif last is not None:
-            piece = pa.concat_tables([last, piece])
-        last = piece
-    if last is not None:
-        end = _end_of_data(last)
-        if end < len(last):
-            label = next(cell for cell in last[end:].to_pylist()[0].values() if cell)
-            log.warning("%s: leaving out the closing rows, from %r on.", file, label)
-        yield last[:end]
-
-
-def _end_of_data(piece: pa.Table) -> int:
-    """A spreadsheet's totals would pass for one huge customer, and its notes for empty ones."""
-    end = len(piece)
-    for row in range(len(piece) - 1, max(0, len(piece) - 1 - _FOOTER_ROWS), -1):
-        cells = [(column, column[row].as_py()) for column in piece.columns]
-        (column, label), *others = [(column, cell) for column, cell in cells if cell]
-        if (_TOTAL.fullmatch(label) and column.to_pylist().count(label) == 1) or (
-            not others and _NOTE.match(label) and end == row + 1 and len(cells) > 1
-        ):
-            end = row
-        elif others and not _STATISTIC.fullmatch(label):
-            break  # single cells and statistics go only with a total above them
-    return end
