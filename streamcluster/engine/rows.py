@@ -64,7 +64,9 @@ class Rows:
             check_workers(self.client, source.locations())
             budget.checked = True
         self.passes = 0  # reads of the origin
-        self.labels_wanted = True  # not by jobs, which write labels in a pass of their own
+        self.in_job = (
+            False  # a job writes labels in a pass of its own, and nobody reads its warnings
+        )
         self._cache = cache_for(source, budget, self.client) if cache else None  # yet to be filled
         self._children: list[Rows] = []
 
@@ -93,7 +95,7 @@ class Rows:
     def can_hold_labels(self) -> bool:
         """Whether this process may keep every label, which spares a pass to recompute them."""
         few = self.client is None and self.n_rows <= _MOST_LABELS
-        return self.labels_wanted and (few or self.origin.given_in_memory or self.in_memory)
+        return not self.in_job and (few or self.origin.given_in_memory or self.in_memory)
 
     def reduce(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T]) -> T:
         """One pass: apply a function to every chunk, and merge the results in chunk order."""

@@ -3,7 +3,6 @@
 import contextvars
 import itertools
 import os
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -19,6 +18,7 @@ from dask.system import CPU_COUNT
 from dask.task_spec import Task
 
 from streamcluster.errors import ClusterError
+from streamcluster.sources.base import imported
 
 T = TypeVar("T")
 _WITHOUT_WORKERS = 300  # seconds to wait for lost workers to be replaced
@@ -27,7 +27,7 @@ _inside = threading.local()
 
 def on_worker() -> bool:
     """Whether this is a task of a distributed worker."""
-    if distributed := sys.modules.get("distributed"):
+    if distributed := imported("distributed"):
         with suppress(ValueError):
             return distributed.get_worker() is not None
     return False
@@ -35,7 +35,7 @@ def on_worker() -> bool:
 
 def current_client() -> Any:
     """The default `distributed.Client`, unless we are already inside one of its tasks."""
-    distributed = sys.modules.get("distributed")
+    distributed = imported("distributed")
     chosen = distributed and dask.config.get("scheduler", None)
     if distributed and chosen in ("dask.distributed", "distributed") and not on_worker():
         with suppress(ValueError):
@@ -96,9 +96,10 @@ def on_threads(
     pool, submitted = _pool(threads), itertools.count(1)
 
     def submit(function: Callable[..., T], *args: Any) -> Future[T]:
-        if width is not None and width <= min(threads, next(submitted)):
-            return synchronous_executor.submit(function, *args)
-        return pool.submit(contextvars.copy_context().run, function, *args)
+        if width is None or width > min(threads, next(submitted)):
+            with suppress(RuntimeError):  # pools close when the main thread ends
+                return pool.submit(contextvars.copy_context().run, function, *args)
+        return synchronous_executor.submit(function, *args)
 
     hooks = [(None, None, None, lambda key, *_: finished(key), None)] if finished else None
     return get_async(submit, threads, graph, keys, callbacks=hooks)

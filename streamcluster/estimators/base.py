@@ -55,13 +55,15 @@ def check_enough_rows(rows: Rows, wanted: int | None) -> None:
         )
 
 
-def warn_if_fewer(wanted: int | None, found: int, what: str = "the data") -> None:
+def check_found(rows: Rows, wanted: int | None, found: int, what: str = "the data") -> None:
     if wanted is not None and found < wanted:
-        rows = "1 distinct row" if found == 1 else f"{found} distinct rows"
+        few = "1 distinct row" if found == 1 else f"{found} distinct rows"
         message = (
-            f"n_clusters={wanted}, but {what} has only {rows} (rows of zero weight aside), which "
+            f"n_clusters={wanted}, but {what} has only {few} (rows of zero weight aside), which "
             "is as many clusters as it can have."
         )
+        if rows.in_job:
+            raise InputError(message)
         warnings.warn(message, FewerClustersWarning, stacklevel=4)
 
 
@@ -286,9 +288,9 @@ class Clusterer(ClusterMixin, Estimator):
 
     def _keep(self, rows: Rows, fitted: dict[str, Any], loop: Loop) -> Self:
         super()._keep(rows, fitted, loop)
-        if rows.labels_wanted:
+        if not rows.in_job:
             self._set_labels(rows, fitted.get("labels_"))
-        warn_if_fewer(self._wanted(), len(self.cluster_sizes_), self._clustered)
+        check_found(rows, self._wanted(), len(self.cluster_sizes_), self._clustered)
         return self
 
     def _attributes(self, result: Clustering, centers: str = "cluster_centers_") -> dict[str, Any]:

@@ -14,7 +14,7 @@ from streamcluster.engine.loop import Loop
 from streamcluster.engine.per_row import map_rows
 from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
-from streamcluster.estimators.base import Clusterer, Estimator, warn_if_fewer
+from streamcluster.estimators.base import Clusterer, Estimator, check_found
 from streamcluster.estimators.signatures import check_options
 from streamcluster.kernels.tiles import pack
 from streamcluster.parameters import KMeansParameters, SeedingParameters
@@ -156,5 +156,5 @@ class _Seeder(SeedingParameters, Estimator):
     def _fit(self, rows: Rows, settings: Any, loop: Loop) -> dict[str, Any]:
         k = settings.n_clusters
         centers = seeding.kmeans_parallel(rows, k, loop, settings.oversampling, settings.rounds)
-        warn_if_fewer(k, len(centers))
+        check_found(rows, k, len(centers))
         return {"centers_": centers}

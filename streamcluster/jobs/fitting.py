@@ -1,7 +1,6 @@
 """Fit a job's model, and give its clusters the numbers that they had before."""
 
 import logging
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +8,9 @@ from sklearn import clone
 
 from streamcluster.engine.progress import listener
 from streamcluster.engine.rows import Rows
-from streamcluster.errors import FewerClustersWarning, InputError
 from streamcluster.jobs import identity
 from streamcluster.jobs.strata import Sample, sample_segments
 from streamcluster.sources.base import Chunk
-from streamcluster.storage.location import Location
 from streamcluster.storage.runs import RunFolder
 
 log = logging.getLogger(__name__)
@@ -30,14 +27,6 @@ class Fitted(NamedTuple):
     lost_columns: list[str] | None = None
 
 
-def _fit(model: Any, rows: Rows, checkpoint: Location) -> Any:
-    with warnings.catch_warnings(action="error", category=FewerClustersWarning):
-        try:
-            return model.set_params(checkpoint=checkpoint).fit_rows(rows)
-        except FewerClustersWarning as shortfall:  # nobody reads a scheduled job's warnings
-            raise InputError(str(shortfall)) from None
-
-
 def fences_of(sample: Sample, k: int) -> np.ndarray:
     """Tukey's far-out fence on each segment's distances."""
     quartiles = np.array(
@@ -50,7 +39,7 @@ def fences_of(sample: Sample, k: int) -> np.ndarray:
 
 
 def retrain(model: Any, rows: Rows, earlier: Any, next_id: int, folder: RunFolder) -> Fitted:
-    model = _fit(model, rows, folder.checkpoint)
+    model = model.set_params(checkpoint=folder.checkpoint).fit_rows(rows)
     is_table = rows.origin.features is not None
     if earlier is None and not is_table:
         return Fitted(model)
@@ -68,7 +57,7 @@ def retrain(model: Any, rows: Rows, earlier: Any, next_id: int, folder: RunFolde
         centers = identity.carried_centers(past, sample, weights, model.cluster_centers_)
         if centers is not None:
             twin = clone(model.set_params(checkpoint=None)).set_params(init=centers)
-            carried = _fit(twin, rows, folder.carried)
+            carried = twin.set_params(checkpoint=folder.carried).fit_rows(rows)
             log.info(
                 "Cost %.6g from the earlier centres, %.6g afresh.", carried.inertia_, model.inertia_
             )

@@ -107,7 +107,7 @@ def _write_run(
                 f"The id column may not be named {rows.origin.id_column!r}: the assignments use "
                 "that."
             )
-        rows.labels_wanted = False
+        rows.in_job = True
         if rows.client is not None:
             check_output(rows.client, draft)
         next_id = last["next_segment"] if last else 0

@@ -1,7 +1,9 @@
 """What every source of rows offers."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -168,6 +170,11 @@ def checked_chunk(values: np.ndarray, source: Source, start: int) -> Chunk:
                 f"{column}. Values must be finite and no larger than {LARGEST_VALUE:g}."
             )
     return Chunk(X, None, int(start))
+
+
+def imported(name: str) -> Any:
+    """A module, if the program uses it; else None. Waits while another thread is importing it."""
+    return import_module(name) if sys.modules.get(name) else None
 
 
 def changed(name: str) -> InputError:

@@ -1,13 +1,12 @@
 """The one place where a user's input becomes a source."""
 
 import os
-import sys
 from typing import Any
 
 import numpy as np
 
 from streamcluster.errors import InputError
-from streamcluster.sources.base import Source
+from streamcluster.sources.base import Source, imported
 from streamcluster.sources.dask_array import DaskSource
 from streamcluster.sources.files import table_files
 from streamcluster.sources.memory import ArraySource
@@ -18,7 +17,7 @@ from streamcluster.table_options import TableOptions
 
 def is_instance(value: Any, module: str, name: str) -> bool:
     """`isinstance` without importing a library that the user has not."""
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+    return bool(library := imported(module)) and isinstance(value, getattr(library, name))
 
 
 def open_source(

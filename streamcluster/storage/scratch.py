@@ -1,5 +1,6 @@
 """Temporary bytes on the local disk."""
 
+import os
 import tempfile
 import threading
 import weakref
@@ -8,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from streamcluster.errors import StorageError
+
+_GIB = 1 << 30  # one read returns under 2 GiB
 
 
 class Scratch:
@@ -36,7 +39,23 @@ class Scratch:
 
     def read(self, place: tuple[int, int]) -> np.ndarray:
         content = np.empty(place[1], np.uint8)
-        with self._lock:
-            self._file.seek(place[0])
-            self._file.readinto(content.data)
+        if hasattr(os, "preadv"):  # forked processes share the file's position
+            for start in range(0, place[1], _GIB):
+                os.preadv(self._file.fileno(), [content[start:][:_GIB].data], place[0] + start)
+        else:
+            with self._lock:
+                self._file.seek(place[0])
+                self._file.readinto(content.data)
         return content
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Lazy results carry the content to other processes."""
+        if self.size > _GIB:
+            raise TypeError(
+                "Lazy results of so large a text file cannot be pickled. Compute them first, or "
+                "keep a model with its `save`."
+            )
+        return Scratch, (), self.read((0, self.size))
+
+    def __setstate__(self, content: np.ndarray) -> None:
+        self.append(content)

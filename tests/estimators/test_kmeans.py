@@ -1,4 +1,3 @@
-import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +11,7 @@ from sklearn.metrics import adjusted_rand_score
 from threadpoolctl import threadpool_info
 
 from streamcluster import InputError, KMeans, kmeans_parallel
-from tests.helpers import blobs, column, cost_of, four_blobs, run_python, spambase, write_store
+from tests.helpers import blobs, column, cost_of, four_blobs, spambase, write_store
 
 INITS = ["k-means||", "k-means++", "farthest", "random"]
 
@@ -258,24 +257,6 @@ def test_overlapping_fits_give_blas_its_threads_back():
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(lambda n: KMeans(4).fit(X[:n]), (5000, 20_000, 9000, 20_000)))
     assert [pool for pool in before if pool not in threadpool_info()] == []
-
-
-FORKED = """
-import multiprocessing, numpy as np, zarr
-from streamcluster import KMeans
-X = np.random.default_rng(0).random((300_000, 16), "f4")
-zarr.create_array({path!r}, data=X, chunks=(20_000, 16))
-def fit():
-    return np.asarray(KMeans(20, random_state=0).fit({path!r}).predict({path!r})).sum()
-here = fit()
-with multiprocessing.get_context("fork").Pool(1) as pool:
-    print(pool.apply_async(fit).get(60) == here)
-"""
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="forks")
-def test_a_forked_child_fits_after_its_parent(tmp_path):
-    assert run_python(FORKED.format(path=str(tmp_path / "x.zarr"))) == "True\n"
 
 
 def test_other_libraries_arguments(capsys):

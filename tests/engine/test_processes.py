@@ -1,0 +1,80 @@
+"""Inside other people's programs: forks, threads and pickles."""
+
+import pickle
+import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from streamcluster import InputError, KMeans, run_job
+from tests.customers import customers
+from tests.helpers import run_python
+
+FORKED = """
+import multiprocessing, numpy as np, zarr
+from streamcluster import KMeans
+X = np.random.default_rng(0).random((300_000, 16), "f4")
+zarr.create_array({path!r}, data=X, chunks=(20_000, 16))
+def fit():
+    return np.asarray(KMeans(20, random_state=0).fit({path!r}).predict({path!r})).sum()
+here = fit()
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.apply_async(fit).get(60) == here)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_a_forked_child_fits_after_its_parent(tmp_path):
+    assert run_python(FORKED.format(path=str(tmp_path / "x.zarr"))) == "True\n"
+
+
+SHARED = """
+import multiprocessing, numpy as np
+from streamcluster.storage.scratch import Scratch
+scratch = Scratch()
+places = [scratch.append(np.full(100_000, i, "u1")) for i in range(9)]
+def intact(i):
+    return bool((scratch.read(places[i]) == i).all())
+with multiprocessing.get_context("fork").Pool(3) as pool:
+    print(all(pool.map(intact, list(range(9)) * 2000)))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_forked_children_read_one_temporary_file():
+    assert run_python(SHARED) == "True\n"
+
+
+LATE = """
+import threading, numpy as np
+from streamcluster import KMeans
+X = np.random.default_rng(0).random((100_000, 8))
+first = KMeans(9, random_state=0).fit(X).inertia_
+def fit():
+    threading.main_thread().join()
+    print(KMeans(9, random_state=0).fit(X).inertia_ == first)
+threading.Thread(target=fit).start()
+"""
+
+
+def test_a_thread_fits_after_the_main_one_has_ended():
+    assert run_python(LATE) == "True\n"
+
+
+def test_lazy_labels_of_a_text_file_can_be_pickled(tmp_path):
+    customers(500)[0].to_csv(tmp_path / "t.csv", index=False)
+    model = KMeans(3).fit(tmp_path / "t.csv")
+    copy = pickle.loads(pickle.dumps(model.predict(tmp_path / "t.csv")))
+    np.testing.assert_array_equal(copy, model.labels_)
+
+
+def test_overlapping_jobs_all_refuse_too_few_distinct_rows(tmp_path):
+    np.save(tmp_path / "x.npy", np.eye(2).repeat(50, axis=0))
+    job = {"input": tmp_path / "x.npy", "n_clusters": 3}
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(4) as pool:
+        runs = [pool.submit(run_job, job | {"output": tmp_path / str(i)}) for i in range(12)]
+    for run in runs:
+        with pytest.raises(InputError, match="2 distinct rows"):
+            run.result()
