@@ -1,5 +1,6 @@
 """A Dask array as a source."""
 
+import uuid
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,18 @@ def _zarr_arrays_behind(array: Any) -> list[tuple[Any, str | None]]:
     return found
 
 
+def _renamed(graph: dict[Any, Any], suffix: str) -> dict[Any, Any]:
+    """The same tasks under new keys. Dask's `clone` loses the inputs of slices and rechunks."""
+    from dask._task_spec import convert_legacy_graph
+
+    tasks = convert_legacy_graph(graph)
+    keys = {
+        key: (f"{key[0]}{suffix}", *key[1:]) if isinstance(key, tuple) else f"{key}{suffix}"
+        for key in tasks
+    }
+    return {keys[key]: task.substitute(keys, key=keys[key]) for key, task in tasks.items()}
+
+
 class DaskSource(Source):
     """Small and empty row blocks are grouped, and column blocks joined."""
 
@@ -60,14 +73,13 @@ class DaskSource(Source):
         self._groups = runs_within(lengths, enough)
         self.bounds = np.cumsum([0, *(lengths[group].sum() for group in self._groups)])
         self._stores = _zarr_arrays_behind(array)
-        if self._stores:
-            # Their keys stay the same when they are rewritten, so a cluster could serve old chunks.
-            from dask.graph_manipulation import clone
-
-            array = clone(array)
         self._key = array.name
         self._columns = [block for block, size in enumerate(array.chunks[1]) if size]
         self._graph = dict(array.__dask_optimize__(array.__dask_graph__(), array.__dask_keys__()))
+        if self._stores:
+            # Their keys stay the same when they are rewritten, so a cluster could serve old chunks.
+            suffix = f"-{uuid.uuid4().hex}"
+            self._graph, self._key = _renamed(self._graph, suffix), self._key + suffix
 
     def __getstate__(self) -> dict[str, Any]:
         # Tasks need the layout, not the graph.

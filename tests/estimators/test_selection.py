@@ -3,6 +3,7 @@ import json
 import dask.array as da
 import numpy as np
 import pytest
+import zarr
 from sklearn import metrics
 
 from streamcluster import KMeans, choose_k, run_job, silhouette_samples, silhouette_score
@@ -99,3 +100,9 @@ def test_the_estimate_covers_a_tiny_cluster_and_knows_its_error():
     scores = [silhouette_score(X, labels, random_state=seed) for seed in range(12)]
     errors = np.array([(score - truth) / score.standard_error for score in scores])
     assert 0.4 < np.sqrt(np.mean(errors**2)) < 2
+
+
+def test_silhouette_of_stored_labels(tmp_path):
+    X, labels = blobs(900, 3, 4, dtype="f8"), np.arange(900) % 3
+    stored = zarr.create_array(tmp_path / "labels", data=labels, chunks=(200,))
+    assert silhouette_score(X, stored) == pytest.approx(metrics.silhouette_score(X, labels))

@@ -152,3 +152,21 @@ def test_zarr_weights_are_checked_like_rows(tmp_path):
     (tmp_path / "w/c/1").unlink()
     with pytest.raises(InputError, match="sample_weight: chunk c/1"):
         KMeans(2).fit(X, sample_weight=weights)
+
+
+DERIVED = {
+    "columns": lambda a: a[:, :4],
+    "steps": lambda a: a[::2],
+    "picked": lambda a: a[:, [0, 5]],
+    "filtered": lambda a: a[a[:, 0] > 50],
+    "centred": lambda a: a - a.max(axis=0),
+    "projected": lambda a: a @ np.eye(6)[:, :3],
+    "stacked": lambda a: np.stack([a[:, 0], a[:, 4]], axis=1),
+}
+
+
+@pytest.mark.parametrize("name", DERIVED)
+def test_dask_arrays_derived_from_a_store(tmp_path, name):
+    stored = da.from_zarr(write_store(tmp_path / "x", X, (100, 3)))
+    for lazy in (stored, stored.rechunk((333, 6))):
+        np.testing.assert_array_equal(read(DERIVED[name](lazy)), DERIVED[name](X))
