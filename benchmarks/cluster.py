@@ -4,6 +4,7 @@ import json
 import sys
 import tempfile
 import warnings
+from contextlib import nullcontext
 from pathlib import Path
 
 import dask.array as da
@@ -36,16 +37,18 @@ def scaling():
     with tempfile.TemporaryDirectory() as folder:
         path = large_store(f"{folder}/x.zarr", 3e9)
 
-        def fit():
-            KMeans(16, memory_limit=1).fit(small())
-            model = KMeans(16, random_state=0, memory_limit="300MB")
-            return np.median([timed(lambda: model.fit(path))[0] for _ in range(3)])
+        def fit(cluster):
+            with Client(cluster) if cluster else nullcontext():
+                KMeans(16, memory_limit=1).fit(small())
+                return timed(lambda: KMeans(16, random_state=0, memory_limit="300MB").fit(path))[0]
 
-        times = {"threads": fit()}
-        for count in (1, 2):
-            with workers(count) as cluster, Client(cluster):
-                times[count] = fit()
-        print("3 GB: threads {:.1f} s, one worker {:.1f} s, two {:.1f} s".format(*times.values()))
+        with workers(1) as one, workers(2) as two:
+            times = np.array([[fit(cluster) for cluster in (None, one, two)] for _ in range(5)])
+        print(
+            "3 GB: threads {:.1f} s, one worker {:.1f} s, two {:.1f} s".format(*np.median(times, 0))
+        )
+        ratios = np.median(times[:, :2] / times[:, 2:], axis=0)
+        print("Two workers are {:.2f}x as fast as threads, and {:.2f}x as one".format(*ratios))
 
 
 def dask_ml():
