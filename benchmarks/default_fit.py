@@ -145,6 +145,7 @@ def plot(results, path):
             marks[tool] = axes.scatter(seconds, 100 * (found / best - 1), **style)
         axes.set(title=name, xscale="log", xlabel="seconds", ylabel="% above the lowest cost")
         axes.set_yscale("symlog", linthresh=0.5)
+        axes.set_ylim(-0.1, 200 * (max(c for _, c in tools.values()) / best - 1) + 0.1)
         axes.tick_params(which="minor", labelbottom=False)
     figure.legend(marks.values(), marks, loc="outside lower center", ncols=4)
     path.parent.mkdir(exist_ok=True)
