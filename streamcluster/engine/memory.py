@@ -1,10 +1,9 @@
 """How much memory a fit may use, and what it spends it on."""
 
-import runpy
 import tempfile
 from contextlib import suppress
 from functools import cached_property
-from importlib.util import find_spec
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +24,9 @@ _SMALL = 64 << 20  # data that any process can hold: not worth asking the system
 def _process_limit() -> int:
     """Dask knows containers' and `ulimit`'s limits. Importing its package would take 0.3 s."""
     package: Any = find_spec("distributed")
-    return runpy.run_path(str(Path(package.origin).with_name("system.py")))["memory_limit"]()
+    spec: Any = spec_from_file_location("system", Path(package.origin).with_name("system.py"))
+    spec.loader.exec_module(system := module_from_spec(spec))
+    return system.memory_limit()
 
 
 def default_limit() -> int:

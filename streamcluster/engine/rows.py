@@ -64,9 +64,7 @@ class Rows:
             check_workers(self.client, source.locations())
             budget.checked = True
         self.passes = 0  # reads of the origin
-        self.in_job = (
-            False  # a job writes labels in a pass of its own, and nobody reads its warnings
-        )
+        self.in_job = False  # a job labels in a pass of its own, and nobody reads its warnings
         self._cache = cache_for(source, budget, self.client) if cache else None  # yet to be filled
         self._children: list[Rows] = []
 

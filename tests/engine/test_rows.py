@@ -5,6 +5,7 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+from distributed.system import memory_limit
 
 from streamcluster import InputError, KMeans
 from streamcluster.engine import passes
@@ -61,3 +62,7 @@ def test_chunks_too_large_for_the_limit_are_refused():
     source.resident, source.scratch_bytes = False, 2 << 30
     with pytest.raises(InputError, match=r"2048 MiB.*memory_limit is 100 MiB"):
         Budget("100MiB").threads(source, 2)
+
+
+def test_the_default_limit_follows_dasks():
+    assert 0 < Budget(None).limit <= memory_limit() // 2
