@@ -230,6 +230,8 @@ TABLE_HELP = {
     "exclude": "Columns to leave out.",
     "prepare": "true or false: whether columns are imputed, scaled and encoded.",
     "missing_values": "More spellings of a missing value.",
+    "gaps": "What becomes of a row with a missing value: skip, fill or error.",
+    "closing_rows": "detect leaves out totals and notes below a CSV table; keep clusters them.",
     "delimiter": "Of a CSV file.",
     "encoding": "Of a CSV file that is not Unicode, such as cp1252.",
     "header_row": "The line of a CSV file that names the columns; 0 if none does.",

@@ -62,6 +62,8 @@ class TableOptions(Settings):
     exclude: list[str] = []
     prepare: bool = True
     missing_values: list[str] = []
+    gaps: Literal["skip", "fill", "error"] | None = None
+    closing_rows: Literal["detect", "keep"] = "detect"
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
     encoding: str | None = None
     header_row: Annotated[int, Field(ge=0)] | None = None

@@ -15,6 +15,8 @@ READING = (
     "memory_limit",
     "missing_chunks",
     "missing_values",
+    "gaps",
+    "closing_rows",
     "delimiter",
     "encoding",
     "header_row",

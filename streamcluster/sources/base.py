@@ -25,6 +25,7 @@ class Chunk(NamedTuple):
     weights: np.ndarray | None  # float64
     start: int  # the number of its first row
     records: Any = None  # the table that the rows come from; parts and caches drop it
+    left_out: np.ndarray | None = None  # a code of `gaps.REASONS` a row; such rows hold zeros
 
     def part(self, start: int, stop: int) -> "Chunk":
         weights = None if self.weights is None else self.weights[start:stop]
@@ -99,6 +100,14 @@ class Source(ABC):
     def locations(self) -> list[Any]:
         """Paths that a worker must be able to see."""
         return []
+
+    def provenance(self) -> dict[str, Any]:
+        """What is read, for the log and the summary: its `format`, and which array or files."""
+        return {}
+
+    def passed_over(self) -> dict[str, int]:
+        """Lines of a file that are not rows, such as its totals, counted by reason."""
+        return {}
 
     def stamp(self) -> str | None:
         """A token that changes whenever the data does; None if only reading it can tell."""

@@ -40,6 +40,12 @@ class Derived(Source):
     def locations(self) -> list[Any]:
         return self.parent.locations()
 
+    def provenance(self) -> dict[str, Any]:
+        return self.parent.provenance()
+
+    def passed_over(self) -> dict[str, int]:
+        return self.parent.passed_over()
+
     def stamp(self) -> str | None:
         return self.parent.stamp()
 
