@@ -97,7 +97,7 @@ def _knee(column: Column, values: np.ndarray, may_tame: bool) -> float:
     return knee if skewed and abs(_skew(tamed(values, knee))) < 0.9 * skew else 0.0
 
 
-def as_category(column: Column, missing: list[str]) -> Feature | str:
+def as_category(column: Column, missing: list[str], with_gaps: bool) -> Feature | str:
     if column.tally.levels is None:
         return "too many distinct values for a category"
     counts: Counter[str] = Counter()
@@ -106,6 +106,8 @@ def as_category(column: Column, missing: list[str]) -> Feature | str:
     for value, count in sorted(column.tally.levels.items(), key=lambda item: (-item[1], item[0])):
         value = "" if level_key(value) in blank else value
         counts[spellings.setdefault(level_key(value), value)] += count
+    if not with_gaps:
+        del counts[""]
     levels = sorted(counts, key=lambda level: (-counts[level], level_key(level)))
     common, rare = levels[:_MOST_LEVELS], levels[_MOST_LEVELS:]
     if len(levels) < 2:
@@ -120,13 +122,13 @@ def as_category(column: Column, missing: list[str]) -> Feature | str:
     return Feature(column.name, "category", note, scale=_CATEGORY_SCALE, levels=common, rare=rare)
 
 
-def as_vector(column: Column, others: int) -> Feature | str:
+def as_vector(column: Column, others: int, missing: list[str]) -> Feature | str:
     """Its geometry is kept. Beside `others` columns it counts as much as all of them."""
     lengths = vector_lengths(column.sample)
     if not (lengths > 0).any():
         return "empty"
     width = int(np.bincount(lengths[lengths > 0]).argmax())
-    vectors = vectors_in(column.sample.filter(lengths == width), width).astype(np.float64)
+    vectors = vectors_in(column.sample.filter(lengths == width), width, missing).astype(np.float64)
     vectors = np.ma.masked_invalid(vectors)
     scale = float(np.sqrt(vectors.var(axis=0).sum() / others)) if others else 1.0
     note = f"vector of {width}, " + ("scaled as a whole" if others else "used as it is")

@@ -1,9 +1,11 @@
 """Fitted features, and their application to a table's chunks."""
 
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +14,7 @@ from streamcluster.errors import InputError
 from streamcluster.features import text
 from streamcluster.features.values import (
     fits_float32,
+    gaps_in,
     kind_of,
     numbers_in,
     vector_lengths,
@@ -21,6 +24,7 @@ from streamcluster.kernels.assemble import assemble
 from streamcluster.kernels.rowwise import sum_of_squares
 from streamcluster.sources.base import LARGEST_VALUE, Chunk, Given, checked_chunk, describe_value
 from streamcluster.sources.derived import Derived
+from streamcluster.sources.gaps import Gaps
 from streamcluster.sources.tables.base import Table
 
 RARE, UNSEEN = -1, -2  # codes of categories that have no feature of their own
@@ -95,6 +99,7 @@ class Features:
     id: str | None = None
     missing_values: list[str] = field(default_factory=list)
     dtype: str = "f4"
+    gaps: Literal["skip", "fill", "error"] | None = None
 
     def __post_init__(self) -> None:
         order = {"number": 0, "date": 0, "category": 1, "vector": 2}
@@ -161,9 +166,15 @@ class Featured(Derived):
     """A table as rows of features. `found` has the table's name and spelling of each column."""
 
     def __init__(
-        self, table: Table, features: Features, found: list[tuple[str, str | None]], id: str | None
+        self,
+        table: Table,
+        features: Features,
+        found: list[tuple[str, str | None]],
+        id: str | None,
+        keeps_all: bool = False,
     ) -> None:
         super().__init__(table)
+        self._keeps_all = keeps_all
         self.table, self.features, self.id_column, self.spills = table, features, id, True
         table.wanted = list(dict.fromkeys([*(name for name, _ in found), *([id] if id else [])]))
         self._found = dict(zip((column.name for column in features.columns), found, strict=True))
@@ -184,27 +195,57 @@ class Featured(Derived):
             name, spelling = self._found[feature.name]
             row[:] = numbers_in(raw[name], spelling, features.missing_values, widen=False)
         codes = np.empty((len(categories), len(raw)), np.int32)
+        blanks = []
         for j, feature in enumerate(categories):
             distinct, places = text.coded(raw[self._found[feature.name][0]])
             known = features.codes[feature.name]
             own = [known.get(level_key(value), UNSEEN) for value in distinct.to_pylist()]
             np.array(own, np.int32).take(places, out=codes[j], mode="clip")
+            blanks.append((distinct, places))
+        vectors = [self._vectors(feature, raw, start) for feature in features.of_kind("vector")]
+        gaps = chain(
+            (np.isnan(values)[:, None] for values in numbers),
+            (gaps_in(values, features.missing_values)[places, None] for values, places in blanks),
+            map(np.isnan, vectors),
+        )
+        left_out = None if self._keeps_all else self._left_out(gaps, start)
+        usable = numbers if left_out is None else np.where(left_out, 0.0, numbers)
 
         X, p = np.empty((len(raw), self.n_features), self.dtype), len(numeric)
         recipes = self._recipes.reshape(p, 6)
         too_large = assemble(
-            numbers, recipes, codes, self._slots[p:], self._heights[p:], LARGEST_VALUE, X
+            usable, recipes, codes, self._slots[p:], self._heights[p:], LARGEST_VALUE, X
         )
-        for i, feature in enumerate(features.of_kind("vector"), p + len(categories)):
-            vectors = self._vectors(feature, raw[self._found[feature.name][0]], start)
-            np.multiply(vectors, self._heights[i], out=X[:, self._slots[i] : self._slots[i + 1]])
+        for i, values in enumerate(vectors, p + len(categories)):
+            if (unknown := np.isnan(values)).any():
+                values = np.where(unknown, features.columns[i].fill, values)
+            np.multiply(values, self._heights[i], out=X[:, self._slots[i] : self._slots[i + 1]])
+        if left_out is not None:
+            X[left_out > 0] = 0
         if too_large or not sum_of_squares(X) < LARGEST_VALUE**2:
-            for feature, values in zip(numeric, numbers, strict=True):
+            for feature, values in zip(numeric, usable, strict=True):
                 self._check_numbers(feature, values, start)
             checked_chunk(X, self, start)  # the fault is in a vector, if anywhere
-        return Chunk(X, None, start, Records(raw, numbers, codes))
+        return Chunk(X, None, start, Records(raw, numbers, codes), left_out)
 
-    def _vectors(self, feature: Feature, column: Any, start: int) -> np.ndarray:
+    def _left_out(self, gaps: Iterable[np.ndarray], start: int) -> np.ndarray | None:
+        """`gaps` marks the missing cells of each column in turn, and is read only as needed."""
+        policy = self.features.gaps
+        missing: Any = 0
+        cells = 0
+        for feature, marked in zip(self.features.columns, gaps, strict=True):
+            cells += marked.shape[1]
+            if marked.any():
+                if policy == "error":
+                    what = "has a gap, and gaps (--gaps) is 'error'"
+                    raise self._refusal(feature, start + marked.any(axis=1).argmax(), what)
+                missing = missing + marked.sum(axis=1)
+            if policy in (None, "fill") and np.max(missing) < cells:
+                return None  # every row has a value already
+        return Gaps(policy).left_out(np.atleast_1d(missing), cells)
+
+    def _vectors(self, feature: Feature, raw: pa.Table, start: int) -> np.ndarray:
+        column = raw[self._found[feature.name][0]]
         if kind_of(column.type) != "vector":
             raise InputError(f"{self.name}: column {feature.name!r} must hold vectors.")
         lengths = vector_lengths(column)
@@ -212,9 +253,7 @@ class Featured(Derived):
         if odd.any():
             what = f"has {lengths[odd.argmax()]} values, not {feature.width}"
             raise self._refusal(feature, start + odd.argmax(), what)
-        vectors = vectors_in(column, feature.width)
-        gaps = np.isnan(vectors)
-        return np.where(gaps, feature.fill, vectors) if gaps.any() else vectors
+        return vectors_in(column, feature.width, self.features.missing_values)
 
     def _check_numbers(self, feature: Feature, values: np.ndarray, start: int) -> None:
         bad = (np.abs(values) > LARGEST_VALUE) | (np.isnan(values) & (feature.fill is None))

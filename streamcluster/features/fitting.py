@@ -12,8 +12,16 @@ from streamcluster.errors import InputError
 from streamcluster.features import text
 from streamcluster.features.columns import Column, as_category, as_number, as_vector
 from streamcluster.features.encoding import Feature, Featured, Features
-from streamcluster.features.survey import SPELLINGS, Tally, spelling_of, survey
+from streamcluster.features.survey import (
+    SPELLINGS,
+    Survey,
+    Tally,
+    may_leave_out,
+    spelling_of,
+    survey,
+)
 from streamcluster.features.values import fits_float32, is_numeric, kind_of, numbers_in
+from streamcluster.sources.gaps import Gaps
 from streamcluster.sources.tables.base import Table, find_id
 from streamcluster.sources.tables.frames import MemoryTable
 from streamcluster.table_options import ColumnOptions, TableOptions, name_key
@@ -38,7 +46,7 @@ def fit_features(
     if not table.wanted:
         raise InputError(f"{table.name} has no columns to cluster on.")
     numeric = all(is_numeric(table.types[name]) for name in table.wanted)
-    if numeric and not options.prepare and not options.features:  # nothing to learn
+    if numeric and not (options.prepare or options.features or options.gaps == "fill"):
         found: dict[str, Feature | str] = {n: Feature(n, "number", _AS_IT_IS) for n in table.wanted}
     else:
         found = _surveyed(table, options, budget, earlier)
@@ -53,7 +61,9 @@ def fit_features(
     exact = not options.prepare or any(own.transform == "none" for own in options.features.values())
     vectors = [table.types[column.name] for column in columns if column.kind == "vector"]
     dtype = "f8" if exact or not all(map(fits_float32, vectors)) else "f4"
-    features = Features(columns, dropped, list(found), id_column, options.missing_values, dtype)
+    features = Features(
+        columns, dropped, list(found), id_column, options.missing_values, dtype, options.gaps
+    )
     for name, note in features.notes().items():
         surprising = dropped.get(name, "empty") not in ("empty", "constant")
         log.log(logging.WARNING if surprising else logging.INFO, "  Column %s: %s", name, note)
@@ -67,18 +77,33 @@ def _surveyed(
     categories = {name for name, own in overrides.items() if own.type == "category"}
     vectors = sum(kind_of(table.types[name]) == "vector" for name in table.wanted)
     size = max(2000, min(_SAMPLE_ROWS, 5_000_000 // (len(table.wanted) + 1000 * vectors)))
-    size = size if options.prepare or vectors or overrides else 0
-    tallies, sample = survey(table, budget, categories, options.missing_values, size)
+    size = size if options.prepare or vectors or overrides or options.gaps == "fill" else 0
     before = {column.name: column for column in earlier.columns} if earlier else {}
-    found = {}
-    for name, tally in tallies.items():
-        own = overrides.get(name, ColumnOptions())
-        chosen = bool(options.columns) or name in overrides
-        column = Column(name, tally, sample[name], table.n_rows, own, chosen, before.get(name))
-        found[name] = feature = _decide(column, table, tallies, options)
-        if isinstance(feature, Feature) and own.weight != 1:
-            feature.weight = own.weight
-            feature.note += f", weight {own.weight:g}"
+
+    def decided(seen: Survey) -> dict[str, Feature | str]:
+        if not seen.n_rows:
+            raise InputError(f"{table.name} has no row to cluster: all are left out for gaps.")
+        sample, found = pa.concat_tables(seen.samples, promote_options="permissive"), {}
+        for name, tally in seen.tallies.items():
+            own = overrides.get(name, ColumnOptions())
+            chosen = bool(options.columns) or name in overrides
+            column = Column(name, tally, sample[name], seen.n_rows, own, chosen, before.get(name))
+            found[name] = feature = _decide(column, table, seen.tallies, options)
+            if isinstance(feature, Feature) and own.weight != 1:
+                feature.weight = own.weight
+                feature.note += f", weight {own.weight:g}"
+        return found
+
+    seen = survey(table, budget, categories, options.missing_values, Gaps(), size)
+    found, gaps = decided(seen), Gaps(options.gaps)
+    # Only gaps in the columns that are used leave a row out, and those were not known till now.
+    used = [name for name, own in found.items() if isinstance(own, Feature)]
+    stricter = options.gaps == "skip" or len(used) < len(found)
+    if used and stricter and may_leave_out(gaps, [seen.tallies[n] for n in used], seen.n_rows):
+        table.wanted = used
+        again = survey(table, budget, categories, options.missing_values, gaps, size)
+        if again.n_rows < seen.n_rows:
+            found |= decided(again)
     return found
 
 
@@ -109,6 +134,8 @@ def _decide(
             f"{table.name}: column {name!r} holds {table.types[name]}, which has no one reading as "
             "a date. Convert it, or leave out its type."
         )
+    if kind_of(table.types[name]) == "other":
+        kind = "other"
     if not tally.present:
         return "empty"
     if not options.prepare and kind not in ("number", "date", "vector"):
@@ -119,13 +146,17 @@ def _decide(
     if kind == "other":
         return f"its type, {table.types[name]}, is not supported"
     if kind == "category":
-        return as_category(column, options.missing_values)
+        return as_category(column, options.missing_values, options.gaps != "skip")
     if kind == "vector":
-        return as_vector(column, len(tallies) - 1 if options.prepare else 0)
+        return as_vector(column, len(tallies) - 1 if options.prepare else 0, options.missing_values)
     spelling = spellings[0] if spellings else None
     feature = Feature(name, kind, _AS_IT_IS, spelling=spelling, spelling_open=len(spellings) > 1)
     if not options.prepare:
         if column.options.fill is None and column.options.transform is None:
+            if options.gaps == "fill":
+                values = numbers_in(column.sample, spelling, options.missing_values)
+                values = values[np.isfinite(values)]
+                feature.fill = float(np.median(values)) if len(values) else tally.low
             return feature
         column.options = column.options.model_copy(
             update={"transform": column.options.transform or "none"}
@@ -141,6 +172,8 @@ def apply_features(
     pairs = [(column, table.find(column.name)) for column in features.columns]
     if more := set(options.missing_values).difference(features.missing_values):
         features = replace(features, missing_values=[*features.missing_values, *sorted(more)])
+    if options.gaps not in (None, features.gaps):
+        features = replace(features, gaps=options.gaps)
     table.wanted = []
     for column, name in pairs:
         given = table.types[name]
@@ -152,7 +185,9 @@ def apply_features(
             raise InputError(
                 f"{table.name}: column {name!r} holds {given}, but was fitted as a {column.kind}."
             )
-    tallies = survey(table, budget, set(), features.missing_values, 0)[0] if table.wanted else {}
+    tallies = {}
+    if table.wanted:
+        tallies = survey(table, budget, set(), features.missing_values, Gaps(), 0).tallies
     spellings = {
         name: spelling_of(name, tallies, table, options, column.kind, column.usual_spelling)[0]
         for column, name in pairs
@@ -180,4 +215,4 @@ def through_earlier(
     # Where the earlier run allowed no gaps, they count as 0.
     shared = [replace(column, fill=0.0) if column.fill is None else column for column in shared]
     features = replace(earlier, columns=shared, missing_values=today.missing_values)
-    return Featured(MemoryTable(records), features, found, None), positions
+    return Featured(MemoryTable(records), features, found, None, keeps_all=True), positions

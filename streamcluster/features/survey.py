@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +14,10 @@ from streamcluster.engine.memory import Budget
 from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
 from streamcluster.features import text
-from streamcluster.features.values import kind_of, numbers_in
+from streamcluster.features.values import gaps_in, kind_of, numbers_in
 from streamcluster.kernels.rowwise import uniform
 from streamcluster.sources.base import Chunk
+from streamcluster.sources.gaps import Gaps
 from streamcluster.sources.tables.base import Table, value_type
 from streamcluster.table_options import TableOptions
 
@@ -81,7 +82,7 @@ def _first(column: Any, pattern: str) -> int:
     return pc.index(pc.match_substring_regex(column, pattern), True).as_py()
 
 
-def _tally_varied(column: Any, start: int, missing: list[str]) -> Tally | None:
+def _tally_varied(column: Any, missing: list[str]) -> Tally | None:
     """For bare numbers that are too varied to be a category, which need no counting."""
     head = column[:1000]
     if pa.types.is_dictionary(column.type) or len(head.unique()) <= 200:
@@ -103,12 +104,12 @@ def _tally_varied(column: Any, start: int, missing: list[str]) -> Tally | None:
     tally, row = _tally_numbers("text", numbers), max(telling, int(np.isnan(numbers).argmin()))
     for spelling in set(SPELLINGS).difference(fitting):
         tally.misfits[spelling] = tally.present
-        tally.examples[spelling] = start + row, head[row].as_py()
+        tally.examples[spelling] = row, head[row].as_py()
     return tally
 
 
-def _tally_text(column: Any, start: int, missing: list[str], as_category: bool) -> Tally:
-    if not as_category and len(column) > 1000 and (quick := _tally_varied(column, start, missing)):
+def _tally_text(column: Any, missing: list[str], as_category: bool) -> Tally:
+    if not as_category and len(column) > 1000 and (quick := _tally_varied(column, missing)):
         return quick
     values, places = text.coded(column)
     counts = np.bincount(places, minlength=len(values))
@@ -118,7 +119,8 @@ def _tally_text(column: Any, start: int, missing: list[str], as_category: bool) 
         values.take(used[: MOST_LEVELS + 1]).to_pylist(), counts[used].tolist(), strict=False
     ):
         levels[value] += count
-    present = used[~text.is_missing(values.take(used), missing)]
+    gaps = text.is_missing(values.take(used), missing, as_category)
+    present = used[~(gaps | gaps_in(values.take(used), missing) if missing else gaps)]
     tally = Tally(
         "text", int(counts[present].sum()), levels=levels if len(used) <= MOST_LEVELS else None
     )
@@ -130,7 +132,7 @@ def _tally_text(column: Any, start: int, missing: list[str], as_category: bool) 
         if which.any():
             first = int(which.argmax())
             tally.examples[topic] = (
-                start + int((places == present[first]).argmax()),
+                int((places == present[first]).argmax()),
                 values[first].as_py(),
             )
 
@@ -156,26 +158,60 @@ def _tally_text(column: Any, start: int, missing: list[str], as_category: bool) 
     return tally
 
 
-def _survey_chunk(
-    categories: set[str], missing: list[str], rate: float, chunk: Chunk
-) -> tuple[dict[str, Tally], list[pa.Table]]:
-    records, tallies = chunk.records, {}
+class Survey(NamedTuple):
+    """Of the rows that are not left out."""
+
+    n_rows: int
+    tallies: dict[str, Tally]
+    samples: list[pa.Table]
+
+    def merged(self, later: "Survey") -> "Survey":
+        tallies = {name: tally + later.tallies[name] for name, tally in self.tallies.items()}
+        return Survey(self.n_rows + later.n_rows, tallies, self.samples + later.samples)
+
+
+def _tallies(records: pa.Table, categories: set[str], missing: list[str]) -> dict[str, Tally]:
+    tallies = {}
     for name, column in zip(records.column_names, records.columns, strict=True):
         kind = kind_of(column.type)
         if kind in ("vector", "other"):
             tallies[name] = Tally(kind, len(column) - column.null_count)
         elif kind in ("text", "category") or name in categories:
-            tallies[name] = _tally_text(
-                column, chunk.start, missing, kind != "text" or name in categories
-            )
+            tallies[name] = _tally_text(column, missing, kind != "text" or name in categories)
             tallies[name].kind = "text" if kind == "text" and name not in categories else "category"
         else:
             tallies[name] = _tally_numbers(kind, numbers_in(column, None, missing, widen=False))
-    for i, (name, tally) in enumerate(tallies.items()):
-        if tally.kind == "other":  # Arrow cannot sample every type
-            records = records.set_column(i, name, pa.nulls(len(records)))
-    picked = np.flatnonzero(uniform(0, chunk.start, len(chunk.X)) < rate)
-    return tallies, [plain(records.take(picked))]
+    return tallies
+
+
+def may_leave_out(gaps: Gaps, tallies: list[Tally], n_rows: int) -> bool:
+    """False if the counts alone show that every row stays."""
+    with_gaps = sum(tally.present < n_rows for tally in tallies)
+    return gaps.left_out(np.array([with_gaps]), len(tallies)) is not None
+
+
+def _survey_chunk(
+    categories: set[str], missing: list[str], gaps: Gaps, rate: float, chunk: Chunk
+) -> Survey:
+    records, kept = chunk.records, np.arange(len(chunk.X))
+    for i, column in enumerate(records.schema):
+        if kind_of(column.type) == "other":  # Arrow cannot take rows of every type
+            blank = pa.array(np.ones(len(kept), bool), mask=gaps_in(records[i], []))
+            records = records.set_column(i, column.name, blank)
+    tallies = _tallies(records, categories, missing)
+    picked = uniform(0, chunk.start, len(kept)) < rate
+    if may_leave_out(gaps, list(tallies.values()), len(kept)):
+        counts = np.sum([gaps_in(column, missing) for column in records.columns], axis=0)
+        if (left_out := gaps.left_out(counts, len(tallies))) is not None:
+            kept = np.flatnonzero(left_out == 0)
+            records, picked = records.take(kept), picked[kept]
+            tallies = _tallies(records, categories, missing)
+    for tally in tallies.values():
+        tally.examples = {
+            topic: (chunk.start + int(kept[row]), value)
+            for topic, (row, value) in tally.examples.items()
+        }
+    return Survey(len(kept), tallies, [plain(records.take(np.flatnonzero(picked)))])
 
 
 def plain(records: pa.Table) -> pa.Table:
@@ -183,17 +219,18 @@ def plain(records: pa.Table) -> pa.Table:
     return records.cast(pa.schema([(f.name, value_type(f.type)) for f in records.schema]))
 
 
-def _merge(a: Any, b: Any) -> Any:
-    return {name: tally + b[0][name] for name, tally in a[0].items()}, a[1] + b[1]
-
-
 def survey(
-    table: Table, budget: Budget, categories: set[str], missing: list[str], sample_rows: int
-) -> tuple[dict[str, Tally], pa.Table]:
-    function = partial(_survey_chunk, categories, missing, sample_rows / table.n_rows)
-    tallies, parts = Rows(table, budget, cache=False).reduce(function, _merge)
+    table: Table,
+    budget: Budget,
+    categories: set[str],
+    missing: list[str],
+    gaps: Gaps,
+    sample_rows: int,
+) -> Survey:
+    function = partial(_survey_chunk, categories, missing, gaps, sample_rows / table.n_rows)
+    found = Rows(table, budget, cache=False).reduce(function, Survey.merged)
     table.surveys += 1
-    return tallies, pa.concat_tables(parts, promote_options="permissive")
+    return found
 
 
 def spelling_of(

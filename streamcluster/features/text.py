@@ -18,6 +18,7 @@ from streamcluster.sources.tables.base import value_type
 NUMBER_SPELLINGS, DATE_SPELLINGS = (".", ","), ("dmy", "mdy")
 _MISSING = ["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "\\n"]
 _MISSING += ["-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", "."]
+_ANSWERS = ("none", "nil", "-", "--")  # in a category these are values, not gaps
 _TIMES = ("", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S%z")
 _NAMED = (
     "%d %b {}",
@@ -54,8 +55,9 @@ def to_numpy(values: Any) -> np.ndarray:
     return values.to_numpy(zero_copy_only=False)
 
 
-def is_missing(values: pa.Array, more: list[str]) -> np.ndarray:
-    marks = pa.array([*_MISSING, *(mark.strip().lower() for mark in more)])
+def is_missing(values: pa.Array, more: list[str], category: bool = False) -> np.ndarray:
+    known = [mark for mark in _MISSING if not (category and mark in _ANSWERS)]
+    marks = pa.array([*known, *(mark.strip().lower() for mark in more)])
     return to_numpy(pc.is_in(pc.utf8_lower(values), marks))
 
 

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcluster.features import text
+from streamcluster.sources.gaps import Gaps
 
 
 def kind_of(kind: pa.DataType) -> str:
@@ -55,13 +56,43 @@ def numbers_in(
                 text.is_missing(values, missing), np.nan, text.read_as(values, spelling or ".")
             )[places]
     elif pa.types.is_temporal(column.type):
-        return text.days_of(column)
+        days = text.days_of(column)
+        if not missing or kind_of(column.type) != "date":
+            return days
+        return np.where(np.isin(days, text.read_as(pa.array(missing), "dmy")), np.nan, days)
     elif pa.types.is_decimal(column.type):  # the direct cast is not correctly rounded
         numbers = text.to_numpy(column.cast(pa.string()).cast(pa.float64()))
+    elif pa.types.is_floating(column.type):  # marks are compared at the column's own precision
+        return _without_marks(text.to_numpy(column), missing).astype(np.float64, copy=False)
     else:
         numbers = text.to_numpy(column.cast(pa.float64(), safe=False))
-    marks = text.read_as(pa.array(missing), ".") if missing else ()
-    return np.where(np.isin(numbers, marks), np.nan, numbers) if missing else numbers
+    return _without_marks(numbers, missing, spelling)
+
+
+def _without_marks(
+    numbers: np.ndarray, missing: list[str], spelling: str | None = None
+) -> np.ndarray:
+    if not missing:
+        return numbers
+    written = pa.array([mark.strip() for mark in missing])
+    marks = text.read_as(written, spelling or ".")
+    if spelling == ",":
+        marks = np.where(np.isnan(marks), text.read_as(written, "."), marks)
+    return np.where(Gaps(marks=tuple(marks)).marked(numbers), np.nan, numbers)
+
+
+def gaps_in(column: Any, missing: list[str]) -> np.ndarray:
+    """Which rows hold nothing, in a column whose spelling is not known yet."""
+    kind = kind_of(column.type)
+    if kind in ("text", "category"):
+        values, places = text.coded(column)
+        gaps = text.is_missing(values, missing, category=True)
+        if missing:  # -999 stands for -999.0 too
+            gaps |= np.isin(text.read_as(values, "."), text.read_as(pa.array(missing), "."))
+        return gaps[places]
+    if kind in ("number", "date"):
+        return np.isnan(numbers_in(column, None, missing, widen=False))
+    return text.to_numpy(column.is_null())
 
 
 def vector_lengths(column: Any) -> np.ndarray:
@@ -69,10 +100,11 @@ def vector_lengths(column: Any) -> np.ndarray:
     return text.to_numpy(pc.list_value_length(column).fill_null(-1))
 
 
-def vectors_in(column: Any, width: int) -> np.ndarray:
+def vectors_in(column: Any, width: int, missing: list[str]) -> np.ndarray:
     """(n, width) floats, with NaN for a missing vector. Lengths must have been checked."""
     kind = pa.float32() if fits_float32(column.type) else pa.float64()
     flat = text.to_numpy(pc.list_flatten(column).cast(kind, safe=False)).reshape(-1, width)
+    flat = _without_marks(flat, missing)
     if not column.null_count:
         return flat
     vectors = np.full((len(column), width), np.nan, flat.dtype)
