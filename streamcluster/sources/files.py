@@ -1,73 +1,151 @@
-"""Find the files of a table."""
+"""Choose the files of a table. A file that may hold rows is read, or the input is refused."""
 
+import os
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import xxhash
 from fsspec.core import has_magic
 
-from streamcluster.errors import InputError
+from streamcluster.errors import InputError, raise_if_outage, redact
+from streamcluster.sources.listing import (
+    files_below,
+    info_of,
+    is_web,
+    table_format,
+    without_query,
+)
 from streamcluster.storage.location import Location, version_of
-from streamcluster.storage.runs import RUN_NAME
 
-_PARQUET = re.compile(r".*\.(parquet|parq|pq)", re.IGNORECASE)
-_TEXT = re.compile(r".*\.(csv|tsv|tab|txt|psv)(\.(gz|bz2|xz|zst|zip))?", re.IGNORECASE)
-_NOT_DATA = rf"/[._][^/=]*(/|$)|/(runs|held)/{RUN_NAME.pattern}/"  # hidden, or our own output
+_PARQUET = re.compile(r"(?is).*\.(parquet|parq|pq)")
+_TEXT = re.compile(r"(?is).*\.(csv|tsv|tab|txt|psv)(\.(gz|bz2|xz|zst|zip))?")
+_NO_ENDING = re.compile(r"[^.]*|.*\.(\w*\d\w*|snappy|gz|zstd)")  # Hive's and Athena's Parquet
+_NO_ROWS = re.compile(  # documents, code, checksums, and what a job keeps in its output
+    r"(?i).*\.(md|rst|pdf|docx?|html|png|jpe?g|svg|ya?ml|toml|ini|py|ipynb|r|sh|sql|log|npz"
+    r"|crc|md5|sha\d+)|latest|thumbs\.db|(.*[-_. ])?(readme|licen[cs]e|notes?|changelog|manifest"
+    r"|schema|metadata|datapackage|config|job|latest)(\.(txt|json|xml))?"
+)
 _ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
 
 
 class TableFiles(NamedTuple):
-    where: Location  # as given: a file, a folder or a pattern
+    given: list[Location]  # files, folders or patterns
+    root: str  # the path that they share
     files: list[Location]
     is_parquet: bool
     stamp: str | None  # changes when any file does
-    skipped: list[str]  # .txt files beside other tables, which are usually notes
+    ignored: list[Location]  # empty files, and documents
+
+    @property
+    def name(self) -> str:
+        more = len(self.given) - 1
+        return f"{self.given[0]} (and {more} more)" if more else str(self.given[0])
 
     def unchanged(self) -> bool:
-        now = table_files(self.where)
+        now = table_files(self.given)
         return now is not None and now.stamp == self.stamp
 
 
-def table_files(where: Location) -> TableFiles | None:
-    """In natural order (2 before 10), without hidden and marker files. None if it is no table."""
-    fs, root = where.fs, where.path
-    if where.name.lower().endswith((".zarr", ".npy")):
-        return None
-    if has_magic(root) and not where.exists():
-        listing = fs.glob(root, detail=True)
-        root = re.split(r"[*?\[]", root)[0].rpartition("/")[0]
-        for folder in [path for path, info in listing.items() if info["type"] == "directory"]:
-            listing |= fs.find(folder, detail=True)
-    elif (_PARQUET.fullmatch(root) or _TEXT.fullmatch(root)) and fs.isfile(root):
-        listing = {root: fs.info(root)}
-    elif any((where / mark).exists() for mark in _ZARR_MARKS):
-        return None
-    else:
-        listing = fs.find(root, detail=True)
-    paths = [
-        path
-        for path, info in listing.items()
-        if info["type"] != "directory" and not re.search(_NOT_DATA, path[len(root) :])
-    ]
-    parquet = [path for path in paths if _PARQUET.fullmatch(path)]
-    text = [path for path in paths if _TEXT.fullmatch(path)]
-    skipped = [path for path in text if path.lower().endswith(".txt")]
-    skipped = skipped if parquet or len(skipped) < len(text) else []
-    text = sorted(set(text).difference(skipped))
-    if parquet and text:
-        raise InputError(
-            f"{where} holds both Parquet and text files. Name one kind with a pattern."
-        )
-    if not parquet and not text:
-        # Hive and Athena write Parquet files without an ending.
-        parquet = paths if paths and fs.cat_file(paths[0], 0, 4) == b"PAR1" else []
-    chosen = sorted(parquet or text, key=_natural)
-    if not chosen:
-        return None
-    versions = [version_of(listing[path]) for path in chosen]
-    stamp = xxhash.xxh3_128_hexdigest(repr((chosen, versions)).encode()) if all(versions) else None
-    files = [Location(fs, path) for path in chosen]
-    return TableFiles(where, files, bool(parquet), stamp, [Location(fs, p).name for p in skipped])
+def table_files(where: Location | Sequence[Location]) -> TableFiles | None:
+    """A list keeps its order, a folder has the natural one (2 before 10). None if no table."""
+    given = [where] if isinstance(where, Location) else list(where)
+    found: list[tuple[Location, Any]] = []
+    ignored: list[Location] = []
+    kinds = set()
+    for one in given:
+        try:
+            own, passed, is_parquet = _files_of(one, alone=len(given) == 1)
+        except OSError as error:
+            if not one.is_local:
+                raise_if_outage(error, one)
+            if not isinstance(error, FileNotFoundError):
+                raise InputError(redact(f"{one} cannot be listed: {error}")) from None
+            own, passed, is_parquet = [], [], False
+        if not own and len(given) == 1:
+            return None
+        if not own:
+            raise InputError(
+                f"{one} does not exist or is no table. A list of paths is for Parquet or CSV files."
+            )
+        found, ignored, kinds = found + own, ignored + passed, kinds | {is_parquet}
+    if len(kinds) != 1:
+        raise InputError("A list of paths must name Parquet files only, or text files only.")
+    _check_distinct([file for file, _ in found])
+    empty = {file for file, info in found if info.get("size") == 0 and not is_web(file)}
+    files = [file for file, _ in found if file not in empty]
+    if not files:
+        raise InputError(f"{given[0]} is empty.")
+    paths = [without_query(file) for file, _ in found]
+    versions = [version_of(info) for _, info in found]
+    stamp = xxhash.xxh3_128_hexdigest(repr((paths, versions)).encode()) if all(versions) else None
+    shared = os.path.commonprefix([without_query(one).rstrip("/").split("/") for one in given])
+    root = "/".join(shared)
+    return TableFiles(given, root, files, kinds.pop(), stamp, [*ignored, *sorted(empty, key=str)])
+
+
+def _files_of(
+    where: Location, alone: bool
+) -> tuple[list[tuple[Location, Any]], list[Location], bool]:
+    """The table's files with their details, the other files, and whether it is Parquet."""
+    path = without_query(where)
+    if path.rstrip("/").lower().endswith((".zarr", ".npy")):
+        return [], [], False
+    if _PARQUET.fullmatch(path) or _TEXT.fullmatch(path):
+        literal = not has_magic(path) or where.exists()
+        if literal and (info := info_of(where))["type"] != "directory":
+            is_parquet = bool(_PARQUET.fullmatch(path))
+            if is_parquet and not alone:
+                _check_plain(where, files_below(where)[1] if not is_web(where) else set())
+            return [(where, info)], [], is_parquet
+    elif not has_magic(where.path) and any((where / mark).exists() for mark in _ZARR_MARKS):
+        return [], [], False
+    listing, folders = files_below(where)
+    files = [Location(where.fs, path) for path in sorted(listing, key=_natural)]
+    named = {file for file in files if _PARQUET.fullmatch(file.name) or _TEXT.fullmatch(file.name)}
+    ignored = {
+        file
+        for file in files
+        if _NO_ROWS.fullmatch(file.name) or (file not in named and listing[file.path]["size"] == 0)
+    }
+    data = [file for file in files if file not in ignored]
+    is_parquet = any(_PARQUET.fullmatch(file.name) for file in data)
+    if not named.intersection(data):
+        if not data or where.fs.cat_file(data[0].path, 0, 4) != b"PAR1":
+            return [], [], False
+        is_parquet, named = True, {data[0]}
+    if is_parquet:
+        _check_plain(where, folders)
+    for file in data:
+        if is_parquet and _TEXT.fullmatch(file.name):
+            raise InputError(
+                f"{where} holds both Parquet and text files, such as {file.name}. Name one kind "
+                "with a pattern."
+            )
+        if file not in named and not (is_parquet and _NO_ENDING.fullmatch(file.name)):
+            raise InputError(
+                f"{file} lies among the files of a table, but is not named like one. Move it, or "
+                f"choose files with a pattern such as *.{'parquet' if is_parquet else 'csv'}."
+            )
+    return [(file, listing[file.path]) for file in data], sorted(ignored, key=str), is_parquet
+
+
+def _check_plain(where: Location, folders: set[str]) -> None:
+    for folder in (Location(where.fs, path) for path in sorted(folders)):
+        if kind := table_format(folder):
+            raise InputError(
+                f"{folder} is a table of {kind}, whose log is not read: its files may hold "
+                "deleted and replaced rows. Export the live rows to plain Parquet."
+            )
+
+
+def _check_distinct(files: list[Location]) -> None:
+    seen: dict[str, Location] = {}
+    for file in files:
+        real = os.path.realpath(file.path) if file.is_local else file.path
+        if real in seen:
+            raise InputError(f"{file} is {seen[real]} again: its rows would count twice.")
+        seen[real] = file
 
 
 def _natural(path: str) -> list[Any]:

@@ -136,10 +136,6 @@ class CsvTable(FileTable, SpilledTable):
 
     def __init__(self, found: TableFiles, options: TableOptions) -> None:
         self.found, self.file_sizes = found, []
-        if found.skipped:
-            log.warning(
-                "Leaving out the .txt files beside the tables, such as %s.", found.skipped[0]
-            )
         self._names: list[str] = []
         self._id: str | None = None
         self._whole_ids = True  # every id is a whole number that prints as it was written
@@ -148,7 +144,7 @@ class CsvTable(FileTable, SpilledTable):
             (name, pa.int64() if name == self._id and self._whole_ids else pa.string())
             for name in self._names
         ]
-        self.describe(str(found.where), pa.schema(kinds), sizes)
+        self.describe(found.name, pa.schema(kinds), sizes)
 
     def _pieces(self, file: Location, options: TableOptions) -> Iterator[pa.Table]:
         self.file_sizes.append(0)

@@ -1,5 +1,6 @@
 """What tables in files share."""
 
+from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
@@ -8,6 +9,7 @@ import pyarrow as pa
 from streamcluster.errors import InputError
 from streamcluster.sources.base import changed
 from streamcluster.sources.files import TableFiles
+from streamcluster.sources.listing import without_query
 from streamcluster.sources.tables.base import Table
 from streamcluster.storage.location import Location
 
@@ -18,6 +20,14 @@ class FileTable(Table):
 
     def locations(self) -> list[Location]:
         return self.found.files[:1]
+
+    def provenance(self) -> dict[str, Any]:
+        found = self.found
+        kind = "parquet" if found.is_parquet else "csv"
+        read = {"format": kind, "files": len(found.files), "version": found.stamp}
+        if found.ignored:
+            read |= {"ignored_files": len(found.ignored), "first_ignored": str(found.ignored[0])}
+        return read
 
     def stamp(self) -> str | None:
         return self.found.stamp
@@ -34,8 +44,8 @@ class FileTable(Table):
 
 def partition_values(found: TableFiles, file: Location) -> dict[str, str | None]:
     """From Hive's `name=value` folders below the input, as text, which keeps leading zeros."""
-    given = found.where.path.rstrip("/").split("/")
-    folders = file.path.split("/")[:-1]
+    given = found.root.split("/")
+    folders = without_query(file).split("/")[:-1]
     below = [part for i, part in enumerate(folders) if given[i : i + 1] != [part]]
     pairs = (map(unquote, part.split("=", 1)) for part in below if "=" in part)
     return {name: None if value == "__HIVE_DEFAULT_PARTITION__" else value for name, value in pairs}
