@@ -55,6 +55,19 @@ class Parameters:
         "column is imputed, scaled and encoded; {'prepare': False} takes numbers as they are.",
         option="-",
     )
+    missing_values: Any = parameter(
+        None,
+        "A list of values that stand for a gap, such as [-9999]. NaN, masks and declared nodata "
+        "always do.",
+        option="-",
+    )
+    gaps: Literal["skip", "fill", "error"] | None = parameter(
+        None,
+        "A row of nothing but gaps is left out, with the label -1. Other gaps are an error in an "
+        "array, and take the column's median in a table. 'skip' leaves out every row with a gap, "
+        "'fill' takes medians in an array too, and 'error' allows no gap at all.",
+        option="-",
+    )
     verbose: int = parameter(
         0, "Whether fit prints its stages and iterations.", option="-", shapes_result=False
     )

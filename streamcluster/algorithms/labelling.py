@@ -41,7 +41,8 @@ class NearestCenter(NamedTuple):
         def fill(chunk: Chunk) -> None:
             own = labels[chunk.start : chunk.start + len(chunk.X)]
             if not label_unchecked(chunk.X, self.panel, own) < LARGEST_VALUE:
-                checked_chunk(chunk.X, source, chunk.start)
+                checked = checked_chunk(chunk.X, source, chunk.start)
+                own[:] = checked.map(self.labels, own[:0])
 
         unchecked = Decoded(Chunk(source.ready, None, 0), int(source.bounds[1]))
         Rows(unchecked, rows.budget, cache=False).collect(fill)

@@ -88,7 +88,7 @@ class Reference:
         """For rows that carry their labels as weights."""
 
         def of(part: Chunk) -> np.ndarray:
-            itself = np.isin(np.arange(part.start, part.start + len(part.X)), self.numbers)
+            itself = np.isin(part.row_numbers(), self.numbers)
             distances = self._metric.distances(part._replace(X=part.X.astype(np.float64)))
             return self._parts(distances, part.masses().astype(np.intp), itself).values
 

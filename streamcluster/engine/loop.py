@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import xxhash
 
+from streamcluster.engine.left_out import LeftOut
 from streamcluster.engine.progress import listener
 from streamcluster.engine.rows import Rows
 from streamcluster.sources.base import Chunk
@@ -93,6 +94,15 @@ class Loop:
                 self._save(name, current)
         return current
 
+    def share_left_out(self, rows: Rows) -> None:
+        """Save which rows are left out, or recall it: every stage depends on their numbering."""
+        if self.checkpoints is None:
+            return
+        if rows.left_out is not None:
+            self._save("left out", rows.left_out)
+        elif saved := self.checkpoints.load("left out"):
+            rows.leave_out(LeftOut(*saved))
+
     def _begin(self, name: str) -> Any:
         if not self.quiet:
             listener.get().stage(self.prefix + name)
@@ -114,4 +124,4 @@ def fingerprint(rows: Rows) -> str:
     if stamp and rows.origin.features is not None:  # the same files may be prepared differently
         stamp += xxhash.xxh3_128_hexdigest(repr(rows.origin.features).encode())
     stamp = stamp or xxhash.xxh3_128_hexdigest(b"".join(rows.collect(_digest_chunk)))
-    return f"{rows.n_rows} {rows.n_features} {rows.dtype} {stamp}"
+    return f"{rows.origin.n_rows} {rows.n_features} {rows.dtype} {stamp}"

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,45 +10,52 @@ from dask.task_spec import DataNode, Task
 
 from streamcluster.engine.passes import Pass
 from streamcluster.engine.rows import Rows
-from streamcluster.sources.base import Chunk, Source
+from streamcluster.sources.base import Chunk, Source, spread
 
 RowFunction = Callable[[Chunk], np.ndarray]
 
 
 def map_rows(rows: Rows, function: RowFunction, dtype: Any, width: int = 0) -> Any:
     """A value, or `width` values, for each row. Stored input is read when they are computed."""
-    source = rows.origin
+    source, none = rows.origin, np.empty((0, width) if width else 0, dtype)
     if source.given_in_memory or (source.local and rows.budget.client is not None):
-        return known_rows(rows, _gathered(rows, function, dtype, width))  # no worker could read it
+        return _as_given(source, _gathered(rows, function, none))  # no worker could read it
     name = f"streamcluster-{uuid.uuid4().hex}"
-    job = Pass(source, function, _stacked)
+    job = Pass(source, partial(Chunk.map, function=function, none=none), _stacked)
     graph, _, shared = job.tasks(name, 1, (0,) if width else ())
     graph[shared] = Task(shared, _verified, job)
-    return _dask_array(source, graph, name, np.empty((0, width) if width else 0, dtype))
+    return _dask_array(source, graph, name, none)
 
 
 def known_rows(rows: Rows, values: np.ndarray) -> Any:
-    """Results that are in this process already, in the form that `map_rows` gives."""
-    if rows.origin.given_in_memory:
+    """Results that this process has for the clustered rows, in the form that `map_rows` gives."""
+    if rows.left_out is not None:
+        values = spread(values, rows.left_out.kept(0, rows.origin.n_rows))
+    return _as_given(rows.origin, values)
+
+
+def _as_given(source: Source, values: np.ndarray) -> Any:
+    if source.given_in_memory:
         return values
     name, graph = f"streamcluster-{uuid.uuid4().hex}", {}
-    for number, part in enumerate(np.split(values, rows.origin.bounds[1:-1])):
+    for number, part in enumerate(np.split(values, source.bounds[1:-1])):
         key = (name, number, 0)[: values.ndim + 1]
         graph[key] = DataNode(key, part)
-    return _dask_array(rows.origin, graph, name, values[:0])
+    return _dask_array(source, graph, name, values[:0])
 
 
-def _gathered(rows: Rows, function: RowFunction, dtype: Any, width: int) -> np.ndarray:
-    if rows.source.n_chunks == 1:
-        return rows.reduce(function, _stacked).astype(dtype, copy=False)
-    out = np.empty((rows.n_rows, width) if width else rows.n_rows, dtype)
-    step = max(1024, (1 << 18) // max(1, width))  # results stay in the cache until copied
+def _gathered(rows: Rows, function: RowFunction, none: np.ndarray) -> np.ndarray:
+    if rows.source.n_chunks == rows.origin.n_chunks == 1:
+        mapped = partial(Chunk.map, function=function, none=none)
+        return rows.reduce_input(mapped, _stacked).astype(none.dtype, copy=False)
+    out = np.empty((rows.origin.n_rows, *none.shape[1:]), none.dtype)
+    step = max(1024, (1 << 18) // out[0].size)  # results stay in the cache until copied
 
     def fill(chunk: Chunk) -> None:
-        for part in chunk.tiles(step):
-            out[part.start : part.start + len(part.X)] = function(part)
+        for part in chunk.tiles(step) if chunk.left_out is None else [chunk]:
+            out[part.start : part.start + len(part.X)] = part.map(function, none)
 
-    rows.collect(fill)
+    rows.reduce_input(fill, lambda *_: None)
     return out
 
 

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,11 +11,13 @@ from dask.system import CPU_COUNT
 
 from streamcluster.engine.caching import DiskCache, LocalCache, OnWorkers, cache_for
 from streamcluster.engine.cluster import check_workers
+from streamcluster.engine.left_out import Kept, LeftOut, RowsLeftOut, Watching, by_reason, no_rows
 from streamcluster.engine.memory import Budget
 from streamcluster.engine.passes import Pass
 from streamcluster.engine.scheduling import local_threads
 from streamcluster.sources.base import Chunk, Source
 from streamcluster.sources.derived import Mapped
+from streamcluster.sources.gaps import REASONS
 from streamcluster.sources.memory import Decoded
 
 T = TypeVar("T")
@@ -57,7 +60,10 @@ class Rows:
 
     def __init__(self, source: Source, budget: Budget, cache: bool = True) -> None:
         self.origin, self.budget = source, budget
-        self.source = source  # until a cache takes its place
+        self.kept = source  # without the rows that are left out, once those are known
+        self.source = source  # that, until a cache takes its place
+        self.left_out: LeftOut | None = None
+        self.counted = isinstance(source, Decoded)  # whether a pass has shown what is left out
         self.n_rows, self.n_features, self.dtype = source.n_rows, source.n_features, source.dtype
         self.client = None if source.local else budget.client
         if self.client is not None and not budget.checked:
@@ -65,6 +71,7 @@ class Rows:
             budget.checked = True
         self.passes = 0  # reads of the origin
         self.in_job = False  # a job labels in a pass of its own, and nobody reads its warnings
+        self._caching, self._held_before = cache, budget.held
         self._cache = cache_for(source, budget, self.client) if cache else None  # yet to be filled
         self._children: list[Rows] = []
 
@@ -80,9 +87,49 @@ class Rows:
     def __exit__(self, *error: Any) -> None:
         for child in self._children:
             child.__exit__()
+        self._drop_cache()
+
+    def _drop_cache(self) -> None:
         if isinstance(self.source, OnWorkers):
             self.source.release()
-        self.source, self._cache = self.origin, None
+        self.source, self._cache = self.kept, None
+
+    def leave_out(self, left_out: LeftOut) -> None:
+        """From now on, these rows of the origin are no part of the rows."""
+        if left_out.counts.sum() == self.origin.n_rows:
+            raise no_rows(self.origin)
+        self.left_out, self.counted, self.kept = left_out, True, Kept(self.origin, left_out)
+        self._drop_cache()
+        self.n_rows, self.budget.held = self.kept.n_rows, self._held_before
+        self._cache = cache_for(self.kept, self.budget, self.client) if self._caching else None
+
+    def attempt(self, work: Callable[[], T]) -> T:
+        """Run work that makes passes, and once more if the first finds rows to leave out.
+
+        Input without gaps thus pays nothing for counting them.
+        """
+        try:
+            return work()
+        except RowsLeftOut:
+            pass
+        return work()
+
+    def reasons(self) -> dict[str, int]:
+        """How many rows are left out, and why."""
+        none = np.zeros(len(REASONS), int)
+        return by_reason(none if self.left_out is None else self.left_out.counts, self.origin)
+
+    def input_numbers(self, numbers: np.ndarray) -> np.ndarray:
+        """Where a few of these rows are in the origin."""
+        if self.left_out is None:
+            return numbers
+        found, before = numbers.copy(), 0
+        for start, stop in pairwise(self.origin.bounds.tolist()):
+            kept = np.flatnonzero(self.left_out.kept(start, stop))
+            inside = (numbers >= before) & (numbers < before + len(kept))
+            found[inside] = start + kept[numbers[inside] - before]
+            before += len(kept)
+        return found
 
     @property
     def in_memory(self) -> bool:
@@ -103,10 +150,33 @@ class Rows:
             self._cache = None
         elif self._cache is not None:
             source = self._cache(source)
-        result = Pass(source, function, merge).run(self.client, self._threads(source))
+        if self.counted:
+            result = self._run(source, function, merge)
+        else:
+            watching = Watching(function, merge)
+            result, marks = self._run(source, watching, watching.merge)
+            if marks:
+                self.leave_out(LeftOut.of(marks, self.origin.n_rows))
+                raise RowsLeftOut
+            self.counted = True
         if isinstance(source, LocalCache | DiskCache):
             self.source, self._cache = source.decoded(), None
         return result
+
+    def reduce_input(
+        self, function: Callable[[Chunk], T], merge: Callable[[T, T], T], records: bool = False
+    ) -> T:
+        """As `reduce`, over the origin's chunks, in which the rows left out are only marked.
+
+        With `records`, a table's chunks have theirs.
+        """
+        if self.counted and self.left_out is None and not (records and self.origin.features):
+            return self.reduce(function, merge)
+        self.passes += 1
+        return self._run(self.origin, function, merge)
+
+    def _run(self, source: Source, function: Callable[[Chunk], Any], merge: Any) -> Any:
+        return Pass(source, function, merge).run(self.client, self._threads(source))
 
     def collect(self, function: Callable[[Chunk], T]) -> list[T]:
         """One pass: every chunk's result, in order."""
@@ -150,13 +220,9 @@ class Rows:
         )
         return self._children[-1]
 
-    def with_records(self) -> "Rows":
-        """These rows straight from their source, so that a table's chunks have their records."""
-        return self if self.origin.features is None else _Reread(self)
-
     def _next_source(self) -> Source:
         """What a pass is about to read."""
-        self.passes += self.source is self.origin
+        self.passes += self.source is self.kept
         return self.source
 
     def _threads(self, source: Source) -> int:
@@ -172,22 +238,10 @@ class _MappedRows(Rows):
     """Made from the parent's cache, once it has one."""
 
     def __init__(self, parent: Rows, mapped: Callable[[Source], Source]) -> None:
-        super().__init__(mapped(parent.origin), parent.budget)
-        self._parent, self._mapped = parent, mapped
+        super().__init__(mapped(parent.kept), parent.budget)
+        self._parent, self._mapped, self.counted = parent, mapped, True
 
     def _next_source(self) -> Source:
         if self.source is not self.origin:
             return self.source
         return self._mapped(self._parent._next_source())
-
-
-class _Reread(Rows):
-    """Its passes count as the parent's."""
-
-    def __init__(self, parent: Rows) -> None:
-        super().__init__(parent.origin, parent.budget, cache=False)
-        self._parent = parent
-
-    def _next_source(self) -> Source:
-        self._parent.passes += 1
-        return self.source

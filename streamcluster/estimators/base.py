@@ -1,6 +1,7 @@
 """What all estimators share: opening input, seeds, checkpoints, per-row results, saving."""
 
 import dataclasses
+import logging
 import operator
 import os
 import secrets
@@ -17,6 +18,7 @@ from sklearn.exceptions import NotFittedError
 from streamcluster import __version__
 from streamcluster.algorithms.clustering import Clustering
 from streamcluster.algorithms.labelling import Labeller, NearestCenter, Renumbered, cost_of
+from streamcluster.engine.left_out import warn_of
 from streamcluster.engine.loop import Loop, fingerprint
 from streamcluster.engine.memory import Budget
 from streamcluster.engine.native import one_blas_thread
@@ -25,16 +27,19 @@ from streamcluster.engine.progress import Printer, listening
 from streamcluster.engine.rows import Rows
 from streamcluster.engine.scheduling import current_client
 from streamcluster.errors import FewerClustersWarning, InputError
+from streamcluster.estimators.gaps import apply_gaps, listed_marks, with_gaps
 from streamcluster.estimators.signatures import present
 from streamcluster.estimators.tables import as_features, table_options
 from streamcluster.parameters import Parameters, checked, checked_value
-from streamcluster.sources.base import Source
+from streamcluster.sources.base import Source, described
 from streamcluster.sources.opening import open_source
 from streamcluster.sources.weighted import weighted
 from streamcluster.storage.archive import write_archive
 from streamcluster.storage.checkpoints import Checkpoints
 from streamcluster.storage.location import Location
 from streamcluster.table_options import TableOptions
+
+log = logging.getLogger(__name__)
 
 
 def draw_seed(random_state: Any) -> int:
@@ -77,6 +82,10 @@ def _describe(value: Any) -> str:
     return repr(value)
 
 
+def _is_ours(kind: type) -> bool:
+    return kind.__module__.startswith("streamcluster.")
+
+
 class Estimator(Parameters, BaseEstimator):
     """Subclasses name their parameters class and stored attributes, and write `_fit`."""
 
@@ -89,7 +98,7 @@ class Estimator(Parameters, BaseEstimator):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if cls.__module__.startswith("streamcluster."):  # users' subclasses are theirs
+        if _is_ours(cls):  # users' subclasses are theirs
             present(cls, cls._parameters)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -115,8 +124,15 @@ class Estimator(Parameters, BaseEstimator):
         else:
             self._check_fitted()
         budget = Budget(self.memory_limit, current_client())
-        options = table_options(self, fitting)
+        options = with_gaps(table_options(self, fitting), self.missing_values, self.gaps)
         given = open_source(X, self.missing_chunks, budget.band_bytes, options)
+        if log.isEnabledFor(logging.INFO):
+            log.info("Reading %s", described(given))
+        if options and not given.is_table and (fitting or not hasattr(self, "features_")):
+            fills = None if fitting else getattr(self, "gap_fills_", None)
+            if options.gaps == "fill" and not fitting and fills is None:
+                raise InputError("gaps='fill' needs a model that was fitted with it.")
+            apply_gaps(given, options, budget, fills)
         source = as_features(given, self, fitting, options, budget, earlier)
         if (
             not fitting
@@ -135,8 +151,12 @@ class Estimator(Parameters, BaseEstimator):
 
     def fit_rows(self, rows: Rows) -> Self:
         """`fit` for what `open_rows` gave. A failed fit leaves the estimator as it was."""
+        return rows.attempt(partial(self._fit_and_keep, rows))
+
+    def _fit_and_keep(self, rows: Rows) -> Self:
         settings = self._settings()
         loop = self._loop(rows, settings)
+        loop.share_left_out(rows)
         with one_blas_thread():
             fitted = self._fit(rows, settings, loop)
         rows.origin.verify()
@@ -146,9 +166,15 @@ class Estimator(Parameters, BaseEstimator):
         resumed = loop.checkpoints is not None and loop.checkpoints.resumed
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
-        self.__dict__.update(fitted, seed_=loop.seed, resumed_=resumed, n_passes_=rows.passes)
+        self.__dict__.update(fitted, seed_=loop.seed, resumed_=resumed)
+        self._note_passes(rows)
         self._note_columns(rows)
         return self
+
+    def _note_passes(self, rows: Rows) -> None:
+        self.n_passes_, self.n_left_out_ = rows.passes, sum(rows.reasons().values())
+        if not rows.in_job:
+            warn_of(rows.reasons())
 
     def _check_fitted(self) -> None:
         if not hasattr(self, "n_features_in_"):
@@ -173,11 +199,12 @@ class Estimator(Parameters, BaseEstimator):
         if self.random_state is not None:
             parameters["random_state"] = self.seed_
         names = ("n_features_in_", "n_passes_", "seed_", "segment_ids_", "segments_", *self._stored)
+        names += ("n_left_out_", "gap_fills_", "column_names_")
         content = {name: getattr(self, name) for name in names if hasattr(self, name)}
         if hasattr(self, "features_"):
             content["features"] = self.features_.stored()
         content |= {
-            "estimator": type(self).__name__,
+            "estimator": next(kind for kind in type(self).__mro__ if _is_ours(kind)).__name__,
             "parameters": parameters,
             "functions": functions,
         }
@@ -186,6 +213,8 @@ class Estimator(Parameters, BaseEstimator):
     def _settings(self) -> Any:
         """The parameters, validated."""
         settings = checked(self._parameters, self)
+        if settings.missing_values is not None:
+            settings.missing_values = listed_marks(settings.missing_values)
         if settings.table is not None:
             settings.table = TableOptions.parse(settings.table, "table").model_dump(
                 exclude_defaults=True
@@ -195,6 +224,8 @@ class Estimator(Parameters, BaseEstimator):
     def _note_columns(self, rows: Rows) -> None:
         self._bind()
         self.n_features_in_ = rows.n_features
+        if rows.origin.gaps.fills is not None:
+            self.gap_fills_ = rows.origin.gaps.fills
         if (features := rows.origin.features) is not None:
             self.features_ = features
             self.feature_names_in_ = np.array(features.given, object)
@@ -272,11 +303,12 @@ class Clusterer(ClusterMixin, Estimator):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the cost of X under this model, in one pass."""
         rows = self.open_rows(X, sample_weight)
-        return -rows.reduce(partial(cost_of, self.labeller(rows.dtype)), operator.add)
+        cost = partial(cost_of, self.labeller(rows.dtype))
+        return -rows.attempt(lambda: rows.reduce(cost, operator.add))
 
-    def fit_rows(self, rows: Rows) -> Self:
+    def _fit_and_keep(self, rows: Rows) -> Self:
         check_enough_rows(rows, self._wanted())
-        return super().fit_rows(rows)
+        return super()._fit_and_keep(rows)
 
     def adopt(self, rows: Rows, result: Clustering, loop: Loop) -> Self:
         """Become fitted with a result that was computed elsewhere."""

@@ -107,10 +107,13 @@ class AgglomerativeClustering(AgglomerativeParameters, Clusterer):
             )
         )
         own = getattr(self, "leaf_labels_", None)
+        clusters = np.append(model.leaf_clusters_, np.int32(-1))  # the leaf of a row left out is -1
         if hasattr(own, "map_blocks"):
-            model.labels_ = self.leaf_labels_.map_blocks(model.leaf_clusters_.take, dtype=np.int32)
-        elif own is not None or (leaves.sizes == 1).all():
-            model.labels_ = model.leaf_clusters_[slice(None) if own is None else own]
+            model.labels_ = self.leaf_labels_.map_blocks(clusters.take, dtype=np.int32)
+        elif own is not None:
+            model.labels_ = clusters[own]
+        elif (leaves.sizes == 1).all() and not getattr(self, "n_left_out_", 0):
+            model.labels_ = model.leaf_clusters_
         return model
 
     def cut(self, n_clusters: int | None = None, distance_threshold: float | None = None) -> Any:

@@ -64,16 +64,21 @@ class MiniBatchKMeans(MiniBatchKMeansParameters, CenterClusterer):
         k, spherical = settings.n_clusters, settings.metric == "cosine"
         size = settings.batch_size or max(4096, default_batch_size(k))
         loop = Loop(draw_seed(settings.random_state) if fresh else self.seed_)
-        with self.open_rows(X, sample_weight, fitting=fresh, cache=True) as rows, one_blas_thread():
+
+        def learn() -> Stream:
             if fresh:
                 state = Stream(self._first_centers(rows, settings, loop), np.zeros(k))
             else:
                 state = Stream(*(getattr(self, name) for name in _STREAM))
-            state = follow(rows, state, loop, size, settings.half_life, spherical)
+            return follow(rows, state, loop, size, settings.half_life, spherical)
+
+        with self.open_rows(X, sample_weight, fitting=fresh, cache=True) as rows, one_blas_thread():
+            state = rows.attempt(learn)
             result = measure(rows, state.centers)._replace(spherical=spherical)
             rows.origin.verify()
             fitted = self._attributes(result) | dict(zip(_STREAM, state, strict=False))
-            self.__dict__.update(fitted, n_passes_=rows.passes, seed_=loop.seed)
+            self.__dict__.update(fitted, seed_=loop.seed)
+            self._note_passes(rows)
             if fresh:
                 self._note_columns(rows)
             self._set_labels(rows, result.labels)

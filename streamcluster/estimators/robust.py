@@ -81,10 +81,11 @@ class KMedoids(KMedoidsParameters, _ByDistance):
 
     def _fit(self, rows: Rows, settings: Any, loop: Loop) -> dict[str, Any]:
         result, numbers = fit_kmedoids(rows, settings, loop)
+        numbers = rows.input_numbers(numbers)
         fitted = {**self._attributes(result), "medoid_indices_": numbers}
         if rows.origin.id_column:
-            ids = rows.with_records().reduce(
-                partial(ids_at, rows.origin.id_column, numbers), operator.or_
+            ids = rows.reduce_input(
+                partial(ids_at, rows.origin.id_column, numbers), operator.or_, records=True
             )
             fitted["medoid_ids_"] = [ids[number] for number in numbers.tolist()]
         return fitted

@@ -21,6 +21,8 @@ from streamcluster.estimators.base import Estimator, draw_seed
 from streamcluster.estimators.kmeans import KMeans
 from streamcluster.estimators.signatures import check_options
 from streamcluster.parameters import USUAL_KS, ChoosingParameters, KMedoidsParameters, checked_value
+from streamcluster.sources.dask_array import with_known_chunks
+from streamcluster.sources.gaps import Gaps
 from streamcluster.sources.opening import open_source
 from streamcluster.sources.weighted import weighted
 
@@ -86,7 +88,8 @@ class Chooser(ChoosingParameters, Estimator):
         elif k == ks[-1] > ks[0] and fit.cost:
             verdict += " It is the largest that was tried, so try more."
         log.log(logging.INFO if structured else logging.WARNING, verdict)
-        shared = {name: getattr(self, name) for name in ("memory_limit", "missing_chunks", "table")}
+        reading = ("memory_limit", "missing_chunks", "table", "missing_values", "gaps")
+        shared = {name: getattr(self, name) for name in reading}
         model = KMeans(k).set_params(random_state=loop.seed, **shared).adopt(rows, fit, loop)
         return {"choice_": KChoice(k, table, model, structured, verdict, rows.passes)}
 
@@ -122,7 +125,7 @@ class Silhouette(float):
 
 def _reference(
     X: Any, labels: Any, metric: Any, seed: Any, options: Any
-) -> tuple[Rows, Any, np.ndarray, Reference]:
+) -> tuple[Rows, Any, np.ndarray, np.ndarray, Reference]:
     check_options(options, "A silhouette", unused=("checkpoint", "verbose"))
     metric = checked_value(KMedoidsParameters, "metric", metric)
     rows = Estimator(**options).open_rows(X, fitting=True, cache=False)
@@ -134,9 +137,20 @@ def _reference(
         import pandas as pd
 
         labels = pd.factorize(np.asarray(labels), use_na_sentinel=False)[0].astype(np.int32)
+    if (given := with_known_chunks(labels).shape[0]) != rows.n_rows:
+        raise InputError(f"There are {given} labels for {rows.n_rows} rows.")
+    seed = draw_seed(seed)
+    return rows, labels, *rows.attempt(lambda: _sampled(rows, labels, metric, seed))
+
+
+def _sampled(
+    rows: Rows, labels: Any, metric: Any, seed: int
+) -> tuple[np.ndarray, np.ndarray, Reference]:
+    """The clusters' names and sizes, and the rows that stand for them."""
+    if rows.left_out is not None:
+        labels = with_known_chunks(labels)[rows.left_out.kept(0, rows.origin.n_rows)]
     with Rows(open_source(labels[:, None]), rows.budget) as column:
-        if column.n_rows != rows.n_rows:
-            raise InputError(f"There are {column.n_rows} labels for {rows.n_rows} rows.")
+        column.origin.set_gaps(Gaps("error"))
         counts = column.reduce(label_counts, operator.add)
         if not 1 < len(counts) < rows.n_rows or (len(counts) > 1000 and rows.n_rows > EXACT_ROWS):
             raise InputError(
@@ -145,8 +159,8 @@ def _reference(
             )
         names = np.array(sorted(counts))
         sizes = np.array([counts[name] for name in names])
-        numbers, own = stratified(column, names, sizes, draw_seed(seed))
-    return rows, (labels, names), sizes, Reference(rows.take(numbers), numbers, own, metric)
+        numbers, own = stratified(column, names, sizes, seed)
+    return names, sizes, Reference(rows.take(numbers), rows.input_numbers(numbers), own, metric)
 
 
 def silhouette_score(
@@ -173,11 +187,11 @@ def silhouette_samples(
 
     Exact up to 20,000 rows. Above, mean distances are to the sample of `silhouette_score`.
     """
-    rows, (labels, names), _, reference = _reference(X, labels, metric, random_state, options)
+    rows, labels, names, _, reference = _reference(X, labels, metric, random_state, options)
     codes = (
         labels.map_blocks(names.searchsorted, dtype=np.intp)
         if hasattr(labels, "map_blocks")
-        else labels
+        else names.searchsorted(labels)
     )
     labelled = Rows(weighted(rows.origin, codes), rows.budget, cache=False)
     return map_rows(labelled, reference.values, np.float64)

@@ -4,13 +4,17 @@ import logging
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from streamcluster.engine.cluster import check_output
+from streamcluster.engine.left_out import by_reason, count_reasons, warn_of
 from streamcluster.engine.memory import Budget
 from streamcluster.engine.progress import listener
 from streamcluster.engine.rows import Rows
 from streamcluster.engine.scheduling import current_client
+from streamcluster.estimators.gaps import apply_gaps, with_gaps
 from streamcluster.parameters import Parameters, checked_value
-from streamcluster.sources.base import Chunk, rows_within
+from streamcluster.sources.base import Chunk, described, rows_within
 from streamcluster.sources.opening import open_source
 from streamcluster.storage.arrays import ArrayWriter, Fragments
 from streamcluster.storage.location import Location, new_folder
@@ -26,18 +30,24 @@ def ingest(
     memory_limit: Any = None,
     missing_chunks: str = Parameters.missing_chunks,
     table: Any = None,
+    missing_values: Any = None,
+    gaps: str | None = None,
 ) -> None:
     """Stream X into a new Zarr store. An existing `output` is never touched.
 
     Values become float32 where that is exact, else float64. A table's numbers are copied as they
     are, unless its settings (as for `KMeans`) have `prepare` true; the store's attributes name the
-    columns.
+    columns. A row that would be left out keeps its place, as a row of NaN.
     """
     budget, where = Budget(memory_limit, current_client()), Location.of(output)
     missing_chunks = checked_value(Parameters, "missing_chunks", missing_chunks)
-    options = TableOptions.parse({"prepare": False, **(table or {})}, "table")
+    settings = TableOptions.parse({"prepare": False, **(table or {})}, "table")
+    options = with_gaps(settings, missing_values, gaps) or settings
     source: Any = open_source(X, missing_chunks, budget.band_bytes, options)
-    if source.is_table:
+    log.info("Reading %s", described(source))
+    if not source.is_table:
+        apply_gaps(source, options, budget)
+    else:
         from streamcluster.features.fitting import fit_features
 
         source = fit_features(source, options, budget)
@@ -54,11 +64,19 @@ def ingest(
         metadata = draft / "zarr.json"
         content = metadata.read()
         metadata.remove()
-        rows.reduce(partial(_write, writer), writer.merge)
+        counts = rows.reduce_input(partial(_write, writer), partial(_merge, writer))[0]
         source.verify()
         metadata.write(content, flush=False)
     log.info("Wrote %s x %s %s values to %s", f"{shape[0]:,}", shape[1], source.dtype, where)
+    warn_of(by_reason(counts, source))
 
 
-def _write(writer: ArrayWriter, chunk: Chunk) -> Fragments:
-    return writer.write(chunk.start, chunk.X)
+Written = tuple[np.ndarray, Fragments]  # with the counts of rows left out
+
+
+def _write(writer: ArrayWriter, chunk: Chunk) -> Written:
+    return count_reasons(chunk), writer.write(chunk.start, chunk.spread(chunk.kept().X))
+
+
+def _merge(writer: ArrayWriter, a: Written, b: Written) -> Written:
+    return a[0] + b[0], writer.merge(a[1], b[1])

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamcluster.engine.left_out import count_reasons, no_rows
 from streamcluster.engine.progress import listener
 from streamcluster.engine.rows import Rows
 from streamcluster.jobs.identity import ids_of
-from streamcluster.jobs.strata import Sample, Strata
+from streamcluster.jobs.strata import Sample, Strata, measured
 from streamcluster.kernels.assemble import total_columns
 from streamcluster.kernels.rowwise import add_by_label
 from streamcluster.sources.base import CHUNK_ROWS, Chunk
@@ -22,6 +23,7 @@ class Totals(NamedTuple):
     cost: float
     sums: np.ndarray  # of the features
     outliers: np.ndarray
+    left_out: np.ndarray  # by reason, not by segment
     columns: list[np.ndarray]  # of a table: (k, 2) sum and count, or (k, 2 + levels) counts
     sample: Any  # its `extra` holds a table's numbers
     ends: list[Any]  # rows that wait for the rest of their stored chunk
@@ -46,15 +48,16 @@ class _Labelling:
         if self.features is None:
             from streamcluster.storage.arrays import ArrayWriter  # tables never import Zarr
 
-            shape = (rows.n_rows,)
+            shape = (rows.origin.n_rows,)
             step = min(CHUNK_ROWS, int(np.diff(rows.source.bounds).max()))
             self.writers = [
                 ArrayWriter(folder / "labels.zarr", shape, np.int32, step),
                 ArrayWriter(folder / "distances.zarr", shape, rows.dtype, step),
             ]
 
-    def __call__(self, chunk: Chunk) -> Totals:
-        found, k = self.labeller.measure(chunk), len(self.ids)
+    def __call__(self, given: Chunk) -> Totals:
+        chunk, k = given.kept(), len(self.ids)
+        found = measured(self.labeller, chunk)
         labels, segments = found.labels.astype(np.intp), self.ids[found.labels]
         sums = np.zeros((k, chunk.X.shape[1]))
         outliers = np.zeros(k, int)
@@ -62,25 +65,24 @@ class _Labelling:
         add_by_label(chunk.X, found.labels, sums)
         which, sample = self.strata.pick(chunk, found)
         ends = [
-            w.write(chunk.start, values)
+            w.write(given.start, given.spread(values))
             for w, values in zip(self.writers, (segments, found.distances), strict=False)
         ]
         if self.features is not None:
             assert self.fences is not None
             far = found.distances > self.fences[labels]
-            self._write_assignments(chunk, labels, found.distances, far)
+            self._write_assignments(given, *map(given.spread, (labels, found.distances, far)))
             outliers = np.bincount(labels[far], minlength=k)
             columns = self._column_totals(chunk.records, found.labels)
             sample = sample._replace(extra=chunk.records.numbers[:, which].T)
-        return Totals(
-            np.bincount(labels, minlength=k), found.cost, sums, outliers, columns, [sample], ends
-        )
+        sizes, left_out = np.bincount(labels, minlength=k), count_reasons(given)
+        return Totals(sizes, found.cost, sums, outliers, left_out, columns, [sample], ends)
 
     def merge(self, a: Totals, b: Totals) -> Totals:
         columns = map(operator.add, a.columns, b.columns)
         ends = [w.merge(x, y) for w, x, y in zip(self.writers, a.ends, b.ends, strict=True)]
         sample = self.strata.merge(a.sample, b.sample)
-        return Totals._make([*map(operator.add, a[:4], b[:4]), list(columns), sample, ends])
+        return Totals._make([*map(operator.add, a[:5], b[:5]), list(columns), sample, ends])
 
     def _column_totals(self, records: Any, labels: np.ndarray) -> list[np.ndarray]:
         k, widths = len(self.ids), [2 + c.width for c in self.features.of_kind("category")]
@@ -106,12 +108,14 @@ class _Labelling:
             ids = ids.cast(value_type(ids.type))
         columns = {
             self.id or "row": ids,
-            "segment": self.ids[labels],
+            "segment": np.append(self.ids, np.int32(-1))[labels],  # -1 for a row left out
             "distance": distances,
             "outlier": far,
         }
         if any(self.names):
-            columns["segment_name"] = pa.array(self.names, pa.string()).take(labels)
+            columns["segment_name"] = pa.array(self.names, pa.string()).take(
+                pa.array(labels, mask=labels < 0)
+            )
         sink = pa.BufferOutputStream()
         pq.write_table(
             pa.table(columns),
@@ -128,5 +132,7 @@ def label_rows(
 ) -> tuple[Totals, Sample]:
     listener.get().stage("labelling")
     labelling = _Labelling(rows, model, fences, names, folder, rows.origin.id_column)
-    totals = rows.with_records().reduce(labelling, labelling.merge)
+    totals = rows.reduce_input(labelling, labelling.merge, records=True)
+    if not totals.sizes.any():
+        raise no_rows(rows.origin)
     return totals, labelling.strata.finish(totals.sample)

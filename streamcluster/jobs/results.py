@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamcluster import __version__
+from streamcluster.engine.left_out import by_reason, warn_of
 from streamcluster.engine.progress import listener
 from streamcluster.engine.rows import Rows
 from streamcluster.jobs import identity, profiles
@@ -50,16 +51,20 @@ def write_results(
             item[key] = value
     (draft / "profile.csv").write(profiles.profile_csv(segments, traits))
 
+    n_rows, left_out = int(totals.sizes.sum()), by_reason(totals.left_out, rows.origin)
+    warn_of(left_out)
     summary = {
         "run": draft.name,
         "written_by": f"streamcluster {__version__}",
         "input": rows.origin.name,
         "mode": settings.mode,
         "estimator": type(model).__name__,
-        "n_rows": rows.n_rows,
+        "read": {**rows.origin.provenance(), "rows": n_rows + sum(left_out.values())},
+        "n_rows": n_rows,
+        "left_out": left_out,
         "n_clusters": len(ids),
         "inertia": totals.cost,
-        "distortion": totals.cost / rows.n_rows,
+        "distortion": totals.cost / n_rows,
         "sizes": totals.sizes.tolist(),
         "n_iter": 0 if scoring else model.n_iter_,
         "n_passes": rows.passes,

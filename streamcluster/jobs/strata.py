@@ -47,7 +47,11 @@ class Strata:
         self._rates = (1.1 * self.each + 10) / np.maximum(expected, 1)
 
     def pick(self, chunk: Chunk, found: Labelled) -> tuple[np.ndarray, Sample]:
-        draws = uniform(1, chunk.start, len(chunk.X))
+        if chunk.numbers is None:
+            draws = uniform(1, chunk.start, len(chunk.X))
+        else:
+            places = chunk.numbers - chunk.start
+            draws = uniform(1, chunk.start, places.max(initial=0) + 1)[places]
         which = np.flatnonzero(draws < self._rates[found.labels])
         return which, Sample(draws, found.labels, found.distances, chunk.X, None).take(which)
 
@@ -76,10 +80,16 @@ class Strata:
         return sample.take(np.sort(np.concatenate(kept)))
 
 
+def measured(labeller: Labeller, chunk: Chunk) -> Labelled:
+    """Of a chunk in which no row may be left."""
+    return labeller.measure(chunk) if len(chunk.X) else Labelled(np.empty(0, "i4"), np.empty(0), 0)
+
+
 def _sample_chunk(
     strata: Strata, labeller: Labeller, with_records: bool, chunk: Chunk
 ) -> list[Sample]:
-    which, sample = strata.pick(chunk, labeller.measure(chunk))
+    chunk = chunk.kept()
+    which, sample = strata.pick(chunk, measured(labeller, chunk))
     if with_records and chunk.records is not None:
         from streamcluster.features.survey import plain
 
@@ -90,7 +100,6 @@ def _sample_chunk(
 def sample_segments(rows: Rows, model: Any, with_records: bool) -> tuple[Sample, np.ndarray]:
     """One pass: a sample by the model's clusters, and its weights."""
     strata = Strata(model, rows)
-    source = rows.with_records() if with_records else rows
     function = partial(_sample_chunk, strata, model.labeller(rows.dtype), with_records)
-    sample = strata.finish(source.reduce(function, strata.merge))
+    sample = strata.finish(rows.reduce_input(function, strata.merge, records=with_records))
     return sample, sample.weights(strata.expected_sizes)

@@ -2,7 +2,7 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from streamcluster.errors import InputError
 from streamcluster.kernels.rowwise import sum_of_squares
+from streamcluster.sources.gaps import Gaps
 
 CHUNK_BYTES = 8 << 20  # small stored chunks are grouped up to this
 CHUNK_ROWS = 1 << 19  # bounds the per-row results of narrow data
@@ -26,10 +27,34 @@ class Chunk(NamedTuple):
     start: int  # the number of its first row
     records: Any = None  # the table that the rows come from; parts and caches drop it
     left_out: np.ndarray | None = None  # a code of `gaps.REASONS` a row; such rows hold zeros
+    numbers: np.ndarray | None = None  # of its rows, if some between them were dropped
 
     def part(self, start: int, stop: int) -> "Chunk":
         weights = None if self.weights is None else self.weights[start:stop]
-        return Chunk(self.X[start:stop], weights, self.start + start)
+        numbers = None if self.numbers is None else self.numbers[start:stop]
+        return Chunk(self.X[start:stop], weights, self.start + start, numbers=numbers)
+
+    def row_numbers(self) -> np.ndarray:
+        return self.start + np.arange(len(self.X)) if self.numbers is None else self.numbers
+
+    def kept(self) -> "Chunk":
+        """Without the rows that are left out."""
+        if self.left_out is None:
+            return self
+        which = np.flatnonzero(self.left_out == 0)
+        records = None if self.records is None else self.records.take(which)
+        return self.select(which)._replace(
+            start=self.start, records=records, numbers=self.start + which
+        )
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """Results for the `kept` rows as results for all."""
+        return values if self.left_out is None else spread(values, self.left_out == 0)
+
+    def map(self, function: Callable[["Chunk"], np.ndarray], none: np.ndarray) -> np.ndarray:
+        """A result for each row. `none` is the function's result for no rows, which it is spared."""
+        kept = self.kept()
+        return self.spread(function(kept) if kept.X.shape[0] else none)
 
     def tiles(self, size: int) -> Iterator["Chunk"]:
         return (self.part(start, start + size) for start in range(0, len(self.X), size))
@@ -44,6 +69,14 @@ class Chunk(NamedTuple):
         return np.ones(len(self.X)) if self.weights is None else self.weights
 
 
+def spread(values: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """Put results where a mask is true. A row that was left out gets -1, NaN or false."""
+    absent = {"f": np.nan, "b": False}.get(values.dtype.kind, -1)
+    out = np.full((len(kept), *values.shape[1:]), absent, values.dtype)
+    out[kept] = values
+    return out
+
+
 class Source(ABC):
     """Rows in chunks that can be read in any order, any number of times."""
 
@@ -51,6 +84,8 @@ class Source(ABC):
     bounds: np.ndarray  # chunk i holds rows bounds[i] to bounds[i + 1]; none is empty
     n_features: int
     dtype: np.dtype
+    gaps = Gaps()
+    column_names: list[str] | None = None  # of an array, if it has a coordinate for them
     is_table = False
     surveys = 0  # passes that were spent on learning a table's columns
     features: Any = None  # if the rows are prepared from a table
@@ -83,6 +118,11 @@ class Source(ABC):
 
         `given` holds the results of the tasks that it `needs`.
         """
+
+    def set_gaps(self, gaps: Gaps) -> None:
+        self.gaps = gaps
+        if gaps.marks or gaps.policy == "fill":  # the rows are no longer the stored values
+            self.ready, self.resident = None, False
 
     def read_into(self, out: np.ndarray, index: int, given: Given) -> Chunk:
         """A chunk that comes whole, with its rows left in `out` too."""
@@ -117,6 +157,12 @@ class Source(ABC):
         """Raise if the data has changed since it was opened."""
 
 
+def described(source: Source) -> str:
+    """What is read, for the log."""
+    facts = [f"{name} {value}" for name, value in source.provenance().items() if value is not None]
+    return f"{source.name}: {', '.join([f'{source.n_rows:,} rows', *facts])}."
+
+
 def working_dtype(dtype: Any, name: str) -> np.dtype:
     """The narrower float that holds every value of a real dtype."""
     dtype = np.dtype(dtype)
@@ -129,8 +175,9 @@ def check_shape(shape: tuple[int, ...], name: str) -> None:
     if len(shape) != 2:
         raise InputError(
             f"{name} is {len(shape)}-D, with shape {shape}; clustering needs a 2-D array of rows "
-            "by columns. Reshape your data: reshape(-1, 1) makes one column, and "
-            "reshape(len(X), -1) flattens each row."
+            "by columns. Reshape your data so that the features are the last axis: "
+            "reshape(-1, 1) makes one column, and X.reshape(len(X), -1).T makes a row of each "
+            "pixel of a (band, y, x) raster."
         )
     if 0 in shape:
         raise InputError(f"{name} is empty: it has {shape[0]} rows and {shape[1]} columns.")
@@ -166,19 +213,35 @@ def describe_value(value: float) -> str:
 
 
 def checked_chunk(values: np.ndarray, source: Source, start: int) -> Chunk:
-    """Bring raw values into the kernels' layout, and refuse any that cannot be clustered."""
-    if np.ma.is_masked(values):
-        values = values.astype(source.dtype).filled(np.nan)  # type: ignore[attr-defined]
+    """Bring raw values into the kernels' layout, deal with gaps, and refuse what is left over."""
+    gaps, masked = source.gaps, np.ma.getmask(values)
+    values = np.ma.getdata(values)
+    if gaps.marks:
+        masked = gaps.marked(values) | masked
     X = np.ascontiguousarray(values, source.dtype)
-    if not sum_of_squares(X) < LARGEST_VALUE**2:
-        bad = np.argwhere(~(np.abs(X) <= np.float64(LARGEST_VALUE)))
-        if len(bad):  # else large values only overflowed the sum
-            row, column = bad[0]
-            raise InputError(
-                f"{source.name} has {describe_value(X[row, column])} at row {start + row}, column "
-                f"{column}. Values must be finite and no larger than {LARGEST_VALUE:g}."
-            )
-    return Chunk(X, None, int(start))
+    if masked.any():
+        X = np.where(masked, np.nan, X)
+    if sum_of_squares(X) < LARGEST_VALUE**2:
+        return Chunk(X, None, int(start))
+    missing = np.isnan(X)
+    left_out = gaps.left_out(np.count_nonzero(missing, axis=1), X.shape[1])
+    if left_out is not None:
+        X = np.where(left_out[:, None] > 0, 0, X)
+    if gaps.fills is not None:
+        X = np.where(np.isnan(X), gaps.fills.astype(X.dtype), X)
+    bad = np.abs(X) > np.float64(LARGEST_VALUE)
+    if gaps.policy != "fill":
+        bad |= np.isnan(X)
+    if bad.any():
+        row, column = np.unravel_index(bad.argmax(), bad.shape)
+        advice = f"Values must be finite and no larger than {LARGEST_VALUE:g}."
+        if missing[row, column]:
+            advice = "gaps='skip' (--gaps skip) leaves such rows out, and 'fill' takes the median."
+        raise InputError(
+            f"{source.name} has {describe_value(X[row, column])} at row {start + row}, column "
+            f"{column}. {advice}"
+        )
+    return Chunk(X, None, int(start), left_out=left_out)
 
 
 def imported(name: str) -> Any:

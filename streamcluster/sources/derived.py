@@ -7,6 +7,7 @@ import numpy as np
 
 from streamcluster.errors import InputError
 from streamcluster.sources.base import Chunk, Given, Source
+from streamcluster.sources.gaps import Gaps
 
 
 class Derived(Source):
@@ -15,10 +16,10 @@ class Derived(Source):
     def __init__(self, parent: Source) -> None:
         self.parent, self.name, self.bounds = parent, parent.name, parent.bounds
         self.n_features, self.dtype = parent.n_features, parent.dtype
-        self.remote = parent.remote
+        self.remote, self.gaps = parent.remote, parent.gaps
         self.given_in_memory, self.part_rows = parent.given_in_memory, parent.part_rows
         self.features = parent.features
-        self.id_column = parent.id_column
+        self.id_column, self.column_names = parent.id_column, parent.column_names
         self.spills = parent.spills
         self.local = parent.local
         self.scratch_bytes = parent.scratch_bytes
@@ -30,6 +31,10 @@ class Derived(Source):
 
     def parts(self, index: int, given: Given) -> Iterable[Chunk]:
         return (self.change(part, index, given) for part in self.parent.parts(index, given))
+
+    def set_gaps(self, gaps: Gaps) -> None:
+        super().set_gaps(gaps)
+        self.parent.set_gaps(gaps)
 
     def graph(self) -> dict[Any, Any]:
         return self.parent.graph()
@@ -68,13 +73,16 @@ class Mapped(Derived):
         self.dtype = np.dtype(dtype or parent.dtype)
 
     def change(self, chunk: Chunk, index: int, given: Given) -> Chunk:
-        return chunk._replace(X=np.ascontiguousarray(self.function(chunk), self.dtype))
+        X = chunk.map(self.function, np.empty((0, self.n_features), self.dtype))
+        if chunk.left_out is not None:
+            X[chunk.left_out > 0] = 0
+        return chunk._replace(X=np.ascontiguousarray(X, self.dtype))
 
 
 def unit_rows(chunk: Chunk) -> np.ndarray:
     """Rows scaled to length 1, among which the nearest by distance is the nearest by angle."""
     lengths = np.sqrt(np.einsum("ij,ij->i", chunk.X, chunk.X, dtype=np.float64))
     if not lengths.all():
-        row = chunk.start + lengths.argmin()
+        row = chunk.row_numbers()[lengths.argmin()]
         raise InputError(f"Row {row} is all zeros, so it has no direction for the cosine metric.")
     return np.divide(chunk.X, lengths[:, None], out=np.empty_like(chunk.X), casting="same_kind")

@@ -16,6 +16,7 @@ class Gaps:
 
     policy: Literal["skip", "fill", "error"] | None = None
     marks: tuple[float, ...] = ()
+    fills: np.ndarray | None = None  # by column, for "fill"; until they are known, gaps stay NaN
 
     def marked(self, values: np.ndarray) -> np.ndarray:
         """Which values are marks. A float mark is rounded as the stored values were."""
