@@ -39,9 +39,8 @@ class LeftOut(NamedTuple):
 
     def kept(self, start: int, stop: int) -> np.ndarray:
         """A mask over some rows of the input."""
-        return (
-            np.unpackbits(self.bits[start // 8 : -(-stop // 8)])[start % 8 :][: stop - start] == 0
-        )
+        bits = np.unpackbits(self.bits[start // 8 : -(-stop // 8)])
+        return bits[start % 8 :][: stop - start] == 0
 
 
 def no_rows(source: Source) -> InputError:

@@ -24,6 +24,7 @@ from streamcluster.parameters import (
     SpectralEmbeddingParameters,
 )
 from streamcluster.sources.base import Chunk
+from streamcluster.sources.gaps import Gaps
 from streamcluster.sources.graph import SparseGraph
 
 log = logging.getLogger(__name__)
@@ -40,7 +41,12 @@ class _Spectral(Estimator):
             if sample_weight is not None:
                 raise InputError("A precomputed affinity takes no sample_weight: weight its links.")
             X = SparseGraph(X) if sparse.issparse(X) else X.to_numpy() if hasattr(X, "iloc") else X
-        return super().open_rows(X, sample_weight, *args, **options)
+            if self.gaps in ("skip", "fill") or self.missing_values is not None:
+                raise InputError("A precomputed affinity can have no gaps: 0 is a missing link.")
+        rows = super().open_rows(X, sample_weight, *args, **options)
+        if self.affinity == "precomputed":
+            rows.origin.set_gaps(Gaps("error"))
+        return rows
 
     def _restore(self) -> None:
         super()._restore()
@@ -165,7 +171,7 @@ class SpectralClustering(SpectralClusteringParameters, _Spectral, Clusterer):
         k = found.width
         scales = np.ones(embedding.shape[1]) if found.scales is None else found.scales
         fitted |= {"embedding_": embedding[:, :k], "embedding_scales_": scales}
-        if isinstance(embedding, np.ndarray):
+        if isinstance(embedding, np.ndarray) and rows.left_out is None:
             weights = rows.weights()
             points = Rows.of(Chunk(spectral.directions(embedding, scales), weights, 0), k)
         else:

@@ -161,6 +161,9 @@ class Records(NamedTuple):
     numbers: np.ndarray  # (numbers and dates, rows) in the table's units
     codes: np.ndarray  # (categories, rows)
 
+    def take(self, which: np.ndarray) -> "Records":
+        return Records(self.raw.take(which), self.numbers.take(which, 1), self.codes.take(which, 1))
+
 
 class Featured(Derived):
     """A table as rows of features. `found` has the table's name and spelling of each column."""

@@ -52,7 +52,7 @@ class Chunk(NamedTuple):
         return values if self.left_out is None else spread(values, self.left_out == 0)
 
     def map(self, function: Callable[["Chunk"], np.ndarray], none: np.ndarray) -> np.ndarray:
-        """A result for each row. `none` is the function's result for no rows, which it is spared."""
+        """A result for each row. `none` stands for the function's result if no row is kept."""
         kept = self.kept()
         return self.spread(function(kept) if kept.X.shape[0] else none)
 
