@@ -38,7 +38,10 @@ class LocalCache(Derived):
     def parts(self, index: int, given: Given) -> Iterable[Chunk]:
         if self.part_rows or self.parent.ready is not None:
             return super().parts(index, given)
-        chunk = self.parent.read_into(self._X[slice(*self.bounds[index : index + 2])], index, given)
+        out = self._X[slice(*self.bounds[index : index + 2])]
+        chunk = self.parent.read_into(out, index, given)
+        if not np.may_share_memory(out, chunk.X):
+            out[:] = chunk.X
         return [self.change(chunk, index, given)]
 
     def change(self, chunk: Chunk, index: int, given: Given) -> Chunk:

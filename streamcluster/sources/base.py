@@ -125,9 +125,8 @@ class Source(ABC):
             self.ready, self.resident = None, False
 
     def read_into(self, out: np.ndarray, index: int, given: Given) -> Chunk:
-        """A chunk that comes whole, with its rows left in `out` too."""
+        """A chunk that comes whole. Its rows may be decoded into `out`, which spares a copy."""
         (chunk,) = self.parts(index, given)
-        out[:] = chunk.X
         return chunk
 
     def graph(self) -> dict[Any, Any]:
