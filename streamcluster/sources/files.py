@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import xxhash
@@ -11,6 +12,7 @@ from fsspec.core import has_magic
 from streamcluster.errors import InputError, raise_if_outage, redact
 from streamcluster.sources.listing import (
     files_below,
+    folders_above,
     info_of,
     is_web,
     table_format,
@@ -23,8 +25,8 @@ _TEXT = re.compile(r"(?is).*\.(csv|tsv|tab|txt|psv)(\.(gz|bz2|xz|zst|zip))?")
 _NO_ENDING = re.compile(r"[^.]*|.*\.(\w*\d\w*|snappy|gz|zstd)")  # Hive's and Athena's Parquet
 _NO_ROWS = re.compile(  # documents, code, checksums, and what a job keeps in its output
     r"(?i).*\.(md|rst|pdf|docx?|html|png|jpe?g|svg|ya?ml|toml|ini|py|ipynb|r|sh|sql|log|npz"
-    r"|crc|md5|sha\d+)|latest|thumbs\.db|(.*[-_. ])?(readme|licen[cs]e|notes?|changelog|manifest"
-    r"|schema|metadata|datapackage|config|job|latest)(\.(txt|json|xml))?"
+    r"|crc|md5|sha\d+)|latest|current|thumbs\.db|(.*[-_. ])?(readme|licen[cs]e|notes?|changelog|manifest"
+    r"|schema|metadata|datapackage|config)(\.(txt|json|xml))?"
 )
 _ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
 
@@ -52,10 +54,10 @@ def table_files(where: Location | Sequence[Location]) -> TableFiles | None:
     given = [where] if isinstance(where, Location) else list(where)
     found: list[tuple[Location, Any]] = []
     ignored: list[Location] = []
-    kinds = set()
+    kinds, checked = set(), set[Location]() if len(given) > 1 else None
     for one in given:
         try:
-            own, passed, is_parquet = _files_of(one, alone=len(given) == 1)
+            own, passed, is_parquet = _files_of(one, checked)
         except OSError as error:
             if not one.is_local:
                 raise_if_outage(error, one)
@@ -79,15 +81,18 @@ def table_files(where: Location | Sequence[Location]) -> TableFiles | None:
     paths = [without_query(file) for file, _ in found]
     versions = [version_of(info) for _, info in found]
     stamp = xxhash.xxh3_128_hexdigest(repr((paths, versions)).encode()) if all(versions) else None
-    shared = os.path.commonprefix([without_query(one).rstrip("/").split("/") for one in given])
-    root = "/".join(shared)
+    levels = zip(*(without_query(one).rstrip("/").split("/") for one in given), strict=False)
+    root = "/".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
     return TableFiles(given, root, files, kinds.pop(), stamp, [*ignored, *sorted(empty, key=str)])
 
 
 def _files_of(
-    where: Location, alone: bool
+    where: Location, checked: set[Location] | None
 ) -> tuple[list[tuple[Location, Any]], list[Location], bool]:
-    """The table's files with their details, the other files, and whether it is Parquet."""
+    """The table's files with their details, the other files, and whether it is Parquet.
+
+    `checked` holds the folders of a list's earlier files. A file named alone is read as it is.
+    """
     path = without_query(where)
     if path.rstrip("/").lower().endswith((".zarr", ".npy")):
         return [], [], False
@@ -95,8 +100,10 @@ def _files_of(
         literal = not has_magic(path) or where.exists()
         if literal and (info := info_of(where))["type"] != "directory":
             is_parquet = bool(_PARQUET.fullmatch(path))
-            if is_parquet and not alone:
-                _check_plain(where, files_below(where)[1] if not is_web(where) else set())
+            folder = Location(where.fs, path.rpartition("/")[0])
+            if is_parquet and checked is not None and folder not in checked and not is_web(where):
+                checked.add(folder)
+                _check_plain(where, folders_above(where))
             return [(where, info)], [], is_parquet
     elif not has_magic(where.path) and any((where / mark).exists() for mark in _ZARR_MARKS):
         return [], [], False

@@ -57,18 +57,23 @@ def files_below(where: Location) -> tuple[Listing, set[str]]:
         for path, info in listing.items()
         if info["type"] != "directory"
         and not (_HIDDEN.search(path, len(root)) or _OUR_RUN.search(path, len(root)))
-        and (not pattern or any(map(matches, [path, *_folders_above(path)])))
+        and (not pattern or any(map(matches, [path, *_parents(path)])))
     }
+    above = {folder for path in files for folder in folders_above(Location(where.fs, path))}
     if where.is_local:
-        real = {*files, *map(os.path.realpath, files)}
-        return files, {folder for path in real for folder in _folders_above(path)}
+        return files, above
     # Each question is a request, so what the listing has answered is not asked again.
     logged = {found[1] for found in map(_TABLE_LOG.match, listing) if found}
-    above = {folder for path in files for folder in _folders_above(path)}
-    return files, above & logged.union([] if is_web(where) else _folders_above(root))
+    return files, above & logged.union([] if is_web(where) else _parents(root))
 
 
-def _folders_above(path: str) -> list[str]:
+def folders_above(file: Location) -> set[str]:
+    """For a link, those above its target too."""
+    real = os.path.realpath(file.path) if file.is_local else file.path
+    return {*_parents(file.path), *_parents(real)}
+
+
+def _parents(path: str) -> list[str]:
     return [path[: slash.start()] for slash in re.finditer("(?<=[^/])/", path)]
 
 

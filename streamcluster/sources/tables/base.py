@@ -17,11 +17,15 @@ TABLE_BYTES = 16 << 20  # the decoded size that small pieces of a table are grou
 MOST_COLUMNS = 20_000
 _UNCOMPRESSED_BYTES = 128 << 20  # of a spilled table
 
+GAP_MARKS = ["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "\\n"]
+GAP_MARKS += ["-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", "."]
+
 
 class Table(Source):
     """Chunks have no numeric columns yet, only `records`."""
 
     is_table, n_features, dtype = True, 0, np.dtype("f4")
+    reordered = False  # computing the input anew would give its rows in another order
     semicolons = False  # between the cells of some file, which goes with decimal commas
 
     def describe(self, name: str, schema: pa.Schema, sizes: Iterable[int]) -> None:
@@ -60,10 +64,19 @@ def value_type(kind: pa.DataType) -> pa.DataType:
 
 
 def workable(kind: pa.DataType) -> pa.DataType:
-    """Few of Arrow's functions take the views in which Polars keeps text."""
+    """Few of Arrow's functions take the views in which Polars keeps text and bytes."""
     if pa.types.is_dictionary(kind) and pa.types.is_string_view(kind.value_type):
         return pa.dictionary(kind.index_type, pa.large_string())
+    if pa.types.is_decimal256(kind):  # which DuckDB lacks; text keeps every digit
+        return pa.decimal128(kind.precision, kind.scale) if kind.precision <= 38 else pa.string()
+    if pa.types.is_binary_view(kind):
+        return pa.large_binary()
     return pa.large_string() if pa.types.is_string_view(kind) else kind
+
+
+def gap_marks(options: TableOptions) -> set[str]:
+    """The spellings of a missing value, in lower case."""
+    return {*GAP_MARKS, *(mark.strip().lower() for mark in options.missing_values)}
 
 
 def check_names(names: list[str], where: str) -> None:
@@ -119,11 +132,14 @@ class SpilledTable(Table):
             writer.write_table(chunk)
         return self._scratch.append(sink.getvalue())
 
-    def records(self, index: int, given: Given) -> Iterable[pa.Table]:
+    def _stored(self, index: int) -> pa.Table:
         content = pa.py_buffer(self._scratch.read(self._places[index]))
         options = pa.ipc.IpcReadOptions(use_threads=False)
-        records = pa.ipc.open_stream(content, options=options).read_all().select(self.wanted)
-        return [records.cast(pa.schema([(name, self.types[name]) for name in self.wanted]))]
+        return pa.ipc.open_stream(content, options=options).read_all().select(self.wanted)
+
+    def records(self, index: int, given: Given) -> Iterable[pa.Table]:
+        schema = pa.schema([(name, self.types[name]) for name in self.wanted])
+        return [self._stored(index).cast(schema)]
 
 
 def grouped(pieces: Iterable[pa.Table], enough_bytes: int) -> Iterable[pa.Table]:

@@ -2,14 +2,16 @@
 
 import logging
 import re
-from collections.abc import Iterator
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamcluster.errors import InputError
 from streamcluster.storage.location import Location
 
 log = logging.getLogger(__name__)
@@ -19,32 +21,69 @@ _MIDDLE = r"(?i)\s*(average|avg|mean|median|st(d|andard)?\.? ?dev(iation)?|std)\
 _STATISTIC = re.compile(r"(?i)\s*(min|max|count)\s*:?\s*")  # these can be names as well
 _NOTE = re.compile(r"(?i)\s*((sources?|notes?)\s*:|(exported|generated) |[*\N{COPYRIGHT SIGN}])")
 _FOOTER_ROWS = 8
+_NEARBY_ROWS = 2000  # that show what an ordinary row is
+
+Pieces = Iterator[pa.Table]
 
 
-def without_footer(pieces: Iterator[pa.Table], file: Location) -> Iterator[pa.Table]:
-    last = None
+def filled_rows(piece: pa.Table, gaps: Collection[str] = ("",)) -> np.ndarray:
+    """Which rows have a value."""
+    filled, marks = np.zeros(len(piece), bool), pa.array([*gaps, None], pa.string())
+    for column in piece.columns:
+        if filled.all():
+            break
+        filled |= ~pc.is_in(pc.ascii_lower(pc.utf8_trim_whitespace(column)), marks).to_numpy()
+    return filled
+
+
+def without_footer(
+    pieces: Pieces, again: Callable[[], Pieces], file: Location, passed: Counter[str]
+) -> Pieces:
+    """`again` reads the file anew, which only a row that looks like a sum calls for."""
+    last, earlier = None, False
     for piece in filter(len, pieces):
-        if last is not None and len(piece) > _FOOTER_ROWS:
+        if last is not None and filled_rows(piece[:200]).sum() > 4 * _FOOTER_ROWS:
+            earlier = True
             yield last
         elif last is not None:
             piece = pa.concat_tables([last, piece])
         last = piece
-    if last is not None:
-        end = _end_of_data(last)
-        if end < len(last):
-            label = next(cell for cell in last[end:].to_pylist()[0].values() if cell)
-            log.warning("%s: leaving out the closing rows, from %r on.", file, label)
-        yield last[:end]
+    if last is None:
+        return
+    filled = np.flatnonzero(filled_rows(last))
+    rows = last.take(filled)
+
+    @cache
+    def sums() -> np.ndarray:
+        parts = again() if earlier else [rows]
+        return np.sum([[_numbers(c).sum(axis=1) for c in part.columns] for part in parts], axis=0)
+
+    end = _end_of_data(rows, sums, file)
+    if end < len(rows):
+        label = next(cell for cell in rows[end:].to_pylist()[0].values() if cell)
+        log.warning(
+            "%s: leaving out the closing rows, from %r on. closing_rows=keep keeps them.", file, label
+        )
+        passed["closing"] += len(rows) - end
+        passed["empty"] += len(last) - int(filled[end - 1]) - 1 - (len(rows) - end)
+        last = last[: filled[end - 1] + 1]
+    yield last
 
 
-def _end_of_data(piece: pa.Table) -> int:
+def _end_of_data(piece: pa.Table, sums: Callable[[], np.ndarray], file: Location) -> int:
     end = len(piece)
     for row in range(len(piece) - 1, max(0, len(piece) - 1 - _FOOTER_ROWS), -1):
-        cells = [(column, column[row].as_py()) for column in piece.columns]
-        (column, label), *others = [(column, cell) for column, cell in cells if cell]
+        cells = [(column, (column[row].as_py() or "").strip()) for column in piece.columns]
+        (column, label), *others = [(column, cell) for column, cell in cells if cell] or cells
         last, middle = end == row + 1, re.fullmatch(_MIDDLE, label)
+        total = _is_total(piece, row, column, label, sums)
+        if total is None and last and end == len(piece):
+            raise InputError(
+                f"{file} ends in a row {label!r} that is far above the others, but is not their "
+                "sum. Remove it, or set closing_rows (--closing-rows) to keep."
+            )
         if (
-            _is_total(piece[: row + 1], column, label)
+            total is not False
             or (last and len(cells) > 1 and _is_note(piece[0], row, label, len(others)))
             or (last and middle and end < len(piece) and _is_alone(column, label))
         ):
@@ -55,25 +94,65 @@ def _end_of_data(piece: pa.Table) -> int:
 
 
 def _is_alone(column: Any, label: str) -> bool:
-    return pc.sum(pc.equal(column, label)).as_py() == 1
+    return pc.sum(pc.equal(pc.utf8_trim_whitespace(column), label)).as_py() == 1
 
 
-def _is_total(rows: pa.Table, column: Any, label: str) -> bool:
-    """Of the last row. Unless its label leaves no doubt, some number must bear it out."""
-    if _TOTAL.fullmatch(label):
-        return _is_alone(column, label)
-    named = re.match(_SUM, label)
-    if len(rows) < 10 or not (named or rows[0].null_count == 1 == rows[0][-1:].null_count):
+def _numbers(cells: Any) -> np.ndarray:
+    """Read with a decimal point, and with a decimal comma. What is no amount counts as 0."""
+    try:
+        readings = [cells.cast(pa.float64())]
+    except pa.ArrowInvalid:
+        bare = pc.replace_substring_regex(cells, r"[\p{Sc}\pZ'%]", "")
+        readings = []
+        for group in ",.":
+            text = pc.replace_substring(pc.replace_substring(bare, group, ""), ",", ".")
+            fits = pc.match_substring_regex(text, r"^-?\d+(\.\d+)?$")
+            readings.append(pc.if_else(fits, text, None).cast(pa.float64()))
+    numbers = np.array([reading.fill_null(0).to_numpy() for reading in readings])
+    return np.where(np.abs(numbers) < 1e290, numbers, 0)[[0, -1]]
+
+
+def _is_total(
+    piece: pa.Table, row: int, column: Any, label: str, sums: Callable[[], np.ndarray]
+) -> bool | None:
+    """Its numbers or its blanks must bear a label out. None if they leave doubt."""
+    named = bool(re.match(_SUM, label))
+    plainly = bool(_TOTAL.fullmatch(label)) and _is_alone(column, label)
+    start = max(0, row - _NEARBY_ROWS)
+    summary = rf"^(?:{_MIDDLE}$|{_STATISTIC.pattern}$|{_SUM})"
+    is_summary = pc.match_substring_regex(column[start:], summary).fill_null(False).to_numpy()
+    ordinary = ~is_summary & (np.arange(start, len(piece)) < row)
+    if not ordinary.any():
         return False
-    for cells in rows.columns:
-        with suppress(pa.ArrowInvalid):
-            numbers = cells.cast(pa.float64()).fill_null(0).to_numpy()
-            above = numbers[:-1]
-            if np.count_nonzero(above) > 8 and np.isfinite(numbers).all() and above.min() >= 0:
-                share = numbers[-1] / above.sum()  # above 1 if these are not all of the file's rows
-                if 1 - 1e-6 < share < (np.inf if named else 1 + 1e-6):
-                    return True
-    return False
+    blank = [
+        cells[row].as_py() is None and not cells[start:].filter(ordinary).null_count
+        for cells in piece.columns
+    ]
+    if plainly and any(blank):
+        return True
+    if ordinary.sum() < (2 if plainly or blank[0] else 9):  # few rows add up by chance
+        return False
+    marked, amounts, matches, far = named or any(blank), 0, 0, False
+    for i, cells in enumerate(piece.columns):
+        if not re.search(r"\d", cells[row].as_py() or ""):
+            continue
+        numbers = _numbers(cells[start:])
+        own, above = numbers[:, row - start], numbers[:, ordinary]
+        amounts += bool(own.any())
+        outside = (own > above.max(axis=1)) | (own < above.min(axis=1))
+        if not outside.any() or np.count_nonzero(above[0]) < (2 if marked else 9):
+            continue
+        far |= bool((np.abs(own) > 2 * np.abs(above).max(axis=1)).any())
+        if not (far or marked):
+            continue
+        rest = sums()[i] - numbers[:, ~ordinary].sum(axis=1)
+        # A sheet adds up its values before it rounds them.
+        found = np.isclose(own, rest, rtol=1e-3 if marked else 1e-5, atol=0)
+        found |= named & (own > rest) & (above.min(axis=1) >= 0)  # rows were filtered out
+        matches += bool((found & outside).any())
+    if matches >= (1 if marked else min(2, max(1, amounts))):
+        return True
+    return None if plainly and far else False
 
 
 def _is_note(first: Any, row: int, label: str, other_cells: int) -> bool:

@@ -1,25 +1,36 @@
 """pandas, Arrow and Dask frames as tables."""
 
+import logging
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
+from streamcluster.errors import InputError
 from streamcluster.sources.base import Given, regular_bounds
-from streamcluster.sources.tables.base import TABLE_BYTES, Table, workable
+from streamcluster.sources.tables.base import TABLE_BYTES, SpilledTable, Table, workable
+from streamcluster.storage.scratch import Scratch
+from streamcluster.table_options import name_key
+
+log = logging.getLogger(__name__)
 
 
 def _from_pandas(frame: Any, index: str | None) -> pa.Table:
     """The index becomes a column only if it is named as the id."""
     pairs = [(str(name), column) for name, column in frame.items()]
-    if index is not None and index in frame.index.names and index not in frame.columns:
-        pairs.append((index, frame.index.get_level_values(index)))
-    return pa.table([_column(values) for _, values in pairs], names=[name for name, _ in pairs])
+    if index is not None and name_key(index) not in (name_key(name) for name, _ in pairs):
+        for level, name in enumerate(frame.index.names):
+            if name is not None and name_key(str(name)) == name_key(index):
+                pairs.append((str(name), frame.index.get_level_values(level).to_series()))
+    columns = [_column(values) for _, values in pairs]
+    return _from_arrow(pa.table(columns, names=[name for name, _ in pairs]))
 
 
 def _from_arrow(frame: Any) -> pa.Table:
     table = pa.table(frame)
-    return table.cast(pa.schema([(field.name, workable(field.type)) for field in table.schema]))
+    columns = [column.cast(workable(column.type)) for column in table.columns]
+    return pa.table(columns, names=table.column_names)
 
 
 def _column(values: Any) -> Any:
@@ -44,34 +55,84 @@ class MemoryTable(Table):
         pieces = max(1, nbytes // TABLE_BYTES, min(n // 50_000, max(4, 4 * nbytes // TABLE_BYTES)))
         self.describe("The table", self._table.schema, np.diff(regular_bounds(n, n // pieces + 1)))
 
+    def provenance(self) -> dict[str, Any]:
+        return {"format": "frame"}
+
     def records(self, index: int, given: Given) -> list[pa.Table]:
         return [self._table.select(self.wanted)[self.bounds[index] : self.bounds[index + 1]]]
 
 
-class DaskTable(Table):
-    """A chunk is a partition. Counting their rows costs a pass."""
+class DaskTable(SpilledTable):
+    """A chunk is a partition. Counting their rows costs a pass.
 
-    group = 1
+    A shuffle gives rows in another order each time, so its result is computed once and kept: on
+    the workers of a cluster, or else on the local disk.
+    """
+
+    group, local = 1, False
 
     def __init__(self, frame: Any, index: str | None) -> None:
         import dask
+        from dask.base import get_scheduler
 
+        self._index, self._graph, self._keys = index, {}, []
+        if shuffled := _is_shuffled(frame):
+            log.warning(
+                "The Dask frame is shuffled, so each compute gives its rows in a new order. To "
+                "put labels beside its rows, fit frame.persist()."
+            )
+            on_cluster = hasattr(getattr(get_scheduler(), "__self__", None), "scheduler_info")
+            frame, self.local = (frame.persist(), False) if on_cluster else (frame, True)
+        self.reordered = shuffled
         parts = frame.to_delayed()
-        sizes = dask.compute(*map(dask.delayed(len), parts))
-        self._keys = [part.key for part, size in zip(parts, sizes, strict=True) if size]
-        self._graph, self._index = dict(parts[0].__dask_graph__()), index
+        if self.local:
+            self._scratch = Scratch()
+            kept = dask.compute(*map(dask.delayed(self._keep), parts), scheduler="threads")
+            self._places, sizes = [place for size, place in kept if size], [n for n, _ in kept]
+        else:
+            seen = dask.compute(*map(dask.delayed(_fingerprint), parts))
+            self._keys = [part.key for part, (size, _) in zip(parts, seen, strict=True) if size]
+            self._seen, sizes = [found for found in seen if found[0]], [n for n, _ in seen]
+            self._graph = dict(parts[0].__dask_graph__())
         schema = _from_pandas(frame._meta, index).schema
         unknown = [(f.name, pa.string() if pa.types.is_null(f.type) else f.type) for f in schema]
         self.describe("The Dask frame", pa.schema(unknown), filter(None, sizes))
 
+    def _keep(self, part: Any) -> tuple[int, tuple[int, int]]:
+        return len(part), self._store(_from_pandas(part, self._index))
+
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_graph": {}}
+
+    def provenance(self) -> dict[str, Any]:
+        return {"format": "dask frame", "partitions": self.n_chunks}
 
     def graph(self) -> dict[Any, Any]:
         return self._graph
 
     def needs(self, index: int) -> list[Any]:
-        return [self._keys[index]]
+        return self._keys[index : index + 1]
 
     def records(self, index: int, given: Given) -> list[pa.Table]:
-        return [_from_pandas(given[self._keys[index]], self._index).select(self.wanted)]
+        if self.local:
+            return [self._stored(index)]
+        part = given[self._keys[index]]
+        if _fingerprint(part) != self._seen[index]:
+            raise InputError(
+                "The Dask frame gives other rows, or another order, each time that it is "
+                "computed. Fit frame.persist(), or write it to Parquet first."
+            )
+        return [_from_pandas(part, self._index).select(self.wanted)]
+
+
+def _is_shuffled(frame: Any) -> bool:
+    """Of Dask's shuffles, only the one made of tasks keeps an order."""
+    steps = (type(step).__name__ for step in frame.optimize(fuse=False).expr.walk())
+    return any("P2P" in name or name == "DiskShuffle" for name in steps)
+
+
+def _fingerprint(part: Any) -> tuple[int, str]:
+    """The length, and a digest of a few cells. Python objects may print their address."""
+    plain = [i for i, kind in enumerate(part.dtypes) if kind != np.dtype(object)][:8]
+    cells = part.iloc[:: len(part) // 32 + 1].iloc[:, plain].to_numpy(object)
+    return len(part), xxhash.xxh3_64_hexdigest(ascii(cells.tolist()).encode())
