@@ -25,8 +25,9 @@ _TEXT = re.compile(r"(?is).*\.(csv|tsv|tab|txt|psv)(\.(gz|bz2|xz|zst|zip))?")
 _NO_ENDING = re.compile(r"[^.]*|.*\.(\w*\d\w*|snappy|gz|zstd)")  # Hive's and Athena's Parquet
 _NO_ROWS = re.compile(  # documents, code, checksums, and what a job keeps in its output
     r"(?i).*\.(md|rst|pdf|docx?|html|png|jpe?g|svg|ya?ml|toml|ini|py|ipynb|r|sh|sql|log|npz"
-    r"|crc|md5|sha\d+)|latest|current|thumbs\.db|(.*[-_. ])?(readme|licen[cs]e|notes?|changelog|manifest"
-    r"|schema|metadata|datapackage|config)(\.(txt|json|xml))?"
+    r"|crc|md5|sha\d+)|latest|current|thumbs\.db"
+    r"|(.*[-_. ])?(readme|licen[cs]e|notes?|changelog|manifest|schema|metadata|datapackage|config)"
+    r"(\.(txt|json|xml))?"
 )
 _ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
 

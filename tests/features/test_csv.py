@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from streamcluster import InputError, KMeans
+from streamcluster.sources.opening import open_source
 from tests.customers import customers
 
 FRAME = customers(300)[0].assign(
@@ -45,7 +46,9 @@ VARIANTS = {
     "title": "Customers\nExported today, by us\n\n" + saved(),
     "padded title": "Customers,,,,,\n,,,,,\n" + saved(),
     "separator hint": "sep=;\n" + saved(sep=";"),
-    "empty rows": saved().replace("\n", "\n\n,,,,,\n  \n", 9) + ",,,,,\n",
+    "blank lines": saved().replace("\n", "\n\n  \n", 9) + "\n",
+    "a gap above the totals": saved() + ",,,,,\nTotal,99999,9999,,,\n" + ",,,,,\n" * 20,
+    "units": saved().replace("\n", "\n,EUR,years,,,\n", 1),
     "empty columns": saved().replace("\n", ",,\n"),
     "totals": saved() + "Total,99999,9999,,,\n",
     "spelt gaps": saved(na_rep="N/A"),
@@ -141,7 +144,8 @@ def test_files_may_differ_in_the_case_of_their_header(tmp_path):
 )
 def test_real_closing_rows_stay(tmp_path, last):
     content = "name,a,b\n" + "".join(f"n{i},{i % 7},{i % 5}\n" for i in range(60)) + last
-    assert len(features(tmp_path, content)) == 61
+    (tmp_path / "t.csv").write_text(content)
+    assert open_source(tmp_path / "t.csv").n_rows == 61
 
 
 def test_one_year_makes_no_header(tmp_path):

@@ -62,7 +62,9 @@ def without_footer(
     if end < len(rows):
         label = next(cell for cell in rows[end:].to_pylist()[0].values() if cell)
         log.warning(
-            "%s: leaving out the closing rows, from %r on. closing_rows=keep keeps them.", file, label
+            "%s: leaving out the closing rows, from %r on. closing_rows=keep keeps them.",
+            file,
+            label,
         )
         passed["closing"] += len(rows) - end
         passed["empty"] += len(last) - int(filled[end - 1]) - 1 - (len(rows) - end)

@@ -214,7 +214,9 @@ def _names_columns(header: list[str], data: list[list[str]], gaps: set[str]) -> 
     # Numbers can be names too: pandas counts unnamed columns from 0, and people write years.
     names = [cell for cell in header if cell]
     if names == [str(i) for i in range(len(names))]:
-        return True if len(header) > 2 or "." in "".join(data[0]) else None
+        if len(header) > 2 or "." in "".join(data[0]):
+            return True
+        return False if [row[0] for row in data[:2]] == ["1", "2"] else None
     if all(_YEAR.fullmatch(header[i]) for i in numeric):
         steps = {int(header[j]) - int(header[i]) for i, j in pairwise(numeric)}
         cells = [row[i] for row in data for i in numeric]
