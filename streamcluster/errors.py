@@ -3,8 +3,13 @@
 import difflib
 import os
 import re
+import traceback
 from collections.abc import Iterable
 from typing import Any
+
+PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
+PAUSES = (0.1, 0.2, 0.4, 0.8, 1.6)  # seconds between tries: six in all, as on S3
+_CLIENTS = ("botocore", "aiobotocore", "aiohttp", "gcsfs", "google", "requests", "adlfs", "azure")
 
 
 class InputError(ValueError):
@@ -36,15 +41,35 @@ class FewerClustersWarning(UserWarning):
 
 
 def is_from_storage_client(error: BaseException) -> bool:
-    return type(error).__module__.startswith(("botocore", "aiohttp"))
+    modules = [type(error).__module__]
+    if type(error) in (OSError, ValueError):  # as gcsfs raises for a refused request
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        modules += [frame.f_globals.get("__name__", "") for frame in frames[-1:]]
+    return any(module.partition(".")[0] in _CLIENTS for module in modules)
 
 
-def raise_if_outage(error: Exception, what: Any) -> None:
+def status_of(error: BaseException | None) -> int | None:
+    """The HTTP status behind the error of a storage client."""
+    if isinstance(response := getattr(error, "response", None), dict):
+        return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    found = (getattr(error, name, None) for name in ("status", "status_code", "code"))
+    return next((status for status in found if isinstance(status, int)), None)
+
+
+def raise_if_outage(error: BaseException, what: Any) -> None:
     """For remote storage: a refusal or a lost connection is not the data's fault."""
+    if isinstance(error, StorageError):
+        raise error
+    if isinstance(error, FileNotFoundError):  # some file systems say so whatever went wrong
+        if error.__cause__ is not None:
+            raise_if_outage(error.__cause__, what)
+        return
+    if status_of(error) in (404, 410):
+        return
     refused = isinstance(error, PermissionError | ConnectionError | TimeoutError)
-    failed = getattr(error, "errno", None) and not isinstance(error, FileNotFoundError)
-    if refused or failed or is_from_storage_client(error):
-        raise StorageError(redact(f"Cannot read {what}: {error}")) from None
+    if refused or getattr(error, "errno", None) or is_from_storage_client(error):
+        reason = str(error) or type(error).__name__
+        raise StorageError(redact(f"Cannot read {what}: {reason}")) from None
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

@@ -85,6 +85,7 @@ def reporting(log_format: str) -> Iterator[None]:
         from_storage = is_from_storage_client(error)
         expected = from_storage or isinstance(error, InputError | OSError | HeldBackError)
         log.error("Error: %s", error, exc_info=not expected)
-        raise SystemExit({InputError: 2, HeldBackError: 3}.get(type(error), 1)) from None
+        code = 2 if isinstance(error, InputError) else 3 if isinstance(error, HeldBackError) else 1
+        raise SystemExit(code) from None
     finally:
         log.removeHandler(handler)

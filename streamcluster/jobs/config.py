@@ -84,7 +84,10 @@ class JobConfig(TableOptions, ClusterOptions):
 
     def estimator_parameters(self) -> dict[str, Any]:
         table = self.model_dump(include=set(TableOptions.model_fields), exclude_defaults=True)
-        shared = {"memory_limit": self.memory_limit, "table": table or None}
+        shared = {
+            "memory_limit": self.memory_limit,
+            "table": table or (None if self.mode == "score" else {}),
+        }
         if self.mode == "score":
             return shared | {
                 name: self.parameters[name] for name in {"missing_chunks"} & set(self.parameters)

@@ -14,6 +14,9 @@ Fragments = list[tuple[int, np.ndarray]]  # first row and values
 def zarr_store(where: Location, read_only: bool) -> Any:
     if where.is_local:
         return zarr.storage.LocalStore(where.path, read_only=read_only)
+    if "http" in where.fs.protocol:  # by its URL, Zarr would get a file system that never retries
+        fs = type(where.fs)(**{**where.fs.storage_options, "asynchronous": True})
+        return zarr.storage.FsspecStore(fs, read_only=read_only, path=where.path)
     url = where.fs.unstrip_protocol(where.path)
     return zarr.storage.FsspecStore.from_url(url, where.fs.storage_options, read_only=read_only)
 

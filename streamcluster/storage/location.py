@@ -3,8 +3,9 @@
 import os
 import re
 import shutil
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -16,7 +17,16 @@ from filelock import FileLock, Timeout
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
-from streamcluster.errors import InputError, StorageError, redact
+from streamcluster.errors import (
+    PASSING_STATUSES,
+    PAUSES,
+    InputError,
+    StorageError,
+    is_from_storage_client,
+    raise_if_outage,
+    redact,
+    status_of,
+)
 
 # botocore retries passing errors with exponential back-off.
 _S3_SETTINGS = {"retries": {"mode": "standard", "max_attempts": 6}, "max_pool_connections": 64}
@@ -24,7 +34,10 @@ _S3_SETTINGS = {"retries": {"mode": "standard", "max_attempts": 6}, "max_pool_co
 
 @dataclass(frozen=True)
 class Location:
-    """A file or folder on any fsspec file system. It prints without credentials."""
+    """A file or folder on any fsspec file system. It prints without credentials.
+
+    Its path is literal, never a pattern. Storage that does not answer raises `StorageError`.
+    """
 
     fs: Any = field(compare=False)
     path: str
@@ -37,6 +50,14 @@ class Location:
             url = os.fspath(where)
             # A cached listing would hide what other processes write.
             options: dict[str, Any] = {"use_listings_cache": False}
+            if "\0" in url:
+                raise ValueError("it holds a null character")
+            if "://" not in url:  # fsspec would take a name with "::" for a chain of URLs
+                return cls(LocalFileSystem(), LocalFileSystem._strip_protocol(url))
+            if url.startswith(("http://", "https://")):
+                from streamcluster.storage.web import WebFileSystem
+
+                return cls(WebFileSystem(**options), url)
             if url.startswith(("s3://", "s3a://")):
                 if re.match(r"s3a?://[^/]*[:@]", url):
                     raise ValueError("S3 credentials belong in the environment, not in the URL")
@@ -60,20 +81,76 @@ class Location:
     def __repr__(self) -> str:
         return self.path if self.is_local else redact(self.fs.unstrip_protocol(self.path))
 
+    def _ask(self, request: Callable[..., Any], **options: Any) -> Any:
+        """One question about this path. The clients of S3 and the web do their own retries."""
+        if self.is_local:
+            return request(self.path, **options)
+        pauses = iter(PAUSES)
+        while True:
+            try:
+                return request(self.path, **options)
+            except Exception as error:
+                retried = type(error).__module__.startswith(("aiohttp", "botocore"))
+                passing = status_of(error) in PASSING_STATUSES and not retried
+                if passing and (pause := next(pauses, None)) is not None:
+                    time.sleep(pause)
+                    continue
+                raise_if_outage(error, self)
+                if status_of(error) in (404, 410):
+                    raise FileNotFoundError(str(self)) from None
+                raise
+
+    def info(self) -> dict[str, Any]:
+        """Its size, type and version, as fsspec gives them; or `FileNotFoundError`."""
+        return self._ask(self.fs.info)
+
     def exists(self) -> bool:
-        return self.fs.exists(self.path)
+        if self.is_local:
+            return os.path.exists(self.path)
+        try:
+            self.info()  # fsspec's `exists` says no to every failure
+        except FileNotFoundError:
+            return False
+        return True
 
     def is_folder(self) -> bool:
-        return self.fs.isdir(self.path)
+        if self.is_local:
+            return os.path.isdir(self.path)
+        try:
+            return self._ask(self.fs.isdir) or self.info()["type"] == "directory"
+        except FileNotFoundError:
+            return False
 
     def names(self) -> list[str]:
         """What the folder holds; nothing if there is no such folder."""
         if not self.is_folder():
             return []
-        return sorted(Location(self.fs, p).name for p in self.fs.ls(self.path, detail=False))
+        paths = self._ask(self.fs.ls, detail=False)
+        return sorted(Location(self.fs, path).name for path in paths)
 
-    def read(self) -> bytes:
-        return self.fs.cat_file(self.path)
+    def files(self) -> list[str]:
+        """All that is below the folder, as paths within it. Links are listed, not followed."""
+        if not self.is_local:
+            start = self.path.rstrip("/") + "/"
+            return [p[len(start) :] for p in self._ask(self.fs.find) if p.startswith(start)]
+        paths = [
+            Path(at, name)
+            for at, folders, files in os.walk(self.path)
+            for name in [*files, *(name for name in folders if Path(at, name).is_symlink())]
+        ]
+        return sorted(path.relative_to(self.path).as_posix() for path in paths)
+
+    def read(self, start: int | None = None, end: int | None = None) -> bytes:
+        return self._ask(self.fs.cat_file, start=start, end=end)
+
+    def head(self, size: int) -> bytes:
+        """The first bytes, even of a shorter file, or from a server that ignores ranges."""
+
+        def request(path: str) -> bytes:
+            with self.fs.open(path, "rb", cache_type="none") as file:
+                return file.read(size)[:size]
+
+        return self._ask(request)
 
     def write(self, content: Any, flush: bool = True) -> None:
         """Readers see the old content or all of the new; with `flush`, even after a power cut."""
@@ -117,22 +194,41 @@ class Location:
         """A local folder is flushed to disk, then renamed in one step."""
         with writing(target):
             if not self.is_local:
-                files = self.fs.find(self.path)  # object stores have no folders to copy
-                self.fs.copy(files, [target.path + file[len(self.path) :] for file in files])
+                # Object stores have no folders to rename, and fsspec's `copy` expands patterns.
+                _each(lambda n: self.fs.cp_file((self / n).path, (target / n).path), self.files())
                 self.remove()
                 return
             paths = [
                 Path(at, name) for at, _, files in os.walk(self.path) for name in [*files, "."]
             ]
-            with ThreadPoolExecutor(16) as pool:  # flushes that wait together are served together
-                list(pool.map(_sync, paths))
+            _each(_sync, paths)
             Path(target.path).parent.mkdir(parents=True, exist_ok=True)
             os.rename(self.path, target.path)
             _sync(Path(target.path).parent)
 
     def remove(self) -> None:
-        with suppress(FileNotFoundError):
-            self.fs.rm(self.path, recursive=True)
+        """Delete a file, or a folder with all that it holds."""
+        if self.is_local and self.is_folder() and not os.path.islink(self.path):
+            with writing(self, "delete"):
+                shutil.rmtree(self.path)
+        elif not self.is_local and (names := self.files()):
+            self.remove_files(names)
+        else:
+            self._remove_file()
+
+    def remove_files(self, names: list[str]) -> None:
+        """Delete these files of the folder, and nothing else."""
+        _each(lambda name: (self / name)._remove_file(), names)
+
+    def _remove_file(self) -> None:
+        # fsspec's `rm` expands patterns, and on S3 it passes over deletes that are denied.
+        with writing(self, "delete"), suppress(FileNotFoundError):
+            self.fs.rm_file(self.path)
+
+
+def _each(request: Callable[[Any], Any], items: list[Any]) -> None:
+    with ThreadPoolExecutor(16) as pool:  # requests that wait together are served together
+        list(pool.map(request, items))
 
 
 def _sync(path: Path) -> None:
@@ -146,14 +242,17 @@ def _sync(path: Path) -> None:
 
 
 @contextmanager
-def writing(where: Location) -> Iterator[None]:
+def writing(where: Location, verb: str = "write") -> Iterator[None]:
     """Turn a failed write into one message that names the place and the cause."""
     try:
         yield
     except StorageError:
         raise
-    except OSError as error:
-        raise StorageError(redact(f"Cannot write {where}: {error.strerror or error}")) from None
+    except Exception as error:
+        if not isinstance(error, OSError) and not is_from_storage_client(error):
+            raise
+        reason = getattr(error, "strerror", None) or error
+        raise StorageError(redact(f"Cannot {verb} {where}: {reason}")) from None
 
 
 @contextmanager
