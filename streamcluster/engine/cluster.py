@@ -10,19 +10,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-import dask
 from dask.system import CPU_COUNT
 
-from streamcluster.engine.scheduling import workers_of
+from streamcluster.engine.scheduling import WITHOUT_WORKERS, connect, patience, workers_of
 from streamcluster.errors import ClusterError, InputError, redact
 from streamcluster.storage.location import Location
 
 _PACKAGES = {"streamcluster": None, "numpy": 1, "zarr": 2, "dask": 2}  # version parts that count
-
-
-def patience() -> float:
-    """Seconds to wait for a scheduler or a first worker: Dask's connect timeout."""
-    return dask.utils.parse_timedelta(dask.config.get("distributed.comm.timeouts.connect", "30s"))
 
 
 @contextmanager
@@ -37,20 +31,12 @@ def connected(
     if scheduler is None and workers is None:
         yield
         return
-    from distributed import Client
-
     with ExitStack() as stack:
         address: Any = scheduler
         if workers is not None:
             address = stack.enter_context(_local_cluster(workers))
         security = _security(tls_ca, tls_cert, tls_key) if tls_ca or tls_cert or tls_key else None
-        try:
-            # Not the default: a client that fails to connect would stay so.
-            client = Client(address, security=security, timeout=patience(), set_as_default=False)
-        except (OSError, RuntimeError, TypeError, ValueError) as error:
-            raise ClusterError(
-                redact(f"Cannot reach the scheduler at {scheduler}: {error}")
-            ) from None
+        client = connect(address, security)
         stack.callback(client.close)
         stack.enter_context(client.as_current())
         yield
@@ -91,8 +77,21 @@ def _security(ca: str | None, cert: str | None, key: str | None) -> Any:
 
 def check_workers(client: Any, inputs: list[Location]) -> None:
     """There are workers, they and the scheduler run our versions, and they see the input."""
+    # An adaptive cluster starts a worker for a waiting task, and keeps one that holds a result.
+    demand = client.submit(int, key=f"streamcluster-{uuid.uuid4().hex}")
     try:
-        client.wait_for_workers(1, timeout=patience())
+        _wait_for_a_worker(client)
+        _check_versions(client)
+        for where in inputs:
+            _on_every_worker(client, _missing, where, f"reach the input {where}")
+    finally:
+        demand.release()
+
+
+def _wait_for_a_worker(client: Any) -> None:
+    adaptive = getattr(client.cluster, "_adaptive", None)  # it may have to queue for machines
+    try:
+        client.wait_for_workers(1, timeout=max(patience(), WITHOUT_WORKERS if adaptive else 0))
     except TimeoutError:
         what = (
             "only workers that are paused for lack of memory"
@@ -101,6 +100,8 @@ def check_workers(client: Any, inputs: list[Location]) -> None:
         )
         raise ClusterError(f"The cluster at {client.scheduler.address} has {what}.") from None
 
+
+def _check_versions(client: Any) -> None:
     # A local function is sent whole, so it runs even where streamcluster is missing.
     def versions(packages: tuple[str, ...] = tuple(_PACKAGES)) -> list[str]:
         found = []
@@ -120,8 +121,6 @@ def check_workers(client: Any, inputs: list[Location]) -> None:
                     f"{who} has {name} {other}, but this process has {own}. Install the same "
                     "everywhere."
                 )
-    for where in inputs:
-        _on_every_worker(client, _missing, where, f"reach the input {where}")
 
 
 def check_output(client: Any, folder: Location) -> None:

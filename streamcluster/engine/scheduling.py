@@ -17,12 +17,13 @@ from dask.local import get_async, synchronous_executor
 from dask.system import CPU_COUNT
 from dask.task_spec import Task
 
-from streamcluster.errors import ClusterError
+from streamcluster.errors import ClusterError, redact
 from streamcluster.sources.base import imported
 
 T = TypeVar("T")
-_WITHOUT_WORKERS = 300  # seconds to wait for lost workers to be replaced
+WITHOUT_WORKERS = 300  # seconds to wait for workers to be started or replaced
 _inside = threading.local()
+_joined: dict[str, Any] = {}  # clients by address
 
 
 def on_worker() -> bool:
@@ -33,14 +34,41 @@ def on_worker() -> bool:
     return False
 
 
+def patience() -> float:
+    """Seconds to wait for a scheduler or a first worker: Dask's connect timeout."""
+    return dask.utils.parse_timedelta(dask.config.get("distributed.comm.timeouts.connect", "30s"))
+
+
+def connect(address: Any, security: Any = None) -> Any:
+    from distributed import Client
+
+    try:
+        # Not the default: a client that fails to connect would stay so.
+        return Client(address, security=security, timeout=patience(), set_as_default=False)
+    except (OSError, RuntimeError, TypeError, ValueError) as error:
+        raise ClusterError(redact(f"Cannot reach the scheduler at {address}: {error}")) from None
+
+
 def current_client() -> Any:
-    """The default `distributed.Client`, unless we are already inside one of its tasks."""
-    distributed = imported("distributed")
-    chosen = distributed and dask.config.get("scheduler", None)
-    if distributed and chosen in ("dask.distributed", "distributed") and not on_worker():
-        with suppress(ValueError):
+    """The client that Dask's `scheduler` setting names, unless we are inside a worker's task."""
+    if on_worker():
+        return None
+    chosen = dask.config.get("scheduler", None)
+    if isinstance(chosen, str) and "://" in chosen:
+        if chosen not in _joined or _joined[chosen].status != "running":
+            _joined[chosen] = connect(chosen)
+        return _joined[chosen]
+    if not (distributed := imported("distributed")):
+        return None
+    if isinstance(chosen, str) and chosen.lower() in ("dask.distributed", "distributed"):
+        with suppress(ValueError):  # the setting can outlive its client
             return distributed.Client.current()
-    return None
+    client = getattr(chosen, "__self__", chosen)  # for `client.get`
+    if not isinstance(client, distributed.Client):
+        return None
+    if client.status != "running":
+        raise ClusterError(f"The client in Dask's scheduler setting is {client.status}.")
+    return client
 
 
 def workers_of(client: Any) -> list[dict[str, Any]]:
@@ -76,6 +104,7 @@ def _pool(threads: int) -> ThreadPoolExecutor:
 def _forget_pools() -> None:
     """A forked child has lost their threads, and would hang. Lazy results use Dask's pools."""
     vars(_inside).pop("pools", None)
+    _joined.clear()
     dask.threaded.default_pool = None
     dask.threaded.pools.clear()
 
@@ -101,7 +130,8 @@ def on_threads(
                 return pool.submit(contextvars.copy_context().run, function, *args)
         return synchronous_executor.submit(function, *args)
 
-    hooks = [(None, None, None, lambda key, *_: finished(key), None)] if finished else None
+    hooks = [(None, None, None, lambda key, *_: finished(key), None)] if finished else []
+    # Given None, Dask would call the host's progress bars and profilers for each of our stages.
     return get_async(submit, threads, graph, keys, callbacks=hooks)
 
 
@@ -123,7 +153,7 @@ def on_cluster(
     watched: list[Any],
     finished: Callable[[Any], None],
 ) -> Any:
-    from distributed import KilledWorker, wait
+    from distributed import KilledWorker
     from distributed.comm import CommClosedError
 
     result, *pending = client.get(graph, [key, *watched], sync=False)
@@ -131,14 +161,14 @@ def on_cluster(
     try:
         while not result.done() or result.status == "lost":
             with suppress(TimeoutError):
-                wait([result], timeout=0.25)
+                result.exception(timeout=0.25)  # `wait` would need a default client
             pending = _unfinished(pending, finished)
             if client.status != "running":
                 raise CancelledError
             if not result.done() and time.monotonic() - attended > 5:
                 if any(worker["status"] == "running" for worker in workers_of(client)):
                     attended = time.monotonic()
-                elif time.monotonic() - attended > _WITHOUT_WORKERS:
+                elif time.monotonic() - attended > WITHOUT_WORKERS:
                     raise ClusterError(
                         "The cluster's workers are all lost, or paused for lack of memory."
                     )

@@ -12,11 +12,11 @@ from streamcluster.sources.base import (
     Source,
     changed,
     check_shape,
-    checked_chunk,
     rows_within,
     runs_within,
-    working_dtype,
 )
+from streamcluster.sources.packing import Packing
+from streamcluster.sources.sliced import check_dense
 
 _WRAPPED = ("value", "array", "_array")  # where Dask's and xarray's wrappers keep what they wrap
 
@@ -56,14 +56,39 @@ def _renamed(graph: dict[Any, Any], suffix: str) -> dict[Any, Any]:
     return {keys[key]: task.substitute(keys, key=keys[key]) for key, task in tasks.items()}
 
 
+class Blocks:
+    """The tasks of a Dask array, and the Zarr arrays that they read."""
+
+    def __init__(self, array: Any) -> None:
+        self._stores = _zarr_arrays_behind(array)
+        self.key = array.name
+        self.graph = dict(array.__dask_optimize__(array.__dask_graph__(), array.__dask_keys__()))
+        if self._stores:
+            # Their keys stay the same when they are rewritten, so a cluster could serve old chunks.
+            suffix = f"-{uuid.uuid4().hex}"
+            self.graph, self.key = _renamed(self.graph, suffix), self.key + suffix
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Tasks need the key, not the graph.
+        return {**self.__dict__, "graph": {}, "_stores": []}
+
+    def locations(self) -> list[Any]:
+        return [where for array, _ in self._stores for where in _listing().locations_of(array)]
+
+    def verify(self, name: str) -> None:
+        if any(stamp != _listing().stamp_of(array) for array, stamp in self._stores):
+            raise changed(name)
+
+
 class DaskSource(Source):
     """Small and empty row blocks are grouped, and column blocks joined."""
 
     name = "The Dask array"
     group = 1  # all the blocks that a task needs are in memory at once
 
-    def __init__(self, array: Any) -> None:
-        self.dtype = working_dtype(array.dtype, self.name)
+    def __init__(self, array: Any, packing: Packing) -> None:
+        check_dense(array._meta, self.name)
+        self._packing, self.dtype = packing, packing.dtype(array.dtype, self.name)
         if array.ndim == 2:
             array = with_known_chunks(array)
         check_shape(array.shape, self.name)
@@ -72,41 +97,34 @@ class DaskSource(Source):
         lengths = np.array(array.chunks[0], int)
         self._groups = runs_within(lengths, enough)
         self.bounds = np.cumsum([0, *(lengths[group].sum() for group in self._groups)])
-        self._stores = _zarr_arrays_behind(array)
-        self._key = array.name
         self._columns = [block for block, size in enumerate(array.chunks[1]) if size]
-        self._graph = dict(array.__dask_optimize__(array.__dask_graph__(), array.__dask_keys__()))
-        if self._stores:
-            # Their keys stay the same when they are rewritten, so a cluster could serve old chunks.
-            suffix = f"-{uuid.uuid4().hex}"
-            self._graph, self._key = _renamed(self._graph, suffix), self._key + suffix
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Tasks need the layout, not the graph.
-        return {**self.__dict__, "_graph": {}, "_stores": []}
+        self._blocks = Blocks(array)
 
     def graph(self) -> dict[Any, Any]:
-        return self._graph
+        return self._blocks.graph
 
     def locations(self) -> list[Any]:
-        return [where for array, _ in self._stores for where in _listing().locations_of(array)]
+        return self._blocks.locations()
+
+    def provenance(self) -> dict[str, Any]:
+        return {"format": "dask"}
 
     def verify(self) -> None:
-        if any(stamp != _listing().stamp_of(array) for array, stamp in self._stores):
-            raise changed(self.name)
+        self._blocks.verify(self.name)
 
     def needs(self, index: int) -> list[Any]:
-        return [(self._key, i, j) for i in self._groups[index] for j in self._columns]
+        return [(self._blocks.key, i, j) for i in self._groups[index] for j in self._columns]
 
     def parts(self, index: int, given: Given) -> list[Chunk]:
-        bands = [
-            _join([given[self._key, i, j] for j in self._columns], 1) for i in self._groups[index]
-        ]
+        for key in self.needs(index):  # an array may not know what its blocks are
+            check_dense(given[key], self.name)
+        key = self._blocks.key
+        bands = [_join([given[key, i, j] for j in self._columns], 1) for i in self._groups[index]]
         values = _join(bands, 0)
         expected = (self.bounds[index + 1] - self.bounds[index], self.n_features)
         if values.shape != expected:
             raise changed(self.name)
-        return [checked_chunk(values, self, self.bounds[index])]
+        return [self._packing.chunk(values, self, self.bounds[index])]
 
 
 def _join(blocks: list[Any], axis: int) -> np.ndarray:

@@ -4,13 +4,17 @@ import os
 from typing import Any
 
 import numpy as np
+from fsspec.core import has_magic
 
 from streamcluster.errors import InputError
 from streamcluster.sources.base import Source, imported
 from streamcluster.sources.dask_array import DaskSource
-from streamcluster.sources.files import table_files
+from streamcluster.sources.files import TableFiles, table_files
 from streamcluster.sources.memory import ArraySource
 from streamcluster.sources.npy import NpySource
+from streamcluster.sources.packing import Packing
+from streamcluster.sources.sliced import SlicedSource, can_be_sliced
+from streamcluster.sources.xarrays import from_dataset, names_of, values_of
 from streamcluster.storage.location import Location
 from streamcluster.table_options import TableOptions
 
@@ -23,7 +27,7 @@ def is_instance(value: Any, module: str, name: str) -> bool:
 def open_source(
     X: Any, missing_chunks: str = "error", band_bytes: int = 64 << 20, table: Any = None
 ) -> Source:
-    """A source for an array or frame of any library, a path, a URL or nested lists.
+    """A source for an array or frame of any library, paths, URLs or nested lists.
 
     `table` holds the `TableOptions`, or what they are parsed from.
     """
@@ -32,27 +36,28 @@ def open_source(
     if isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.size:
         return ArraySource(X)
     if is_instance(X, "xarray", "Dataset"):
-        X = _from_dataset(X)
+        X = from_dataset(X)
     if is_instance(X, "polars", "LazyFrame"):
         raise InputError(
             "A lazy Polars frame cannot be read in chunks: collect it, or sink it to Parquet."
         )
     if is_instance(X, "xarray", "DataArray"):
-        stored = X.chunks is None and not X.variable._in_memory  # `data` would load all of it
-        return open_source((X.chunk("auto") if stored else X).data)
+        return _open_data_array(X, band_bytes)
     if is_instance(X, "dask.array", "Array"):
-        return DaskSource(X)
+        return DaskSource(X, Packing())
     lazy_frame = is_instance(X, "dask.dataframe", "DataFrame")
     if lazy_frame or (hasattr(X, "__arrow_c_stream__") and hasattr(X, "columns")):
         from streamcluster.sources.tables.frames import DaskTable, MemoryTable
 
         return (DaskTable if lazy_frame else MemoryTable)(X, TableOptions.parse(table, "table").id)
-    if isinstance(X, str | os.PathLike | Location):
-        return _open_stored(Location.of(X), missing_chunks, band_bytes, table)
+    if where := _located(X):
+        return _open_stored(where, missing_chunks, band_bytes, table)
     if is_instance(X, "zarr", "Array") or is_instance(X, "zarr", "Group"):
         from streamcluster.sources.zarr_array import ZarrSource
 
         return ZarrSource(X, missing_chunks == "fill", band_bytes)
+    if can_be_sliced(X):
+        return SlicedSource(X, Packing.of(getattr(X, "attrs", {}), X.dtype, "X"), band_bytes)
     from sklearn.utils import check_array
 
     try:
@@ -62,25 +67,46 @@ def open_source(
         raise InputError(str(error)) from None
 
 
-def _from_dataset(dataset: Any) -> Any:
-    """Its one 2-D variable or, if it has one dimension, a frame of them all."""
-    if len(dataset.dims) == 1:
-        frame = dataset.to_dask_dataframe() if dataset.chunks else dataset.to_dataframe()
-        return frame[list(dataset.data_vars)]
-    matrices = [variable for variable in dataset.data_vars.values() if variable.ndim == 2]
-    if len(matrices) != 1:
+def _open_data_array(X: Any, band_bytes: int) -> Source:
+    values, packing = values_of(X), Packing.of(X.attrs, X.dtype, "X")
+    source: Any
+    if is_instance(values, "dask.array", "Array"):
+        source = DaskSource(values, packing)
+    else:
+        source = SlicedSource(values, packing, band_bytes) if packing else open_source(values)
+    source.row_names, source.column_names = names_of(X)
+    return source
+
+
+def _located(X: Any) -> Location | list[Location] | None:
+    """For a path or URL, or a list of them."""
+    paths = X if isinstance(X, list | tuple) else [X]
+    if not paths or not all(isinstance(path, str | os.PathLike | Location) for path in paths):
+        return None
+    return Location.of(paths[0]) if len(paths) == 1 else list(map(Location.of, paths))
+
+
+def _table_at(where: Location | list[Location]) -> TableFiles | None:
+    """None for one stored array. Several are refused."""
+    places = where if isinstance(where, list) else [where]
+    arrays = [place for place in places if place.name.lower().endswith((".npy", ".zarr"))]
+    if arrays and (len(places) > 1 or (has_magic(arrays[0].name) and not arrays[0].exists())):
         raise InputError(
-            f"Choose one 2-D variable of the dataset: {', '.join(map(str, dataset.data_vars))}."
+            f"Several .npy files or Zarr stores cannot be read as one input ({arrays[0]}). Name "
+            "one, or join them with dask.array.concatenate."
         )
-    return matrices[0]
+    found = None if arrays else table_files(where)
+    if found is None and len(places) > 1:
+        raise InputError(f"A list of paths must name Parquet or CSV files: {places[0]}, ...")
+    return found
 
 
-def _open_stored(where: Location, missing_chunks: str, band_bytes: int, table: Any) -> Source:
-    if where.name.lower().endswith(".npy"):
-        return NpySource(where)
-    found = table_files(where)
+def _open_stored(where: Any, missing_chunks: str, band_bytes: int, table: Any) -> Source:
+    found = _table_at(where)
     if found is None:
-        from streamcluster.sources.zarr_array import open_zarr
+        if where.name.lower().endswith(".npy"):
+            return NpySource(where)
+        from streamcluster.sources.zarr_opening import open_zarr
 
         return open_source(open_zarr(where), missing_chunks, band_bytes)
     if found.is_parquet:
@@ -94,7 +120,7 @@ def _open_stored(where: Location, missing_chunks: str, band_bytes: int, table: A
 
 def stamp_of(X: Any) -> str | None:
     """Identifies the present content of stored input, without reading it; None for other input."""
-    if not isinstance(X, str | os.PathLike | Location):
+    if not (where := _located(X)):
         return None
-    found = table_files(Location.of(X))
+    found = _table_at(where)
     return found.stamp if found else open_source(X, missing_chunks="fill").stamp()

@@ -7,26 +7,37 @@ import xxhash
 
 from streamcluster.errors import InputError
 from streamcluster.sources.base import Chunk, Given, Source, changed
-from streamcluster.sources.dask_array import with_known_chunks
+from streamcluster.sources.dask_array import Blocks, with_known_chunks
 from streamcluster.sources.derived import Derived
+from streamcluster.sources.packing import Packing
+from streamcluster.sources.xarrays import values_of
 
 
 def weighted(parent: Source, weights: Any, allow_missing: bool = False) -> Source:
-    """By a NumPy, Dask or Zarr array."""
+    """By a NumPy, Dask, Zarr or xarray array, or a series. Weights meet rows by position."""
+    packing = Packing()
+    if hasattr(weights, "variable") and hasattr(weights, "dims"):
+        packing = Packing.of(weights.attrs, weights.dtype, "sample_weight")
+        weights = values_of(weights)
     if hasattr(weights, "to_dask_array"):
         weights = weights.to_dask_array()
-    if hasattr(weights, "__dask_graph__") and not parent.local:
-        return _DaskWeights(parent, with_known_chunks(weights))
+    if hasattr(weights, "__dask_graph__"):
+        if not parent.local:
+            return _DaskWeights(parent, with_known_chunks(weights), packing)
+        weights = weights.compute()
     if hasattr(weights, "store_path"):
         return _ZarrWeights(parent, weights, allow_missing)
-    weights = np.asarray(weights)
-    return _Weights(parent, weights if weights.ndim else np.broadcast_to(weights, parent.n_rows))
+    weights = np.asanyarray(weights)
+    if not weights.ndim:
+        weights = np.broadcast_to(np.ma.filled(weights, np.nan), parent.n_rows)
+    return _Weights(parent, weights, packing)
 
 
 class _Weights(Derived):
-    def __init__(self, parent: Source, weights: Any) -> None:
+    def __init__(self, parent: Source, weights: Any, packing: Packing) -> None:
         super().__init__(parent)
         self.resident, self.ready, self._weights = parent.resident, parent.ready, weights
+        self._packing = packing
         if weights.shape != (self.n_rows,) or weights.dtype.kind not in "biuf":
             raise InputError(
                 f"sample_weight must hold one number for each of the {self.n_rows} rows, not "
@@ -37,17 +48,21 @@ class _Weights(Derived):
         return self._weights[span]
 
     def _own_stamp(self) -> str | None:
-        return xxhash.xxh3_128_hexdigest(np.ascontiguousarray(self._weights, np.float64).data)
+        return xxhash.xxh3_128_hexdigest(
+            np.ascontiguousarray(self._packing.floats(self._weights)).data
+        )
 
     def change(self, chunk: Chunk, index: int, given: Given) -> Chunk:
         span = slice(chunk.start, chunk.start + len(chunk.X))
-        weights = np.ascontiguousarray(self._of(span, index, given), np.float64)
+        weights = np.ascontiguousarray(self._packing.floats(self._of(span, index, given)))
+        if chunk.left_out is not None:  # a row without data often has no weight either
+            weights = np.where(chunk.left_out, 0, weights)
         valid = (weights >= 0) & (weights < np.inf)
         if not valid.all():
             row = valid.argmin()
             raise InputError(
                 f"sample_weight is {weights[row]} at row {chunk.start + row}; weights must be "
-                "finite and not negative."
+                "finite, not negative and not masked."
             )
         return chunk._replace(weights=weights)
 
@@ -59,10 +74,13 @@ class _Weights(Derived):
 
 class _ZarrWeights(_Weights):
     def __init__(self, parent: Source, weights: Any, allow_missing: bool) -> None:
-        from streamcluster.sources import zarr_listing
+        from streamcluster.sources import zarr_listing, zarr_opening
+        from streamcluster.sources.zarr_array import packing_of
 
-        super().__init__(parent, zarr_listing.anchored(weights))
-        self._stamp = zarr_listing.check_complete(self._weights, "sample_weight", allow_missing)
+        with zarr_opening.opening("sample_weight", remote=True):
+            weights = zarr_opening.current(weights)
+            super().__init__(parent, weights, packing_of(weights, "sample_weight"))
+            self._stamp = zarr_listing.check_complete(weights, "sample_weight", allow_missing)
         self._stamp_of, self._locations = (
             zarr_listing.stamp_of,
             zarr_listing.locations_of(self._weights),
@@ -81,23 +99,27 @@ class _ZarrWeights(_Weights):
 
 
 class _DaskWeights(_Weights):
-    def __init__(self, parent: Source, weights: Any) -> None:
-        super().__init__(parent, weights)
-        weights = weights.rechunk((tuple(np.diff(self.bounds).tolist()),))
-        self._graph, self._key, self._weights = dict(weights.dask), weights.name, None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_graph": {}}
+    def __init__(self, parent: Source, weights: Any, packing: Packing) -> None:
+        super().__init__(parent, weights, packing)
+        self._blocks = Blocks(weights.rechunk((tuple(np.diff(self.bounds).tolist()),)))
+        self._weights = None
 
     def _of(self, span: slice, index: int, given: Given) -> np.ndarray:
         first = self.bounds[index]
-        return given[self._key, index][span.start - first : span.stop - first]
+        return given[self._blocks.key, index][span.start - first : span.stop - first]
 
     def _own_stamp(self) -> None:
         return None
 
     def graph(self) -> dict[Any, Any]:
-        return {**super().graph(), **self._graph}
+        return {**super().graph(), **self._blocks.graph}
 
     def needs(self, index: int) -> list[Any]:
-        return [*super().needs(index), (self._key, index)]
+        return [*super().needs(index), (self._blocks.key, index)]
+
+    def locations(self) -> list[Any]:
+        return super().locations() + self._blocks.locations()
+
+    def verify(self) -> None:
+        super().verify()
+        self._blocks.verify("sample_weight")

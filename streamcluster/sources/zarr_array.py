@@ -1,20 +1,21 @@
 """A Zarr array as a source."""
 
-import base64
 import os
 import threading
 import time
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import numpy as np
+import xxhash
 import zarr
 from zarr.core.buffer import default_buffer_prototype
 from zarr.storage import FsspecStore, LocalStore
 
 from streamcluster.errors import InputError, raise_if_outage, redact
-from streamcluster.sources import zarr_listing
+from streamcluster.sources import zarr_listing, zarr_opening
 from streamcluster.sources.base import (
     CHUNK_BYTES,
     Chunk,
@@ -22,44 +23,14 @@ from streamcluster.sources.base import (
     Source,
     changed,
     check_shape,
-    checked_chunk,
     regular_bounds,
     rows_within,
-    working_dtype,
 )
-from streamcluster.storage.arrays import zarr_store
+from streamcluster.sources.names import MOST_ROW_NAMES
+from streamcluster.sources.packing import Packing
 from streamcluster.storage.location import Location
 
 _configuring = threading.Lock()
-
-
-def open_zarr(where: Location) -> Any:
-    """The array or group at a location."""
-    try:
-        return zarr.open(zarr_store(where, read_only=True), mode="r")
-    except FileNotFoundError:
-        if not where.exists():
-            raise InputError(f"The input {where} does not exist.") from None
-        raise InputError(f"{where} is not a Zarr store or a file type that we read.") from None
-    except (OSError, ValueError, TypeError, KeyError) as error:
-        if not where.is_local:
-            raise_if_outage(error, where)
-        raise InputError(redact(f"Cannot open the Zarr store {where}: {error}")) from None
-
-
-def _only_matrix(group: Any, name: str) -> Any:
-    members = {path: node for path, node in group.members(None) if isinstance(node, zarr.Array)}
-    matrices = [array for array in members.values() if array.ndim == 2]
-    if len(matrices) != 1:
-        listed = ", ".join(f"{path} {members[path].shape}" for path in sorted(members)[:20])
-        advice = "Add an array's name to the path."
-        if not matrices and members:
-            advice = "To use 1-D arrays as columns, pass xarray.open_zarr(path) in Python."
-        raise InputError(
-            f"{name} is a group with {len(matrices)} 2-D arrays. {advice} It holds: "
-            f"{listed or 'nothing that can be listed'}."
-        )
-    return matrices[0]
 
 
 class ZarrSource(Source):
@@ -69,25 +40,21 @@ class ZarrSource(Source):
     """
 
     def __init__(self, node: Any, allow_missing: bool, band_bytes: int) -> None:
-        store = node.store
-        url = (
-            f"{store.fs.unstrip_protocol(store.path)}/{node.path}".rstrip("/")
-            if isinstance(store, FsspecStore)
-            else str(node.store_path)
-        )
-        self.name = redact(url.removeprefix("file://"))
-        array = _only_matrix(node, self.name) if isinstance(node, zarr.Group) else node
-        self.array = array = zarr_listing.anchored(array)
-        check_shape(array.shape, self.name)
-        self.n_features = array.shape[1]
-        self.dtype = working_dtype(array.dtype, self.name)
-        self._packing = _packing(array)
-        if {"scale_factor", "add_offset"} & set(self._packing):
-            self.dtype = np.dtype("f8")
-        self.local = not isinstance(zarr_listing.base_store(array), LocalStore | FsspecStore)
-        self.local |= "memory://" in self.name
-        self.remote = isinstance(zarr_listing.base_store(array), FsspecStore)
-        self._stamp = zarr_listing.check_complete(array, self.name, allow_missing)
+        store, self.name = zarr_opening.base_store(node), zarr_opening.name_of(node)
+        self.local = not isinstance(store, LocalStore | FsspecStore) or "memory://" in self.name
+        self.remote = isinstance(store, FsspecStore)
+        with zarr_opening.opening(self.name, self.remote):
+            array = zarr_opening.array_in(node) if isinstance(node, zarr.Group) else node
+            self.array = array = zarr_opening.current(array)
+            self.name = zarr_opening.name_of(array)
+            check_shape(array.shape, self.name)
+            self.n_features = array.shape[1]
+            self._packing = packing_of(array, self.name)
+            self.dtype = self._packing.dtype(array.dtype, self.name)
+            self._stamp = zarr_listing.check_complete(array, self.name, allow_missing)
+            self.column_names = zarr_opening.names_along(array, 1)
+            if array.shape[0] <= MOST_ROW_NAMES:
+                self.row_names = zarr_opening.names_along(array, 0)
 
         stored, row_bytes = array.chunks[0], self.n_features * self.dtype.itemsize
         wanted = 2 * CHUNK_BYTES if self.remote else CHUNK_BYTES
@@ -103,7 +70,10 @@ class ZarrSource(Source):
     def read_into(self, out: np.ndarray, index: int, given: Given) -> Chunk:
         if self._packing or self.array.dtype != out.dtype:
             return super().read_into(out, index, given)
-        return self._decode(index, default_buffer_prototype().nd_buffer.from_numpy_array(out))
+        chunk = self._decode(index, default_buffer_prototype().nd_buffer.from_numpy_array(out))
+        if not np.may_share_memory(chunk.X, out):  # gaps were mended in a copy
+            out[:] = chunk.X
+        return chunk
 
     def parts(self, index: int, given: Given) -> list[Chunk]:
         return [self._decode(index, None)]
@@ -123,7 +93,7 @@ class ZarrSource(Source):
                 raise_if_outage(error, f"rows {start} to {stop - 1} of {self.name}")
             self.verify()
             raise InputError(self._describe_failure(start, stop, error)) from None
-        return checked_chunk(_unpack(values, self._packing), self, start)
+        return self._packing.chunk(values, self, start)
 
     def _describe_failure(self, start: int, stop: int, error: Exception) -> str:
         rows, columns = self.array.shards or self.array.chunks
@@ -142,8 +112,13 @@ class ZarrSource(Source):
     def locations(self) -> list[Location]:
         return zarr_listing.locations_of(self.array)
 
+    def provenance(self) -> dict[str, Any]:
+        return {"format": "zarr", "array": self.array.path or self.name, "version": self.stamp()}
+
     def stamp(self) -> str | None:
-        return self._stamp
+        if self._stamp is None or self.column_names is None:
+            return self._stamp
+        return xxhash.xxh3_128_hexdigest(repr((self._stamp, self.column_names)).encode())
 
     def verify(self) -> None:
         if self._stamp is not None and zarr_listing.stamp_of(self.array) != self._stamp:
@@ -175,25 +150,10 @@ def _fastest_reader(array: Any) -> Any:
     return array
 
 
-def _packing(array: Any) -> dict[str, Any]:
-    """The CF attributes by which xarray stores floats as integers and marks gaps."""
-    names = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
-    packing = {name: array.attrs[name] for name in names if array.attrs.get(name) is not None}
-    if "_ARRAY_DIMENSIONS" in array.attrs and array.metadata.fill_value is not None:
-        packing.setdefault("_FillValue", array.fill_value)  # where format 2 keeps it
-    if isinstance(packing.get("_FillValue"), str):  # format 3 keeps floats in base64
-        packing["_FillValue"] = np.frombuffer(base64.b64decode(packing["_FillValue"]), "<f8")[0]
+def packing_of(array: Any, name: str) -> Packing:
+    packing = Packing.of(array.attrs, array.dtype, name)
+    by_xarray = array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in array.attrs
+    fill = array.metadata.fill_value  # where format 2 keeps `_FillValue`
+    if by_xarray and fill is not None and array.dtype.kind in "iuf" and not np.isnan(fill):
+        return replace(packing, nodata=(*packing.nodata, float(fill)))
     return packing
-
-
-def _unpack(values: np.ndarray, packing: dict[str, Any]) -> np.ndarray:
-    if not packing:
-        return values
-    marks = np.hstack([packing.get(name, []) for name in ("_FillValue", "missing_value")])
-    marks = marks[~np.isnan(marks)].astype(values.dtype)
-    gaps = np.isin(values, marks) if len(marks) else np.ma.nomask
-    if packing.get("_Unsigned") == "true":
-        values = values.view(values.dtype.str.replace("i", "u"))
-    if "scale_factor" in packing or "add_offset" in packing:
-        values = values * np.float64(packing.get("scale_factor", 1)) + packing.get("add_offset", 0)
-    return np.ma.masked_array(values, gaps)

@@ -8,6 +8,7 @@ import asyncio
 import itertools
 import os
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,11 @@ from fsspec.implementations.local import LocalFileSystem
 from zarr.abc.store import RangeByteRequest, SuffixByteRequest
 from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
-from zarr.storage import FsspecStore, LocalStore
+from zarr.storage import FsspecStore, LocalStore, ZipStore
 
 from streamcluster.errors import InputError
+from streamcluster.sources.base import CHUNK_BYTES, rows_within
+from streamcluster.sources.zarr_opening import base_store, current, name_of, on_web, opening
 from streamcluster.storage.location import Location, version_of
 
 Entry = tuple[int | None, str | None] | None  # size and version, where known; None if absent
@@ -31,23 +34,6 @@ def stored_objects(array: Any) -> dict[str, tuple[int, ...]]:
         range(-(-n // c)) for n, c in zip(array.shape, array.shards or array.chunks, strict=True)
     ]
     return {array.metadata.encode_chunk_key(at): at for at in itertools.product(*grid)}
-
-
-def base_store(array: Any) -> Any:
-    store = array.store
-    while hasattr(store, "_store"):  # wrappers that log or count
-        store = store._store
-    return store
-
-
-def anchored(array: Any) -> Any:
-    """By an absolute path. From another working folder, Zarr would read fill values instead."""
-    store = array.store
-    if type(store) is not LocalStore or store.root.is_absolute():
-        return array
-    return zarr.open_array(
-        LocalStore(store.root.resolve(), read_only=True), path=array.path, mode="r"
-    )
 
 
 def locations_of(array: Any) -> list[Location]:
@@ -87,7 +73,8 @@ def _entries(array: Any, keys: list[str]) -> list[Entry]:
         return [_stat(f"{store.root}/{prefix}{key}") for key in keys]
     if not isinstance(store, FsspecStore):
         found = _each(lambda key: store.exists(prefix + key), keys)
-        return [(None, None) if there else None for there in found]
+        archive = _stat(str(store.path)) if isinstance(store, ZipStore) else None
+        return [(None, archive and str(archive)) if there else None for there in found]
     root = f"{store.path.rstrip('/')}/{prefix}"
 
     async def ask(key: str) -> Any:
@@ -96,7 +83,7 @@ def _entries(array: Any, keys: list[str]) -> list[Entry]:
         except FileNotFoundError:
             return None
 
-    if "http" in store.fs.protocol:  # web servers have no reliable listing
+    if on_web(array):
         infos = _each(ask, keys)
     else:
         store.fs.invalidate_cache()
@@ -108,13 +95,16 @@ def _entries(array: Any, keys: list[str]) -> list[Entry]:
 def _stamp(array: Any, entries: list[Entry]) -> str | None:
     if any(entry and entry[1] is None for entry in entries):
         return None
-    layout = (array.shape, array.dtype, array.fill_value, sorted(array.attrs.items()))
+    documents = array.metadata.to_buffer_dict(default_buffer_prototype())
+    layout = array.path, [document.to_bytes() for document in documents.values()]
     return xxhash.xxh3_128_hexdigest(repr((layout, entries)).encode())
 
 
 def stamp_of(array: Any) -> str | None:
-    """A digest of the stored objects' versions; None if the store keeps none."""
-    return _stamp(array, _entries(array, list(stored_objects(array))))
+    """A digest of the present metadata and the stored objects' versions; None without versions."""
+    with opening(name_of(array), isinstance(base_store(array), FsspecStore)):
+        array = current(array)
+        return _stamp(array, _entries(array, list(stored_objects(array))))
 
 
 def check_complete(array: Any, name: str, allow_missing: bool) -> str | None:
@@ -127,7 +117,7 @@ def check_complete(array: Any, name: str, allow_missing: bool) -> str | None:
     if not allow_missing:
         missing = [key for key, entry in zip(objects, entries, strict=True) if not entry]
         what = "chunk"
-        if array.shards and not missing:
+        if not missing:
             missing = _shards_with_gaps(array, objects, name)
             what = "a chunk inside shard"
         if missing:
@@ -142,7 +132,44 @@ def check_complete(array: Any, name: str, allow_missing: bool) -> str | None:
 
 
 def _shards_with_gaps(array: Any, objects: dict[str, tuple[int, ...]], name: str) -> list[str]:
-    codec = array.metadata.codecs[0].to_dict()["configuration"]
+    codecs = [codec.to_dict() for codec in getattr(array.metadata, "codecs", ())]
+    layers = repr(codecs).count("'sharding_indexed'")
+    if not layers:
+        return []
+    codec = codecs[0].get("configuration", {})
+    index = {step["name"] for step in codec.get("index_codecs", ())}
+    if layers == len(codecs) == 1 and index <= {"bytes", "crc32c"}:
+        return _gaps_in_indexes(array, objects, name, codec)
+    return _gaps_in_values(array, objects, name)
+
+
+def _gaps_in_values(array: Any, objects: dict[str, tuple[int, ...]], name: str) -> list[str]:
+    """For indexes behind other codecs: a value that follows the fill value was never stored."""
+    readers = [
+        zarr.Array(zarr.AsyncArray(replace(array.metadata, fill_value=fill), array.store_path))
+        for fill in np.array([0, 1], array.dtype)
+    ]
+    shape, inner = array.shards or array.chunks, array.chunks[0]
+    row_bytes = int(np.prod(shape[1:])) * array.dtype.itemsize
+    step = inner * max(1, rows_within(CHUNK_BYTES, row_bytes) // inner)
+
+    def has_gap(key: str) -> bool:
+        rows, *columns = (
+            slice(i * n, (i + 1) * n) for i, n in zip(objects[key], shape, strict=True)
+        )
+        with opening(f"{name} at shard {key}", isinstance(base_store(array), FsspecStore)):
+            for start in range(rows.start, min(rows.stop, array.shape[0]), step):
+                band = (slice(start, min(start + step, rows.stop)), *columns)
+                if not np.array_equal(readers[0][band], readers[1][band], equal_nan=True):
+                    return True
+        return False
+
+    return list(filter(has_gap, objects))
+
+
+def _gaps_in_indexes(
+    array: Any, objects: dict[str, tuple[int, ...]], name: str, codec: dict[str, Any]
+) -> list[str]:
     grid = [s // c for s, c in zip(array.shards, array.chunks, strict=True)]
     size = 16 * int(np.prod(grid))
     checksum = 4 * any(step["name"] == "crc32c" for step in codec["index_codecs"])
@@ -153,7 +180,8 @@ def _shards_with_gaps(array: Any, objects: dict[str, tuple[int, ...]], name: str
         content = await (array.store_path / key).get(default_buffer_prototype(), request)
         if content is None or len(content) < size:
             raise InputError(f"{name}: shard {key} is truncated.")
-        offsets = np.frombuffer(content.to_bytes()[:size], "i8").reshape(*grid, 2)[..., 0]
+        index = content.to_bytes()[-size - checksum if at_end else 0 :]  # servers may send it all
+        offsets = np.frombuffer(index[:size], "i8").reshape(*grid, 2)[..., 0]
         inside = [
             slice(-(-(n - at * shard) // chunk))
             for n, at, shard, chunk in zip(

@@ -1,0 +1,58 @@
+"""The names of an array's columns, and matching them to a model's."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from streamcluster.errors import InputError
+from streamcluster.sources.base import Chunk, Source
+from streamcluster.sources.derived import Mapped
+
+MOST_ROW_NAMES = 4096  # rows that are few enough to be the bands of a transposed array
+
+
+def names_in(coordinate: np.ndarray) -> list[str] | None:
+    """Distinct words or numbers. Times are no names: next year's columns follow this year's."""
+    if coordinate.ndim != 1 or coordinate.dtype.kind in "mM":
+        return None
+    values = [
+        v.decode(errors="replace") if isinstance(v, bytes) else v for v in coordinate.tolist()
+    ]
+    if not all(isinstance(value, str | int | float | tuple) for value in values):
+        return None
+    # Seven digits are the same in float32 and float64.
+    names = [f"{value:.7g}" if isinstance(value, float) else str(value) for value in values]
+    return names if len(set(names)) == len(names) else None
+
+
+def matched(source: Source, names: Sequence[str] | None) -> Source:
+    """The source with its columns in the order of `names`; as it is if either side has none."""
+    own = getattr(source, "column_names", None)
+    if names is None or own == list(names):
+        return source
+    if own is not None and set(own) == set(names):
+        places = {name: place for place, name in enumerate(own)}
+        return Mapped(source, partial(_columns, np.array([places[name] for name in names])))
+    rows_named = set(getattr(source, "row_names", None) or ()) == set(names)
+    # Rows are often numbered, and may be so like the columns by chance.
+    if rows_named and (source.n_features != len(names) or not all(map(str.isdigit, names))):
+        raise InputError(
+            f"{source.name} has the model's columns ({_some(names)}) as its rows. Transpose it."
+        )
+    if own is None:
+        return source
+    lacking, extra = np.setdiff1d(names, own).tolist(), np.setdiff1d(own, names).tolist()
+    raise InputError(
+        f"The columns of {source.name} are not those of the fit. Missing: {_some(lacking)}. "
+        f"Unknown: {_some(extra)}. Select or rename them, or pass an array without coordinates "
+        "to match them by position."
+    )
+
+
+def _columns(order: np.ndarray, chunk: Chunk) -> np.ndarray:
+    return chunk.X.take(order, axis=1)
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:10]) + (", ..." if len(names) > 10 else "") or "none"

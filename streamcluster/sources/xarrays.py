@@ -1,0 +1,49 @@
+"""What xarray's objects hold. It never imports xarray before the user has."""
+
+from typing import Any
+
+import numpy as np
+
+from streamcluster.sources.groups import describing, main_array
+from streamcluster.sources.names import MOST_ROW_NAMES, names_in
+from streamcluster.sources.packing import Packing
+
+
+def values_of(array: Any) -> Any:
+    """A DataArray's values, as a Dask array if they are still on disk."""
+    stored = array.chunks is None and not array.variable._in_memory  # `data` would load all of it
+    return (array.chunk("auto") if stored else array).data
+
+
+def names_of(array: Any) -> tuple[list[str] | None, list[str] | None]:
+    """Of the rows, if they are few, and the columns of a 2-D DataArray."""
+    rows, columns = (array.coords[dim] if dim in array.coords else None for dim in array.dims)
+    few = rows is not None and len(rows) <= MOST_ROW_NAMES
+    return (
+        names_in(rows.values) if few else None,
+        None if columns is None else names_in(columns.values),
+    )
+
+
+def from_dataset(dataset: Any) -> Any:
+    """Its 2-D variable or, if its data has one dimension, a frame of its variables."""
+    arrays = {str(name): array for name, array in dataset.data_vars.items()}
+    # Coordinates that xarray has recognised are no data variables, but they name their bounds.
+    attrs = {"bounds": [c.attrs.get("bounds", "") for c in dataset.coords.values()]}
+    aside = describing(arrays, attrs)
+    columns = [array for name, array in arrays.items() if array.ndim < 2 or name not in aside]
+    if len({dim for array in columns for dim in array.dims}) != 1:
+        return arrays[main_array(arrays, attrs, "The dataset", "Choose one 2-D variable.")]
+    dataset = dataset[[array.name for array in columns]]
+    dataset = dataset.assign({array.name: _decoded(array) for array in columns})
+    frame = dataset.to_dask_dataframe() if dataset.chunks else dataset.to_dataframe()
+    return frame[list(dataset.data_vars)]
+
+
+def _decoded(array: Any) -> Any:
+    from xarray import apply_ufunc
+
+    packing = Packing.of(array.attrs, array.dtype, f"The variable {array.name}")
+    if not packing or array.dtype.kind not in "iuf":
+        return array
+    return apply_ufunc(packing.floats, array, dask="parallelized", output_dtypes=[np.float64])

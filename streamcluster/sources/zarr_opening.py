@@ -1,0 +1,145 @@
+"""Find a Zarr array: in a folder, a bucket, a zip file or a group."""
+
+import re
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import zarr
+from zarr.core.group import AsyncGroup
+from zarr.core.sync import sync
+from zarr.storage import FsspecStore, LocalStore, StorePath, ZipStore
+
+from streamcluster.errors import InputError, StorageError, raise_if_outage, redact
+from streamcluster.sources.groups import main_array
+from streamcluster.sources.names import names_in
+from streamcluster.storage.arrays import zarr_store
+from streamcluster.storage.location import Location
+
+
+def base_store(node: Any) -> Any:
+    store = node.store
+    while hasattr(store, "_store"):  # wrappers that log or count
+        store = store._store
+    return store
+
+
+def on_web(node: Any) -> bool:
+    """Web servers have no reliable listing."""
+    return isinstance(store := base_store(node), FsspecStore) and "http" in store.fs.protocol
+
+
+def name_of(node: Any) -> str:
+    store = node.store
+    url = (
+        f"{store.fs.unstrip_protocol(store.path)}/{node.path}".rstrip("/")
+        if isinstance(store, FsspecStore)
+        else str(node.store_path)
+    )
+    return redact(url.removeprefix("file://"))
+
+
+@contextmanager
+def opening(name: Any, remote: bool) -> Iterator[None]:
+    """Turn a failure to read metadata or a listing into one message."""
+    try:
+        yield
+    except (InputError, StorageError):
+        raise
+    except Exception as error:  # each storage client and each codec has its own kind
+        if remote:
+            raise_if_outage(error, name)
+        raise InputError(redact(f"Cannot open the Zarr store {name}: {error}")) from None
+
+
+def open_zarr(where: Location) -> Any:
+    """The array or group at a location."""
+    with opening(where, not where.is_local):
+        store, path = _in_zip(where) or (zarr_store(where, read_only=True), "")
+        with suppress(FileNotFoundError):
+            return zarr.open(store, path=path, mode="r")
+        if not path and not where.exists():
+            raise InputError(f"The input {where} does not exist.")
+        raise InputError(f"{where} is not a Zarr store or a file type that we read.")
+
+
+def _in_zip(where: Location) -> tuple[ZipStore, str] | None:
+    """For `a.zip` or `a.zip/array`: the store, and the path in it."""
+    match = re.fullmatch(r"(.*\.zip)(/.*)?", where.path, re.IGNORECASE)
+    if not match or not where.fs.isfile(match[1]):
+        return None
+    if not where.is_local:
+        raise InputError(f"{where} is zipped, and a zipped Zarr store must be a local file.")
+    with zipfile.ZipFile(match[1]) as archive:
+        tops = {name.partition("/")[0] for name in archive.namelist()} - {"__MACOSX"}
+    path = (match[2] or "").strip("/")
+    # Zip tools put the store's own folder at the top.
+    if len(tops) == 1 and not tops & {"zarr.json", ".zarray", ".zgroup", path.partition("/")[0]}:
+        path = f"{tops.pop()}/{path}".rstrip("/")
+    return ZipStore(match[1], mode="r"), path
+
+
+def _array_at(place: StorePath, like: Any) -> Any:
+    return zarr.Array(sync(zarr.AsyncArray.open(place, zarr_format=like.metadata.zarr_format)))
+
+
+def current(array: Any) -> Any:
+    """With its metadata as it is now: an open array's, or a group's consolidated copy, may be old.
+
+    And by an absolute path. From another working folder, Zarr would read fill values instead.
+    """
+    store = array.store
+    if type(store) is LocalStore and not store.root.is_absolute():
+        store = LocalStore(store.root.resolve(), read_only=True)
+    try:
+        return _array_at(StorePath(store, array.path), array)
+    except FileNotFoundError:
+        if on_web(array):  # some servers hide names that begin with a dot
+            return array
+        raise InputError(f"{name_of(array)} has been removed or changed.") from None
+
+
+def array_in(group: Any) -> Any:
+    """The group's main array."""
+    if not on_web(group):
+        version = group.metadata.zarr_format
+        group = zarr.Group(sync(AsyncGroup.open(group.store_path, version, use_consolidated=False)))
+    members = group.members(None, use_consolidated_for_children=on_web(group))
+    arrays = {path: node for path, node in members if isinstance(node, zarr.Array)}
+    advice = "Add an array's name to the path."
+    if any(array.ndim == 1 for array in arrays.values()):
+        advice += " To reshape, or to use 1-D arrays as columns, start from xarray.open_zarr(path)."
+    return arrays[main_array(arrays, group.attrs, f"The group {name_of(group)}", advice)]
+
+
+def _dimensions(array: Any) -> list[Any]:
+    named = getattr(array.metadata, "dimension_names", None)
+    return list(named or array.attrs.get("_ARRAY_DIMENSIONS") or ())
+
+
+def names_along(array: Any, axis: int) -> list[str] | None:
+    """From the coordinate that xarray writes beside an array."""
+    dimensions, store = _dimensions(array), array.store
+    if len(dimensions) != array.ndim or not (dimension := dimensions[axis]):
+        return None
+    if array.path:
+        folder = StorePath(store, array.path.rpartition("/")[0])
+    elif isinstance(store, LocalStore):
+        folder = StorePath(LocalStore(store.root.parent, read_only=True))
+    elif isinstance(store, FsspecStore):
+        parent = store.path.rstrip("/").rpartition("/")[0]
+        folder = StorePath(FsspecStore(store.fs, read_only=True, path=parent))
+    else:
+        return None
+    try:
+        coordinate = _array_at(folder / dimension, array)
+    except (FileNotFoundError, PermissionError):  # access may be granted to the array alone
+        return None
+    is_time = " since " in str(coordinate.attrs.get("units"))
+    if is_time or (_dimensions(coordinate), coordinate.shape) != (
+        [dimension],
+        (array.shape[axis],),
+    ):
+        return None
+    return names_in(coordinate[:])
