@@ -1,13 +1,14 @@
 """The names of an array's columns, and matching them to a model's."""
 
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 
 from streamcluster.errors import InputError
-from streamcluster.sources.base import Chunk, Source
-from streamcluster.sources.derived import Mapped
+from streamcluster.sources.base import Chunk, Given, Source
+from streamcluster.sources.derived import Derived
+from streamcluster.sources.gaps import Gaps
 
 MOST_ROW_NAMES = 4096  # rows that are few enough to be the bands of a transposed array
 
@@ -28,12 +29,11 @@ def names_in(coordinate: np.ndarray) -> list[str] | None:
 
 def matched(source: Source, names: Sequence[str] | None) -> Source:
     """The source with its columns in the order of `names`; as it is if either side has none."""
-    own = getattr(source, "column_names", None)
+    own = source.column_names
     if names is None or own == list(names):
         return source
     if own is not None and set(own) == set(names):
-        places = {name: place for place, name in enumerate(own)}
-        return Mapped(source, partial(_columns, np.array([places[name] for name in names])))
+        return _Reordered(source, own, names)
     rows_named = set(getattr(source, "row_names", None) or ()) == set(names)
     # Rows are often numbered, and may be so like the columns by chance.
     if rows_named and (source.n_features != len(names) or not all(map(str.isdigit, names))):
@@ -50,8 +50,19 @@ def matched(source: Source, names: Sequence[str] | None) -> Source:
     )
 
 
-def _columns(order: np.ndarray, chunk: Chunk) -> np.ndarray:
-    return chunk.X.take(order, axis=1)
+class _Reordered(Derived):
+    def __init__(self, parent: Source, own: list[str], names: Sequence[str]) -> None:
+        super().__init__(parent)
+        places = {name: place for place, name in enumerate(own)}
+        self.column_names, self._order = list(names), np.array([places[name] for name in names])
+
+    def set_gaps(self, gaps: Gaps) -> None:
+        super().set_gaps(gaps)
+        if gaps.fills is not None:  # the parent fills, in its own order
+            self.parent.set_gaps(replace(gaps, fills=gaps.fills[self._order.argsort()]))
+
+    def change(self, chunk: Chunk, index: int, given: Given) -> Chunk:
+        return chunk._replace(X=chunk.X.take(self._order, axis=1))
 
 
 def _some(names: Sequence[str]) -> str:

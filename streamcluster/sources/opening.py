@@ -10,11 +10,12 @@ from streamcluster.errors import InputError
 from streamcluster.sources.base import Source, imported
 from streamcluster.sources.dask_array import DaskSource
 from streamcluster.sources.files import TableFiles, table_files
+from streamcluster.sources.listing import without_query
 from streamcluster.sources.memory import ArraySource
 from streamcluster.sources.npy import NpySource
 from streamcluster.sources.packing import Packing
 from streamcluster.sources.sliced import SlicedSource, can_be_sliced
-from streamcluster.sources.xarrays import from_dataset, names_of, values_of
+from streamcluster.sources.xarrays import from_dataset, names_of, packing_of, values_of
 from streamcluster.storage.location import Location
 from streamcluster.table_options import TableOptions
 
@@ -68,7 +69,7 @@ def open_source(
 
 
 def _open_data_array(X: Any, band_bytes: int) -> Source:
-    values, packing = values_of(X), Packing.of(X.attrs, X.dtype, "X")
+    values, packing = values_of(X), packing_of(X, "X")
     source: Any
     if is_instance(values, "dask.array", "Array"):
         source = DaskSource(values, packing)
@@ -86,25 +87,27 @@ def _located(X: Any) -> Location | list[Location] | None:
     return Location.of(paths[0]) if len(paths) == 1 else list(map(Location.of, paths))
 
 
+def _ending(where: Location) -> str:
+    return os.path.splitext(without_query(where).rstrip("/"))[1][1:].lower()
+
+
 def _table_at(where: Location | list[Location]) -> TableFiles | None:
     """None for one stored array. Several are refused."""
     places = where if isinstance(where, list) else [where]
-    arrays = [place for place in places if place.name.lower().endswith((".npy", ".zarr"))]
-    if arrays and (len(places) > 1 or (has_magic(arrays[0].name) and not arrays[0].exists())):
+    arrays = [place for place in places if _ending(place) in ("npy", "zarr")]
+    pattern = arrays and has_magic(without_query(arrays[0])) and not arrays[0].exists()
+    if pattern or (arrays and len(places) > 1):
         raise InputError(
             f"Several .npy files or Zarr stores cannot be read as one input ({arrays[0]}). Name "
             "one, or join them with dask.array.concatenate."
         )
-    found = None if arrays else table_files(where)
-    if found is None and len(places) > 1:
-        raise InputError(f"A list of paths must name Parquet or CSV files: {places[0]}, ...")
-    return found
+    return None if arrays else table_files(where)
 
 
 def _open_stored(where: Any, missing_chunks: str, band_bytes: int, table: Any) -> Source:
     found = _table_at(where)
     if found is None:
-        if where.name.lower().endswith(".npy"):
+        if _ending(where) == "npy":
             return NpySource(where)
         from streamcluster.sources.zarr_opening import open_zarr
 

@@ -24,6 +24,7 @@ class Packing:
     kind: str | None = None  # "i" or "u", if integers are stored as the other kind
     scale: float = 1
     offset: float = 0
+    undone: tuple[float, float] | None = None  # a scale and offset that xarray has applied already
 
     @classmethod
     def of(cls, attrs: Mapping[str, Any], dtype: np.dtype, name: str) -> "Packing":
@@ -55,6 +56,9 @@ class Packing:
             return stored
         values = np.ma.getdata(stored)
         gaps = np.ma.getmask(stored) | Gaps(marks=self.nodata + marks).marked(values)
+        if self.undone and (marks or self.nodata):
+            integers = np.rint((values - np.float64(self.undone[1])) / self.undone[0])
+            gaps |= Gaps(marks=self.nodata + marks).marked(integers)
         if self.kind:
             values = values.view(values.dtype.str.replace(values.dtype.kind, self.kind))
         if self.kind or self.missing:
@@ -68,8 +72,7 @@ class Packing:
         return np.ma.filled(self.decode(stored).astype(np.float64, copy=False), np.nan)
 
     def chunk(self, stored: np.ndarray, source: Source, start: int) -> Chunk:
-        marks = getattr(source, "gaps", Gaps()).marks
-        return checked_chunk(self.decode(stored, marks), source, start)
+        return checked_chunk(self.decode(stored, source.gaps.marks), source, start)
 
 
 def _numbers(attribute: Any) -> list[float]:

@@ -1,5 +1,6 @@
 """What xarray's objects hold. It never imports xarray before the user has."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,22 @@ def values_of(array: Any) -> Any:
 
 def names_of(array: Any) -> tuple[list[str] | None, list[str] | None]:
     """Of the rows, if they are few, and the columns of a 2-D DataArray."""
-    rows, columns = (array.coords[dim] if dim in array.coords else None for dim in array.dims)
-    few = rows is not None and len(rows) <= MOST_ROW_NAMES
+    rows, columns = array.dims
+    few = rows in array.coords and len(array) <= MOST_ROW_NAMES
     return (
-        names_in(rows.values) if few else None,
-        None if columns is None else names_in(columns.values),
+        names_in(array[rows].values) if few else None,
+        names_in(array[columns].values) if columns in array.coords else None,
     )
+
+
+def packing_of(array: Any, name: str) -> Packing:
+    """What xarray has left to decode, and what it has done."""
+    packing, stored = Packing.of(array.attrs, array.dtype, name), array.encoding.get("dtype")
+    if array.dtype.kind == "f" and stored is not None and np.dtype(stored).kind in "iu":
+        done = Packing.of(array.encoding, array.dtype, name)
+        if done.scales and done.scale:
+            return replace(packing, undone=(done.scale, done.offset))
+    return packing
 
 
 def from_dataset(dataset: Any) -> Any:
@@ -43,7 +54,7 @@ def from_dataset(dataset: Any) -> Any:
 def _decoded(array: Any) -> Any:
     from xarray import apply_ufunc
 
-    packing = Packing.of(array.attrs, array.dtype, f"The variable {array.name}")
+    packing = packing_of(array, f"The variable {array.name}")
     if not packing or array.dtype.kind not in "iuf":
         return array
     return apply_ufunc(packing.floats, array, dask="parallelized", output_dtypes=[np.float64])

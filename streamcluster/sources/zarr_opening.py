@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
+from urllib.parse import parse_qsl
 
 import zarr
 from zarr.core.group import AsyncGroup
@@ -13,6 +14,7 @@ from zarr.storage import FsspecStore, LocalStore, StorePath, ZipStore
 
 from streamcluster.errors import InputError, StorageError, raise_if_outage, redact
 from streamcluster.sources.groups import main_array
+from streamcluster.sources.listing import without_query
 from streamcluster.sources.names import names_in
 from streamcluster.storage.arrays import zarr_store
 from streamcluster.storage.location import Location
@@ -56,7 +58,7 @@ def opening(name: Any, remote: bool) -> Iterator[None]:
 def open_zarr(where: Location) -> Any:
     """The array or group at a location."""
     with opening(where, not where.is_local):
-        store, path = _in_zip(where) or (zarr_store(where, read_only=True), "")
+        store, path = _in_zip(where) or (zarr_store(_signed_throughout(where), read_only=True), "")
         with suppress(FileNotFoundError):
             return zarr.open(store, path=path, mode="r")
         if not path and not where.exists():
@@ -64,10 +66,19 @@ def open_zarr(where: Location) -> Any:
         raise InputError(f"{where} is not a Zarr store or a file type that we read.")
 
 
+def _signed_throughout(where: Location) -> Location:
+    """A URL's query, such as a signature for the whole folder, goes with every request."""
+    path = without_query(where)
+    if path == where.path:
+        return where
+    query = parse_qsl(where.path[len(path) + 1 :], keep_blank_values=True)
+    return Location(type(where.fs)(**{**where.fs.storage_options, "params": query}), path)
+
+
 def _in_zip(where: Location) -> tuple[ZipStore, str] | None:
     """For `a.zip` or `a.zip/array`: the store, and the path in it."""
-    match = re.fullmatch(r"(.*\.zip)(/.*)?", where.path, re.IGNORECASE)
-    if not match or not where.fs.isfile(match[1]):
+    match = re.fullmatch(r"(.*\.zip)(/.*)?", without_query(where), re.IGNORECASE)
+    if not match or not where.fs.isfile(match[1] if match[2] else where.path):
         return None
     if not where.is_local:
         raise InputError(f"{where} is zipped, and a zipped Zarr store must be a local file.")
