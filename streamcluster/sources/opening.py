@@ -91,6 +91,11 @@ def _ending(where: Location) -> str:
     return os.path.splitext(without_query(where).rstrip("/"))[1][1:].lower()
 
 
+def _inside_zip(where: Location) -> bool:
+    archive, inside, _ = where.path.partition(".zip/")
+    return bool(inside) and where.is_local and os.path.isfile(f"{archive}.zip")
+
+
 def _table_at(where: Location | list[Location]) -> TableFiles | None:
     """None for one stored array. Several are refused."""
     places = where if isinstance(where, list) else [where]
@@ -101,7 +106,8 @@ def _table_at(where: Location | list[Location]) -> TableFiles | None:
             f"Several .npy files or Zarr stores cannot be read as one input ({arrays[0]}). Name "
             "one, or join them with dask.array.concatenate."
         )
-    return None if arrays else table_files(where)
+    zipped = len(places) == 1 and _inside_zip(places[0])
+    return None if arrays or zipped else table_files(where)
 
 
 def _open_stored(where: Any, missing_chunks: str, band_bytes: int, table: Any) -> Source:

@@ -10,14 +10,14 @@ from streamcluster.sources.base import Chunk, Given, Source, changed
 from streamcluster.sources.dask_array import Blocks, with_known_chunks
 from streamcluster.sources.derived import Derived
 from streamcluster.sources.packing import Packing
-from streamcluster.sources.xarrays import values_of
+from streamcluster.sources.xarrays import packing_of, values_of
 
 
 def weighted(parent: Source, weights: Any, allow_missing: bool = False) -> Source:
     """By a NumPy, Dask, Zarr or xarray array, or a series. Weights meet rows by position."""
     packing = Packing()
     if hasattr(weights, "variable") and hasattr(weights, "dims"):
-        packing = Packing.of(weights.attrs, weights.dtype, "sample_weight")
+        packing = packing_of(weights, "sample_weight")
         weights = values_of(weights)
     if hasattr(weights, "to_dask_array"):
         weights = weights.to_dask_array()
@@ -74,17 +74,21 @@ class _Weights(Derived):
 
 class _ZarrWeights(_Weights):
     def __init__(self, parent: Source, weights: Any, allow_missing: bool) -> None:
-        from streamcluster.sources import zarr_listing, zarr_opening
-        from streamcluster.sources.zarr_array import packing_of
+        from streamcluster.sources import zarr_array, zarr_listing, zarr_opening
 
         with zarr_opening.opening("sample_weight", remote=True):
             weights = zarr_opening.current(weights)
-            super().__init__(parent, weights, packing_of(weights, "sample_weight"))
+            super().__init__(parent, weights, zarr_array.packing_of(weights, "sample_weight"))
             self._stamp = zarr_listing.check_complete(weights, "sample_weight", allow_missing)
+        self._opening = zarr_opening.opening
         self._stamp_of, self._locations = (
             zarr_listing.stamp_of,
             zarr_listing.locations_of(self._weights),
         )
+
+    def _of(self, span: slice, index: int, given: Given) -> np.ndarray:
+        with self._opening("sample_weight", remote=True):
+            return self._weights[span]
 
     def _own_stamp(self) -> str | None:
         return self._stamp

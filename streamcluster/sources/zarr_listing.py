@@ -20,7 +20,7 @@ from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
-from streamcluster.errors import InputError
+from streamcluster.errors import InputError, raise_if_outage
 from streamcluster.sources.base import CHUNK_BYTES, rows_within
 from streamcluster.sources.zarr_opening import base_store, current, name_of, on_web, opening
 from streamcluster.storage.location import Location, version_of
@@ -80,7 +80,8 @@ def _entries(array: Any, keys: list[str]) -> list[Entry]:
     async def ask(key: str) -> Any:
         try:
             return await store.fs._info(root + key)
-        except FileNotFoundError:
+        except FileNotFoundError as error:
+            raise_if_outage(error, root + key)
             return None
 
     if on_web(array):

@@ -39,7 +39,7 @@ def forms(tmp_path, stored, attrs):
         ("i1", {"_Unsigned": "false"}),
         ("i1", {"_Unsigned": "true", "_FillValue": -1, "scale_factor": 0.5}),
         ("i1", {"_Unsigned": "true", "missing_value": 200}),
-        (">i2", {"_Unsigned": "true", "_FillValue": 7}),
+        (">i2", {"_Unsigned": "true", "missing_value": 7}),
         ("f4", {"_Unsigned": "true"}),
         ("u1", {"missing_value": -9999}),
         ("i2", {"missing_value": 7.5}),
