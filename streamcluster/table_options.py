@@ -1,10 +1,14 @@
 """How a table is read and how its columns become features."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from streamcluster.errors import InputError, reason_of, suggestion
+
+CSV_SETTINGS = ("delimiter", "encoding", "header_row", "closing_rows")
+TEXT_SETTINGS = ("decimal", "date_order")
 
 
 def name_key(name: str) -> str:
@@ -70,6 +74,21 @@ class TableOptions(Settings):
     decimal: Literal[".", ","] | None = None
     date_order: Literal["dmy", "mdy"] | None = None
     features: dict[str, ColumnOptions] = {}
+
+    def changed(self, names: Iterable[str]) -> list[str]:
+        """Those of the settings that differ from their defaults."""
+        return [n for n in names if getattr(self, n) != TableOptions.model_fields[n].default]
+
+    def check_for_array(self, name: str) -> None:
+        """Refuse what only a table has a use for. An array meets `prepare: false` as it is."""
+        given = self.changed(
+            ("id", "columns", "exclude", "features", *CSV_SETTINGS, *TEXT_SETTINGS)
+        )
+        if self.prepare and "prepare" in self.model_fields_set:
+            given.append("prepare")
+        if given:
+            verb = "is" if len(given) == 1 else "are"
+            raise InputError(f"{name} is an array: {', '.join(given)} {verb} for tables.")
 
 
 class ScoringOptions(TableOptions):

@@ -28,27 +28,40 @@ def as_features(
     """Tables get features, fitted now or taken from the model; arrays stay as they are."""
     features = None if fitting else getattr(model, "features_", None)
     if not source.is_table and features is None:
-        names = options and (options.id or options.columns or options.exclude or options.features)
-        if fitting and names:
-            raise InputError(
-                f"{source.name} is an array: id, columns, exclude and features are for tables."
-            )
+        if fitting and options:
+            options.check_for_array(source.name)
         return source
     from streamcluster.features.fitting import apply_features, fit_features
-    from streamcluster.sources.tables.frames import MemoryTable
+    from streamcluster.features.values import holds_numbers
+    from streamcluster.sources.tables.frames import DaskTable, MemoryTable
 
     options = options or TableOptions()
+    as_they_are = options.model_copy(update={"prepare": False})
     if fitting:
+        is_frame = isinstance(source, MemoryTable | DaskTable)
+        if model.table is None and is_frame and all(map(holds_numbers, source.types.values())):
+            return fit_features(source, as_they_are, budget, medians=True)  # as in scikit-learn
         return fit_features(source, options, budget, earlier)
     if features is None:  # fitted on an array, so there are no names to match
-        return fit_features(source, options.model_copy(update={"prepare": False}), budget)
+        return fit_features(source, as_they_are, budget)
     if not source.is_table:
-        names = list(model.feature_names_in_)
-        if not source.given_in_memory or source.n_features != len(names):
+        by_width = {len(names): names for names in (features.considered, features.given)}
+        if not source.given_in_memory or source.n_features not in by_width:
             raise InputError(
                 "This model was fitted on a table: give it one with the columns "
-                f"{', '.join(names[:20])}."
+                f"{', '.join((features.considered or features.given)[:20])}."
             )
-        source = MemoryTable(dict(zip(names, source.array.T, strict=True)))
-        options = TableOptions()
+        source = MemoryTable(dict(zip(by_width[source.n_features], source.array.T, strict=True)))
+        options = options.model_copy(update={"id": None})
     return apply_features(source, features, options, budget)
+
+
+def check_more_rows(source: Source, budget: Budget) -> None:
+    """For `partial_fit` after its first call: refuse a column that has only now begun to vary."""
+    if source.features is not None:
+        from streamcluster.features.fitting import check_no_late_columns
+
+        table: Any = source
+        while not table.is_table:
+            table = table.parent
+        check_no_late_columns(table, source.features, budget)

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from streamcluster.features.encoding import Feature, level_key
-from streamcluster.features.survey import Tally
-from streamcluster.features.values import vector_lengths, vectors_in
+from streamcluster.features.survey import CODE_NAME, Tally
+from streamcluster.features.values import vectors_in
+from streamcluster.features.vectors import as_lists
 from streamcluster.kernels.assemble import SOFT_LIMIT, tamed
 from streamcluster.table_options import ColumnOptions
 
@@ -17,6 +18,7 @@ _MOST_LEVELS = 50  # of a category that get a feature each
 # Two rows in different categories are then one unit apart, where a standardised number has them
 # 1.4 apart on average. So splitting on a category never gains more than splitting on a number.
 _CATEGORY_SCALE = 2**0.5
+_ALIKE = 0.9  # the share of lists that have one length, from which the others are mistakes
 _ID_NAME = re.compile(r"(^|[\W_])(?i:id|key|index|uuid|no|nr)$|[a-z](ID|Id)$|^Unnamed: |^column 1$")
 
 
@@ -40,7 +42,8 @@ def as_number(column: Column, feature: Feature, values: np.ndarray) -> Feature |
     if len(distinct) < 2:  # the sample may have missed a few other values
         values = distinct = np.unique([*distinct, *filter(np.isfinite, (tally.low, tally.high))])
         varies = len(distinct) > 1 or (gaps and options.fill is not None)
-        if not len(distinct) or (not varies and np.isfinite(tally.high - tally.low)):
+        feature.constant = not varies and bool(np.isfinite(tally.high - tally.low))
+        if not len(distinct) or (feature.constant and not column.chosen):
             return "constant"
     if feature.kind == "number" and not column.chosen and _is_serial(column, values, distinct):
         return "it looks like an id"
@@ -55,7 +58,7 @@ def as_number(column: Column, feature: Feature, values: np.ndarray) -> Feature |
     elif len(distinct) <= 2 and options.transform is None:
         feature.center = distinct[0]
         feature.scale = float(np.ptp([*distinct, feature.fill])) or 1.0
-        steps.append("two values, one unit apart")
+        steps.append("constant" if feature.constant else "two values, one unit apart")
     else:
         feature.knee = _knee(column, values, may_tame=feature.kind == "number")
         if feature.knee:
@@ -72,8 +75,22 @@ def as_number(column: Column, feature: Feature, values: np.ndarray) -> Feature |
 def _is_serial(column: Column, values: np.ndarray, distinct: np.ndarray) -> bool:
     if not (len(distinct) == len(values) > 2 and (values % 1 == 0).all()):
         return False
-    dense = column.n_rows >= 50 and np.ptp(values) < 1.05 * column.n_rows
+    tally = column.tally  # serial numbers fill their range, once each
+    dense = tally.present >= 50 and 0.9 < (tally.high - tally.low + 1) / tally.present < 1.05
     return bool(dense or _ID_NAME.search(column.name))
+
+
+def is_code(column: Column, values: np.ndarray) -> bool:
+    """Whether numbers are labels, such as postcodes. What the user or the last run says stands."""
+    own, earlier = column.options, column.earlier
+    if own.type or own.transform or own.fill is not None or (earlier and earlier.kind == "number"):
+        return False
+    if not CODE_NAME.search(column.name) or (values % 1).any() or (values < -1).any():
+        return False
+    distinct = np.unique(values)
+    if column.chosen and _ID_NAME.search(column.name) and len(distinct) > _MOST_LEVELS:
+        return False  # naming an id keeps it, and no category could hold it
+    return len(distinct) > 2 and (column.chosen or not _is_serial(column, values, distinct))
 
 
 def _skew(values: np.ndarray) -> float:
@@ -110,7 +127,7 @@ def as_category(column: Column, missing: list[str], with_gaps: bool) -> Feature 
         del counts[""]
     levels = sorted(counts, key=lambda level: (-counts[level], level_key(level)))
     common, rare = levels[:_MOST_LEVELS], levels[_MOST_LEVELS:]
-    if len(levels) < 2:
+    if len(levels) < 2 and not column.chosen:
         return "constant"
     if not column.chosen and len(levels) > max(9, counts.total() / 2):
         return "it looks like an id or free text"
@@ -119,18 +136,39 @@ def as_category(column: Column, missing: list[str], with_gaps: bool) -> Feature 
     note = f"category of {len(levels)} values"
     if rare:
         note += f", the rarest {len(rare)} as one"
-    return Feature(column.name, "category", note, scale=_CATEGORY_SCALE, levels=common, rare=rare)
+    feature = Feature(column.name, "category", note, levels=common, rare=rare)
+    feature.scale, feature.constant = _CATEGORY_SCALE, len(levels) < 2
+    return feature
 
 
-def as_vector(column: Column, others: int, missing: list[str]) -> Feature | str:
-    """Its geometry is kept. Beside `others` columns it counts as much as all of them."""
-    lengths = vector_lengths(column.sample)
+def holds_vectors(column: Column) -> bool:
+    """Text does if most of it is lists, unless a few lists recur as the values of a category."""
+    tally = column.tally
+    if tally.kind != "text":
+        return tally.kind == "vector"
+    recurring = tally.levels is not None and len(tally.levels) <= min(20, tally.present / 5)
+    return 2 * tally.lists > tally.present and not recurring
+
+
+def as_vector(column: Column, missing: list[str]) -> Feature | str:
+    """Its geometry is kept. Its `scale` is its spread, until `weigh_vectors` has seen it."""
+    lists, lengths = as_lists(column.sample, missing)
     if not (lengths > 0).any():
-        return "empty"
+        return "too few of its rows hold a vector" if column.tally.present else "empty"
     width = int(np.bincount(lengths[lengths > 0]).argmax())
-    vectors = vectors_in(column.sample.filter(lengths == width), width, missing).astype(np.float64)
+    if (lengths[lengths >= 0] == width).mean() < _ALIKE:
+        return "its lists differ in length"
+    vectors = vectors_in(lists.filter(lengths == width), width, missing).astype(np.float64)
     vectors = np.ma.masked_invalid(vectors)
-    scale = float(np.sqrt(vectors.var(axis=0).sum() / others)) if others else 1.0
-    note = f"vector of {width}, " + ("scaled as a whole" if others else "used as it is")
+    spread = float(np.sqrt(vectors.var(axis=0).filled(0).sum()))
     fill = vectors.mean(axis=0).filled(0)
-    return Feature(column.name, "vector", note, fill=fill, scale=scale or 1.0)
+    return Feature(column.name, "vector", f"vector of {width}", fill=fill, scale=spread)
+
+
+def weigh_vectors(features: list[Feature], prepare: bool) -> None:
+    """Beside other columns that are used, a vector counts as much as all of them."""
+    others = sum(not feature.constant for feature in features) - 1 if prepare else 0
+    for feature in features:
+        if feature.kind == "vector":
+            feature.scale = (feature.scale / others**0.5 or 1.0) if others > 0 else 1.0
+            feature.note += ", scaled as a whole" if others > 0 else ", used as it is"

@@ -12,14 +12,14 @@ import pyarrow as pa
 
 from streamcluster.errors import InputError
 from streamcluster.features import text
+from streamcluster.features.dates import LAST_YEAR
 from streamcluster.features.values import (
     fits_float32,
     gaps_in,
-    kind_of,
     numbers_in,
-    vector_lengths,
     vectors_in,
 )
+from streamcluster.features.vectors import NO_VECTOR, as_lists
 from streamcluster.kernels.assemble import assemble
 from streamcluster.kernels.rowwise import sum_of_squares
 from streamcluster.sources.base import LARGEST_VALUE, Chunk, Given, checked_chunk, describe_value
@@ -47,6 +47,8 @@ class Feature:
     limit: float | None = None
     levels: list[str] = field(default_factory=list)  # by falling frequency
     rare: list[str] = field(default_factory=list)
+    last_year: int = field(default=LAST_YEAR, repr=False)  # that two digits can stand for
+    constant: bool = field(default=False, repr=False)  # it is kept only because it was named
 
     @property
     def width(self) -> int:
@@ -89,17 +91,27 @@ def level_key(value: str) -> str:
     return key[:-2] if key.endswith(".0") and key[:-2].isdecimal() else key
 
 
+def _meaning(key: str) -> str:
+    """What other programs' spellings of a value share: t and true, 02134 and 2134, NA and blank."""
+    if key in text.CATEGORY_GAPS:
+        return ""
+    return str(text.TRUTHS.get(key, key.lstrip("0") or "0" if key.isdecimal() else key))
+
+
 @dataclass
 class Features:
     """The columns of a fitted table, in the order in which they become features."""
 
     columns: list[Feature]
     dropped: dict[str, str]  # with the reason
-    given: list[str]  # all that were considered, in the table's order
+    given: list[str]  # the table's columns, in its order
     id: str | None = None
     missing_values: list[str] = field(default_factory=list)
     dtype: str = "f4"
     gaps: Literal["skip", "fill", "error"] | None = None
+    excluded: list[str] = field(default_factory=list)
+    constants: dict[str, list[str]] = field(default_factory=dict)  # the value of such dropped ones
+    considered: list[str] = field(default_factory=list)  # `given`, less the id and what is left out
 
     def __post_init__(self) -> None:
         order = {"number": 0, "date": 0, "category": 1, "vector": 2}
@@ -123,6 +135,28 @@ class Features:
             known |= dict.fromkeys(map(level_key, self.missing_values), known.get("", UNSEEN))
             codes[column.name] = known
         return codes
+
+    @cached_property
+    def synonyms(self) -> dict[str, dict[str, int]]:
+        """For each category, by `_meaning`, where only one level has that meaning."""
+        synonyms = {}
+        for name, known in self.codes.items():
+            found: dict[str, int] = {}
+            meanings = {key: _meaning(key) for key in known if known[key] != UNSEEN}
+            if not set(meanings.values()) <= {"", "0", "1"}:  # F beside M is not false
+                meanings = {k: m for k, m in meanings.items() if k.isdecimal() or not m}
+            for key, meaning in meanings.items():
+                found[meaning] = known[key] if found.get(meaning) in (None, known[key]) else UNSEEN
+            synonyms[name] = found
+        return synonyms
+
+    def code_of(self, name: str, value: str) -> int:
+        key, synonyms = level_key(value), self.synonyms[name]
+        if key in self.codes[name]:
+            return self.codes[name][key]
+        if key.isalpha() and key in text.TRUTHS and synonyms.keys() - {""} != {"0", "1"}:
+            return UNSEEN
+        return synonyms.get(_meaning(key), UNSEEN)
 
     def stored(self) -> dict[str, Any]:
         return {**asdict(self), "dropped": list(self.dropped.items())}
@@ -196,13 +230,14 @@ class Featured(Derived):
         numbers = np.empty((len(numeric), len(raw)))
         for row, feature in zip(numbers, numeric, strict=True):
             name, spelling = self._found[feature.name]
-            row[:] = numbers_in(raw[name], spelling, features.missing_values, widen=False)
+            row[:] = numbers_in(
+                raw[name], spelling, features.missing_values, False, feature.last_year
+            )
         codes = np.empty((len(categories), len(raw)), np.int32)
         blanks = []
         for j, feature in enumerate(categories):
             distinct, places = text.coded(raw[self._found[feature.name][0]])
-            known = features.codes[feature.name]
-            own = [known.get(level_key(value), UNSEEN) for value in distinct.to_pylist()]
+            own = [features.code_of(feature.name, value) for value in distinct.to_pylist()]
             np.array(own, np.int32).take(places, out=codes[j], mode="clip")
             blanks.append((distinct, places))
         vectors = [self._vectors(feature, raw, start) for feature in features.of_kind("vector")]
@@ -248,15 +283,14 @@ class Featured(Derived):
         return Gaps(policy).left_out(np.atleast_1d(missing), cells)
 
     def _vectors(self, feature: Feature, raw: pa.Table, start: int) -> np.ndarray:
-        column = raw[self._found[feature.name][0]]
-        if kind_of(column.type) != "vector":
-            raise InputError(f"{self.name}: column {feature.name!r} must hold vectors.")
-        lengths = vector_lengths(column)
-        odd = (lengths >= 0) & (lengths != feature.width)
-        if odd.any():
-            what = f"has {lengths[odd.argmax()]} values, not {feature.width}"
+        missing = self.features.missing_values
+        lists, lengths = as_lists(raw[self._found[feature.name][0]], missing)
+        if (odd := (lengths != -1) & (lengths != feature.width)).any():
+            length = lengths[odd.argmax()]
+            what = f"has {length} values, not {feature.width}"
+            what = "is not a vector" if length == NO_VECTOR else what
             raise self._refusal(feature, start + odd.argmax(), what)
-        return vectors_in(column, feature.width, self.features.missing_values)
+        return vectors_in(lists, feature.width, missing)
 
     def _check_numbers(self, feature: Feature, values: np.ndarray, start: int) -> None:
         bad = (np.abs(values) > LARGEST_VALUE) | (np.isnan(values) & (feature.fill is None))

@@ -3,166 +3,125 @@
 import logging
 from dataclasses import replace
 
-import numpy as np
 import pyarrow as pa
 
 from streamcluster.engine.memory import Budget
 from streamcluster.engine.progress import listener
 from streamcluster.errors import InputError
 from streamcluster.features import text
-from streamcluster.features.columns import Column, as_category, as_number, as_vector
-from streamcluster.features.encoding import Feature, Featured, Features
-from streamcluster.features.survey import (
-    SPELLINGS,
-    Survey,
-    Tally,
-    may_leave_out,
-    spelling_of,
-    survey,
-)
-from streamcluster.features.values import fits_float32, is_numeric, kind_of, numbers_in
+from streamcluster.features.columns import Column
+from streamcluster.features.deciding import AS_IT_IS, decide
+from streamcluster.features.encoding import Feature, Featured, Features, level_key
+from streamcluster.features.scope import check_settings, considered_columns
+from streamcluster.features.survey import Survey, may_leave_out, spelling_of, survey
+from streamcluster.features.values import fits_float32, gaps_in, holds_numbers, kind_of
 from streamcluster.sources.gaps import Gaps
-from streamcluster.sources.tables.base import Table, find_id
+from streamcluster.sources.tables.base import Table, find_id, value_type
 from streamcluster.sources.tables.frames import MemoryTable
 from streamcluster.table_options import ColumnOptions, TableOptions, name_key
 
 log = logging.getLogger(__name__)
 _SAMPLE_ROWS = 100_000
-_AS_IT_IS = "used as it is"
+_FEWEST_ROWS = 2000  # of the sample, however wide the table
+_STILL = ("empty", "constant")  # reasons to drop a column that later rows can overturn
 
 
 def fit_features(
-    table: Table, options: TableOptions, budget: Budget, earlier: Features | None = None
+    table: Table,
+    options: TableOptions,
+    budget: Budget,
+    earlier: Features | None = None,
+    medians: bool = False,
 ) -> Featured:
-    """One pass. Counts and ranges are exact; medians and scales come from a sample of large tables.
+    """One pass, or two if rows are left out for gaps in some of the columns.
 
-    Borderline choices follow the `earlier` features, so that they do not flip from day to day.
+    Counts and ranges are exact; medians and scales come from a sample of large tables. Borderline
+    choices follow the `earlier` features, so that they do not flip from day to day. With `medians`,
+    gaps are filled even where nothing else is prepared.
     """
     listener.get().stage("surveying columns")
+    check_settings(table, options)
     id_column = find_id(options, table.types, table.name)
-    excluded = {id_column, *map(table.find, options.exclude)}
-    considered = dict.fromkeys(map(table.find, options.columns or table.types))
-    table.wanted = [name for name in considered if name not in excluded]
-    if not table.wanted:
-        raise InputError(f"{table.name} has no columns to cluster on.")
-    numeric = all(is_numeric(table.types[name]) for name in table.wanted)
-    if numeric and not (options.prepare or options.features or options.gaps == "fill"):
-        found: dict[str, Feature | str] = {n: Feature(n, "number", _AS_IT_IS) for n in table.wanted}
+    table.wanted = considered_columns(table, options, id_column, earlier)
+    fills = medians or options.gaps == "fill"
+    constants: dict[str, list[str]] = {}
+    numeric = all(holds_numbers(table.types[name]) for name in table.wanted)
+    if numeric and not (options.prepare or options.features or fills):  # nothing to learn
+        found: dict[str, Feature | str] = {n: Feature(n, "number", AS_IT_IS) for n in table.wanted}
     else:
-        found = _surveyed(table, options, budget, earlier)
+        found, constants = _surveyed(table, options, budget, earlier, fills)
 
     columns = [own for own in found.values() if isinstance(own, Feature)]
     dropped = {name: why for name, why in found.items() if isinstance(why, str)}
-    if not columns:
-        reasons = "; ".join(f"{name!r}: {why}" for name, why in list(dropped.items())[:10])
+    if all(column.constant for column in columns):
+        whys = [*dropped.items(), *((column.name, "constant") for column in columns)]
+        reasons = "; ".join(f"{name!r}: {why}" for name, why in whys[:10])
         raise InputError(
             f"{table.name} (n_samples={table.n_rows}) has no column to cluster on. {reasons}."
         )
     exact = not options.prepare or any(own.transform == "none" for own in options.features.values())
     vectors = [table.types[column.name] for column in columns if column.kind == "vector"]
-    dtype = "f8" if exact or not all(map(fits_float32, vectors)) else "f4"
     features = Features(
-        columns, dropped, list(found), id_column, options.missing_values, dtype, options.gaps
+        columns,
+        dropped,
+        list(table.types),
+        id_column,
+        options.missing_values,
+        dtype="f8" if exact or not all(map(fits_float32, vectors)) else "f4",
+        gaps=options.gaps,
+        excluded=options.exclude,
+        constants=constants,
+        considered=list(found),
     )
     for name, note in features.notes().items():
-        surprising = dropped.get(name, "empty") not in ("empty", "constant")
+        surprising = dropped.get(name, "empty") not in _STILL
         log.log(logging.WARNING if surprising else logging.INFO, "  Column %s: %s", name, note)
     return Featured(table, features, [(c.name, c.spelling) for c in features.columns], id_column)
 
 
 def _surveyed(
-    table: Table, options: TableOptions, budget: Budget, earlier: Features | None
-) -> dict[str, Feature | str]:
+    table: Table, options: TableOptions, budget: Budget, earlier: Features | None, fills: bool
+) -> tuple[dict[str, Feature | str], dict[str, list[str]]]:
+    """Each column's feature or the reason to drop it, and the values of constant columns."""
     overrides = {table.find(name): own for name, own in options.features.items()}
+    chosen = set(table.wanted if options.columns else overrides)
     categories = {name for name, own in overrides.items() if own.type == "category"}
+    categories = {n for n in categories if kind_of(table.types[n]) not in ("vector", "other")}
+    categories |= {name for name in chosen if text.is_binary(table.types[name])}
     vectors = sum(kind_of(table.types[name]) == "vector" for name in table.wanted)
-    size = max(2000, min(_SAMPLE_ROWS, 5_000_000 // (len(table.wanted) + 1000 * vectors)))
-    size = size if options.prepare or vectors or overrides or options.gaps == "fill" else 0
+    size = max(_FEWEST_ROWS, min(_SAMPLE_ROWS, 5_000_000 // (len(table.wanted) + 1000 * vectors)))
+    size = size if options.prepare or vectors or overrides or fills else _FEWEST_ROWS
     before = {column.name: column for column in earlier.columns} if earlier else {}
+    missing, constants = options.missing_values, {}
 
     def decided(seen: Survey) -> dict[str, Feature | str]:
         if not seen.n_rows:
             raise InputError(f"{table.name} has no row to cluster: all are left out for gaps.")
-        sample, found = pa.concat_tables(seen.samples, promote_options="permissive"), {}
+        sample, columns = pa.concat_tables(seen.samples, promote_options="permissive"), []
         for name, tally in seen.tallies.items():
             own = overrides.get(name, ColumnOptions())
-            chosen = bool(options.columns) or name in overrides
-            column = Column(name, tally, sample[name], seen.n_rows, own, chosen, before.get(name))
-            found[name] = feature = _decide(column, table, seen.tallies, options)
-            if isinstance(feature, Feature) and own.weight != 1:
-                feature.weight = own.weight
-                feature.note += f", weight {own.weight:g}"
+            columns.append(
+                Column(
+                    name, tally, sample[name], seen.n_rows, own, name in chosen, before.get(name)
+                )
+            )
+        found = decide(columns, table, options, fills)
+        for name in (name for name, why in found.items() if why == "constant"):
+            values = text.coded(sample[name])[0]
+            constants[name] = values.filter(~gaps_in(values, missing)).to_pylist()
         return found
 
-    seen = survey(table, budget, categories, options.missing_values, Gaps(), size)
+    seen = survey(table, budget, categories, missing, Gaps(), size)
     found, gaps = decided(seen), Gaps(options.gaps)
     # Only gaps in the columns that are used leave a row out, and those were not known till now.
     used = [name for name, own in found.items() if isinstance(own, Feature)]
     stricter = options.gaps == "skip" or len(used) < len(found)
     if used and stricter and may_leave_out(gaps, [seen.tallies[n] for n in used], seen.n_rows):
         table.wanted = used
-        again = survey(table, budget, categories, options.missing_values, gaps, size)
+        again = survey(table, budget, categories, missing, gaps, size)
         if again.n_rows < seen.n_rows:
             found |= decided(again)
-    return found
-
-
-def _stays_category(column: Column) -> bool:
-    """Codes that look ever more like numbers stay codes, as long as one of them is no number."""
-    tally, earlier = column.tally, column.earlier
-    if not earlier or earlier.kind != "category" or column.options.type or tally.levels is None:
-        return False
-    return bool(tally.padded) or all(map(tally.misfits.get, SPELLINGS))
-
-
-def _decide(
-    column: Column, table: Table, tallies: dict[str, Tally], options: TableOptions
-) -> Feature | str:
-    name, tally = column.name, column.tally
-    kind, spellings = tally.kind, []
-    if kind == "text" and _stays_category(column):
-        kind = "category"
-    elif kind == "text" and tally.present:
-        usual = column.earlier.usual_spelling if column.earlier else None
-        spellings = spelling_of(name, tallies, table, options, column.options.type, usual)
-        numeric = spellings and spellings[0] in text.NUMBER_SPELLINGS
-        kind = "number" if numeric else "date" if spellings else "category"
-    elif column.options.type == "number" and kind == "category":  # true and false, say
-        kind = "number"
-    elif column.options.type == "date" and kind != "date" and tally.present:
-        raise InputError(
-            f"{table.name}: column {name!r} holds {table.types[name]}, which has no one reading as "
-            "a date. Convert it, or leave out its type."
-        )
-    if kind_of(table.types[name]) == "other":
-        kind = "other"
-    if not tally.present:
-        return "empty"
-    if not options.prepare and kind not in ("number", "date", "vector"):
-        raise InputError(
-            f"{table.name}: column {name!r} holds no numbers, and the columns are to be used as "
-            f"they are. Exclude it (--exclude)."
-        )
-    if kind == "other":
-        return f"its type, {table.types[name]}, is not supported"
-    if kind == "category":
-        return as_category(column, options.missing_values, options.gaps != "skip")
-    if kind == "vector":
-        return as_vector(column, len(tallies) - 1 if options.prepare else 0, options.missing_values)
-    spelling = spellings[0] if spellings else None
-    feature = Feature(name, kind, _AS_IT_IS, spelling=spelling, spelling_open=len(spellings) > 1)
-    if not options.prepare:
-        if column.options.fill is None and column.options.transform is None:
-            if options.gaps == "fill":
-                values = numbers_in(column.sample, spelling, options.missing_values)
-                values = values[np.isfinite(values)]
-                feature.fill = float(np.median(values)) if len(values) else tally.low
-            return feature
-        column.options = column.options.model_copy(
-            update={"transform": column.options.transform or "none"}
-        )
-    values = numbers_in(column.sample, spelling, options.missing_values)
-    return as_number(column, feature, values[np.isfinite(values)])
+    return found, constants
 
 
 def apply_features(
@@ -174,27 +133,62 @@ def apply_features(
         features = replace(features, missing_values=[*features.missing_values, *sorted(more)])
     if options.gaps not in (None, features.gaps):
         features = replace(features, gaps=options.gaps)
-    table.wanted = []
     for column, name in pairs:
-        given = table.types[name]
-        if column.kind not in ("number", "date") or pa.types.is_null(given):
-            continue
-        if kind_of(given) == "text":
-            table.wanted.append(name)
-        elif kind_of(given) not in (column.kind, "category"):
+        if not _can_hold(table.types[name], column.kind):
             raise InputError(
-                f"{table.name}: column {name!r} holds {given}, but was fitted as a {column.kind}."
+                f"{table.name}: column {name!r} holds {table.types[name]}, but was fitted as a "
+                f"{column.kind}."
             )
-    tallies = {}
-    if table.wanted:
-        tallies = survey(table, budget, set(), features.missing_values, Gaps(), 0).tallies
-    spellings = {
-        name: spelling_of(name, tallies, table, options, column.kind, column.usual_spelling)[0]
+    written = [
+        (column, name)
         for column, name in pairs
-        if name in tallies
-    }
+        if column.kind in ("number", "date") and text.is_text(table.types[name])
+    ]
+    spellings, missing = {}, features.missing_values
+    if written:
+        table.wanted = [name for _, name in written]
+        tallies = survey(table, budget, set(), missing, Gaps(), 0).tallies
+        for column, name in written:
+            if column.kind == "number" and tallies[name].is_truth(missing):
+                spellings[name] = text.TRUTH
+            else:
+                usual = column.usual_spelling
+                spellings[name] = spelling_of(name, tallies, table, options, column.kind, usual)[0]
     found = [(name, spellings.get(name)) for _, name in pairs]
     return Featured(table, features, found, find_id(options, table.types, table.name))
+
+
+def _can_hold(given: pa.DataType, kind: str) -> bool:
+    own = kind_of(value_type(given))
+    if own in (kind, "text") or pa.types.is_null(given):
+        return True
+    if kind == "category":
+        return own in ("number", "date") or text.is_binary(given)
+    return (kind, own) == ("number", "category")
+
+
+def check_no_late_columns(table: Table, features: Features, budget: Budget) -> None:
+    """For learning from more rows: a column that the first rows hid must not be lost unsaid."""
+    still = {name_key(name): name for name, why in features.dropped.items() if why in _STILL}
+    names = [name for name in table.types if name_key(name) in still]
+    late = [name for name in names if kind_of(table.types[name]) == "vector"]
+    wanted, table.wanted = table.wanted, [n for n in names if _can_hold(table.types[n], "category")]
+    if table.wanted:
+        missing = features.missing_values
+        tallies = survey(table, budget, set(table.wanted), missing, Gaps(), 0).tallies
+        for name, tally in tallies.items():
+            first, values = still[name_key(name)], tally.values(missing)
+            known = set(map(level_key, features.constants.get(first, [])))
+            most = max(len(known), features.dropped[first] == "constant")
+            if values is None or len(known.union(map(level_key, values))) > most:
+                late.append(name)
+    table.wanted = wanted
+    for name in late:
+        raise InputError(
+            f"{table.name}: column {name!r} was {features.dropped[still[name_key(name)]]} in the "
+            "first rows, so the model has no feature for it, and now it varies. Start again from "
+            "rows in which it varies, or exclude it."
+        )
 
 
 def through_earlier(

@@ -15,6 +15,7 @@ from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
 from streamcluster.features import text
 from streamcluster.features.values import gaps_in, kind_of, numbers_in
+from streamcluster.features.vectors import written_lists
 from streamcluster.kernels.rowwise import uniform
 from streamcluster.sources.base import Chunk
 from streamcluster.sources.gaps import Gaps
@@ -22,6 +23,8 @@ from streamcluster.sources.tables.base import Table, value_type
 from streamcluster.table_options import TableOptions
 
 MOST_LEVELS = 5000  # distinct values that are counted
+_LONG = 200  # bytes of text, more than any number, date or usual category has
+_LONG_ROWS = 5000  # of longer text that are sampled: enough for the mean of written vectors
 _SLIPS = 0.005  # the share of odd values up to which they are mistakes, and not codes
 SPELLINGS = (*text.NUMBER_SPELLINGS, *text.DATE_SPELLINGS)
 _SETTINGS = {
@@ -29,6 +32,11 @@ _SETTINGS = {
     "date": "date_order (--date-order) to dmy or mdy",
 }
 _LETTERED = re.compile(r"[A-Z]{1,2}[-_]?\d{5,}|\d{5,}[A-Z]{1,2}")
+# Whole numbers under such a name are labels, whose size means nothing.
+CODE_NAME = re.compile(
+    r"(^|[\W_])(?i:zip(code)?\d?|postal|post(al)?code|plz|fips|sku|id|(?<!of[\W_])code)$"
+    r"|[a-z](ID|Id|Code|Zip)$"
+)
 _CODE = re.compile(r"[A-Za-z]+[-_]?\d{3,}\w*|\d{3,}[A-Za-z]+")
 
 
@@ -45,6 +53,19 @@ class Tally:
     padded: int = 0  # whole numbers with leading zeros
     words: frozenset[str] = frozenset()  # up to two values that are no numbers
     examples: dict[str, tuple[int, str]] = field(default_factory=dict)  # the first row and value
+    lists: int = 0  # texts that are lists of numbers
+
+    def values(self, missing: list[str]) -> set[str] | None:
+        """The distinct values that are no gaps; None if there are too many."""
+        if self.levels is None:
+            return None
+        levels = pa.array(list(self.levels), pa.string())
+        return set(levels.filter(~gaps_in(levels, missing)).to_pylist())
+
+    def is_truth(self, missing: list[str]) -> bool:
+        """Whether it holds only words for true and false."""
+        values = self.values(missing) or {""}
+        return all(value.lower() in text.TRUTHS for value in values)
 
     def __add__(self, later: "Tally") -> "Tally":
         levels = None if self.levels is None or later.levels is None else self.levels + later.levels
@@ -58,6 +79,7 @@ class Tally:
             self.padded + later.padded,
             frozenset(sorted(self.words | later.words)[:2]),
             later.examples | self.examples,
+            self.lists + later.lists,
         )
 
 
@@ -92,7 +114,7 @@ def _tally_varied(column: Any, missing: list[str]) -> Tally | None:
     telling = _first(head, r"[.,](\d{1,2}|\d{4,})$|^-?0[.,]")
     if telling >= 0:
         fitting = ["," if "," in head[telling].as_py() else "."]
-    elif len(column[: 3 * MOST_LEVELS].unique()) > MOST_LEVELS:
+    elif not _few_values(column):
         fitting = list(text.NUMBER_SPELLINGS)
     else:
         return None
@@ -108,9 +130,25 @@ def _tally_varied(column: Any, missing: list[str]) -> Tally | None:
     return tally
 
 
+def _tally_lists(column: Any) -> Tally | None:
+    """For long vectors that are written as text, which need no counting."""
+    found = written_lists(column)
+    if not 0 < (count := int(found.sum())) == len(column) - column.null_count:
+        return None
+    example = int(found.argmax()), column[found.argmax()].as_py()[:_LONG]
+    misfits, examples = Counter(dict.fromkeys(SPELLINGS, count)), dict.fromkeys(SPELLINGS, example)
+    return Tally("text", count, levels=None, misfits=misfits, examples=examples, lists=count)
+
+
 def _tally_text(column: Any, missing: list[str], as_category: bool) -> Tally:
     if not as_category and len(column) > 1000 and (quick := _tally_varied(column, missing)):
         return quick
+    if (
+        not as_category
+        and column.nbytes > _LONG * len(column)
+        and (written := _tally_lists(column))
+    ):
+        return written
     values, places = text.coded(column)
     counts = np.bincount(places, minlength=len(values))
     used = np.flatnonzero(counts)
@@ -127,6 +165,7 @@ def _tally_text(column: Any, missing: list[str], as_category: bool) -> Tally:
     if as_category or not len(present):
         return tally
     values = values.take(present)
+    tally.lists = int(counts[present] @ written_lists(values))
 
     def note(topic: str, which: np.ndarray) -> None:
         if which.any():
@@ -137,7 +176,10 @@ def _tally_text(column: Any, missing: list[str], as_category: bool) -> Tally:
             )
 
     readings = {}
-    possible = _possible_spellings(frozenset(values[:: len(values) // 50 + 1].to_pylist()))
+    some = (
+        values if len(values) <= 50 else values.take((uniform(0, 0, 50) * len(values)).astype(int))
+    )
+    possible = _possible_spellings(frozenset(some.to_pylist()))
     for spelling in SPELLINGS:
         unread = np.full(len(values), np.nan)
         readings[spelling] = text.read_as(values, spelling) if spelling in possible else unread
@@ -170,17 +212,25 @@ class Survey(NamedTuple):
         return Survey(self.n_rows + later.n_rows, tallies, self.samples + later.samples)
 
 
+def _few_values(column: Any) -> bool:
+    """False if the first rows alone have too many for a category."""
+    return len(column[: 3 * MOST_LEVELS].unique()) <= MOST_LEVELS
+
+
 def _tallies(records: pa.Table, categories: set[str], missing: list[str]) -> dict[str, Tally]:
     tallies = {}
     for name, column in zip(records.column_names, records.columns, strict=True):
         kind = kind_of(column.type)
-        if kind in ("vector", "other"):
+        if kind == "vector" or (kind == "other" and name not in categories):
             tallies[name] = Tally(kind, len(column) - column.null_count)
         elif kind in ("text", "category") or name in categories:
             tallies[name] = _tally_text(column, missing, kind != "text" or name in categories)
             tallies[name].kind = "text" if kind == "text" and name not in categories else "category"
         else:
             tallies[name] = _tally_numbers(kind, numbers_in(column, None, missing, widen=False))
+        uncounted = tallies[name].levels is None and kind in ("number", "text")
+        if uncounted and CODE_NAME.search(name) and _few_values(column):
+            tallies[name].levels = _tally_text(column, missing, True).levels
     return tallies
 
 
@@ -191,27 +241,37 @@ def may_leave_out(gaps: Gaps, tallies: list[Tally], n_rows: int) -> bool:
 
 
 def _survey_chunk(
-    categories: set[str], missing: list[str], gaps: Gaps, rate: float, chunk: Chunk
+    categories: set[str], missing: list[str], gaps: Gaps, rates: tuple[float, float], chunk: Chunk
 ) -> Survey:
     records, kept = chunk.records, np.arange(len(chunk.X))
     for i, column in enumerate(records.schema):
-        if kind_of(column.type) == "other":  # Arrow cannot take rows of every type
+        if pa.types.is_binary_view(column.type):
+            records = records.set_column(i, column.name, records[i].cast(pa.large_binary()))
+        if (
+            kind_of(column.type) == "other" and column.name not in categories
+        ):  # Arrow cannot take rows of every type
             blank = pa.array(np.ones(len(kept), bool), mask=gaps_in(records[i], []))
             records = records.set_column(i, column.name, blank)
     tallies = _tallies(records, categories, missing)
-    picked = uniform(0, chunk.start, len(kept)) < rate
+    draws = uniform(0, chunk.start, len(kept))
     if may_leave_out(gaps, list(tallies.values()), len(kept)):
         counts = np.sum([gaps_in(column, missing) for column in records.columns], axis=0)
         if (left_out := gaps.left_out(counts, len(tallies))) is not None:
             kept = np.flatnonzero(left_out == 0)
-            records, picked = records.take(kept), picked[kept]
+            records, draws = records.take(kept), draws[kept]
             tallies = _tallies(records, categories, missing)
     for tally in tallies.values():
         tally.examples = {
             topic: (chunk.start + int(kept[row]), value)
             for topic, (row, value) in tally.examples.items()
         }
-    return Survey(len(kept), tallies, [plain(records.take(np.flatnonzero(picked)))])
+    picked = np.flatnonzero(draws < rates[0])
+    sample = plain(records.take(picked))
+    for i, column in enumerate(sample.columns):
+        if text.is_text(column.type):
+            spared = pc.and_(pc.greater(pc.binary_length(column), _LONG), draws[picked] >= rates[1])
+            sample = sample.set_column(i, sample.field(i), pc.if_else(spared, None, column))
+    return Survey(len(kept), tallies, [sample])
 
 
 def plain(records: pa.Table) -> pa.Table:
@@ -227,7 +287,8 @@ def survey(
     gaps: Gaps,
     sample_rows: int,
 ) -> Survey:
-    function = partial(_survey_chunk, categories, missing, gaps, sample_rows / table.n_rows)
+    rates = sample_rows / table.n_rows, _LONG_ROWS / table.n_rows
+    function = partial(_survey_chunk, categories, missing, gaps, rates)
     found = Rows(table, budget, cache=False).reduce(function, Survey.merged)
     table.surveys += 1
     return found

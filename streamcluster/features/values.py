@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from streamcluster.features import text
+from streamcluster.features import dates, text, vectors
 from streamcluster.sources.gaps import Gaps
 
 
@@ -18,9 +17,9 @@ def kind_of(kind: pa.DataType) -> str:
         return "category"
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return "date"
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
-        return "vector" if kind_of(kind.value_type) == "number" else "other"
-    tests = ("integer", "floating", "decimal", "temporal", "null")
+    if (item := vectors.item_type(kind)) is not None:
+        return "vector" if is_numeric(item) or pa.types.is_decimal(item) else "other"
+    tests = ("integer", "floating", "decimal", "time", "duration", "null")
     return "number" if any(getattr(pa.types, f"is_{test}")(kind) for test in tests) else "other"
 
 
@@ -28,19 +27,28 @@ def is_numeric(kind: pa.DataType) -> bool:
     return pa.types.is_integer(kind) or pa.types.is_floating(kind)
 
 
+def holds_numbers(kind: pa.DataType) -> bool:
+    """As scikit-learn sees it, for which true and false are 1 and 0."""
+    return is_numeric(kind) or pa.types.is_boolean(kind) or pa.types.is_decimal(kind)
+
+
 def fits_float32(kind: pa.DataType) -> bool:
     """Whether float32 holds every value of a column as it is read."""
     if pa.types.is_integer(kind):
         return kind.bit_width <= 16
     return (
-        fits_float32(kind.value_type)
+        fits_float32(vectors.item_type(kind))
         if kind_of(kind) == "vector"
         else kind in (pa.float16(), pa.float32())
     )
 
 
 def numbers_in(
-    column: Any, spelling: str | None, missing: list[str], widen: bool = True
+    column: Any,
+    spelling: str | None,
+    missing: list[str],
+    widen: bool = True,
+    last_year: int = dates.LAST_YEAR,
 ) -> np.ndarray:
     """float64, with NaN for missing values. Text is read by its `spelling`.
 
@@ -48,18 +56,22 @@ def numbers_in(
     """
     if not (widen or missing) and is_numeric(column.type):
         return text.to_numpy(column)
+    if pa.types.is_dictionary(column.type) and not text.is_text(column.type):
+        column = column.cast(column.type.value_type)
     if text.is_text(column.type):
         numbers = text.plain_numbers(column, spelling, missing) if spelling in (".", ",") else None
         if numbers is None:
             values, places = text.coded(column)
             numbers = np.where(
-                text.is_missing(values, missing), np.nan, text.read_as(values, spelling or ".")
+                text.is_missing(values, missing),
+                np.nan,
+                text.read_as(values, spelling or ".", last_year),
             )[places]
     elif pa.types.is_temporal(column.type):
-        days = text.days_of(column)
+        days = dates.days_of(column)
         if not missing or kind_of(column.type) != "date":
             return days
-        return np.where(np.isin(days, text.read_as(pa.array(missing), "dmy")), np.nan, days)
+        return _without_marks(days, missing, "dmy")
     elif pa.types.is_decimal(column.type):  # the direct cast is not correctly rounded
         numbers = text.to_numpy(column.cast(pa.string()).cast(pa.float64()))
     elif pa.types.is_floating(column.type):  # marks are compared at the column's own precision
@@ -95,18 +107,7 @@ def gaps_in(column: Any, missing: list[str]) -> np.ndarray:
     return text.to_numpy(column.is_null())
 
 
-def vector_lengths(column: Any) -> np.ndarray:
-    """-1 for a missing vector."""
-    return text.to_numpy(pc.list_value_length(column).fill_null(-1))
-
-
-def vectors_in(column: Any, width: int, missing: list[str]) -> np.ndarray:
-    """(n, width) floats, with NaN for a missing vector. Lengths must have been checked."""
-    kind = pa.float32() if fits_float32(column.type) else pa.float64()
-    flat = text.to_numpy(pc.list_flatten(column).cast(kind, safe=False)).reshape(-1, width)
-    flat = _without_marks(flat, missing)
-    if not column.null_count:
-        return flat
-    vectors = np.full((len(column), width), np.nan, flat.dtype)
-    vectors[text.to_numpy(column.is_valid())] = flat
-    return vectors
+def vectors_in(lists: Any, width: int, missing: list[str]) -> np.ndarray:
+    """(n, width) floats with NaN for gaps, from `vectors.as_lists`. Lengths must be checked."""
+    dtype = "f4" if fits_float32(lists.type) else "f8"
+    return _without_marks(vectors.stacked(lists, width, dtype), missing)

@@ -32,7 +32,9 @@ def test_nulls_score_as_they_were_fitted(tmp_path):
     loaded = load_model(tmp_path / "m.npz")
     reordered = frame[frame.columns[::-1]].rename(columns=str.upper)
     np.testing.assert_array_equal(loaded.predict(reordered), model.labels_)
-    np.testing.assert_array_equal(np.bincount(model.labels_), model.cluster_sizes_)
+    np.testing.assert_array_equal(
+        np.bincount(model.labels_[model.labels_ >= 0]), model.cluster_sizes_
+    )
     assert loaded.score(frame) == pytest.approx(-model.inertia_)
     with pytest.raises(InputError, match=r"no column 'age'\. Did you mean 'ages'"):
         loaded.predict(frame.rename(columns={"age": "ages"}))

@@ -1,0 +1,70 @@
+"""Which columns and settings apply to a table. What cannot apply is refused."""
+
+import difflib
+import logging
+import re
+
+from streamcluster.errors import InputError
+from streamcluster.features import text
+from streamcluster.features.encoding import Features
+from streamcluster.sources.tables.base import Table
+from streamcluster.table_options import CSV_SETTINGS, TEXT_SETTINGS, TableOptions, name_key
+
+log = logging.getLogger(__name__)
+_MISSPELT = 0.75  # the likeness of two names of four letters that differ in one
+
+
+def considered_columns(
+    table: Table, options: TableOptions, id_column: str | None, earlier: Features | None
+) -> list[str]:
+    """Those that may become features."""
+    excluded = _excluded(table, options, earlier)
+    named = [table.find(name) for name in options.columns or ()]
+    for name in excluded.intersection(named):
+        raise InputError(f"{table.name}: column {name!r} is in both columns and exclude.")
+    names = [n for n in dict.fromkeys(named or table.types) if n not in excluded and n != id_column]
+    if not names:
+        raise InputError(f"{table.name} has no columns to cluster on.")
+    for given, own in options.features.items():
+        if (name := table.find(given)) not in names:
+            why = "the id" if name == id_column else "left out by columns or exclude"
+            raise InputError(f"{table.name}: features has settings for {name!r}, which is {why}.")
+        if own.fill is not None and options.gaps in ("skip", "error"):
+            raise InputError(
+                f"{table.name}: the fill for {name!r} cannot apply, as gaps is {options.gaps!r}."
+            )
+    return names
+
+
+def _excluded(table: Table, options: TableOptions, earlier: Features | None) -> set[str]:
+    """A column that is gone may be excluded. A name that is nearly another's is a slip."""
+    keys = {name_key(name): name for name in table.types}
+    found = {table.find(name) for name in options.exclude if name_key(name) in keys}
+    known = set(map(name_key, [*earlier.given, *earlier.excluded] if earlier else []))
+    for name in options.exclude:
+        if (key := name_key(name)) in keys or key in known:
+            continue
+        others = [
+            other
+            for other in keys  # spend_2023 is no misspelling of spend_2024
+            if keys[other] not in found and re.sub(r"\d+", "0", other) != re.sub(r"\d+", "0", key)
+        ]
+        for alike in difflib.get_close_matches(key, others, 1, _MISSPELT):
+            raise InputError(
+                f"{table.name} has no column {name!r} to exclude. Did you mean {keys[alike]!r}?"
+            )
+        log.warning("%s has no column %r, so there is nothing to exclude.", table.name, name)
+    return found
+
+
+def check_settings(table: Table, options: TableOptions) -> None:
+    """For fitting only: a fitted model may predict on another kind of input."""
+    if given := options.changed(CSV_SETTINGS):
+        from streamcluster.sources.tables.csv import CsvTable
+
+        if not isinstance(table, CsvTable):
+            raise InputError(f"{table.name} is not a CSV file, so {given[0]} does not apply.")
+    if (given := options.changed(TEXT_SETTINGS)) and not any(
+        map(text.is_text, table.types.values())
+    ):
+        raise InputError(f"{table.name} has no column of text, so {given[0]} does not apply.")
