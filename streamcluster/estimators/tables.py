@@ -3,6 +3,7 @@
 from typing import Any
 
 from streamcluster.engine.memory import Budget
+from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
 from streamcluster.sources.base import Source
 from streamcluster.table_options import ScoringOptions, TableOptions
@@ -31,19 +32,19 @@ def as_features(
         if fitting and options:
             options.check_for_array(source.name)
         return source
-    from streamcluster.features.fitting import apply_features, fit_features
+    from streamcluster.features.fitting import apply_features, by_position, fit_features
     from streamcluster.features.values import holds_numbers
     from streamcluster.sources.tables.frames import DaskTable, MemoryTable
 
     options = options or TableOptions()
-    as_they_are = options.model_copy(update={"prepare": False})
     if fitting:
         is_frame = isinstance(source, MemoryTable | DaskTable)
         if model.table is None and is_frame and all(map(holds_numbers, source.types.values())):
+            as_they_are = options.model_copy(update={"prepare": False})
             return fit_features(source, as_they_are, budget, medians=True)  # as in scikit-learn
         return fit_features(source, options, budget, earlier)
-    if features is None:  # fitted on an array, so there are no names to match
-        return fit_features(source, as_they_are, budget)
+    if features is None:
+        return by_position(source, options, budget, getattr(model, "gap_fills_", None))
     if not source.is_table:
         by_width = {len(names): names for names in (features.considered, features.given)}
         if not source.given_in_memory or source.n_features not in by_width:
@@ -56,12 +57,13 @@ def as_features(
     return apply_features(source, features, options, budget)
 
 
-def check_more_rows(source: Source, budget: Budget) -> None:
-    """For `partial_fit` after its first call: refuse a column that has only now begun to vary."""
-    if source.features is not None:
+def check_more_rows(model: Any, rows: Rows) -> None:
+    """For `partial_fit` after its first call: refuse a column that the model has no feature for."""
+    if hasattr(model, "features_"):
         from streamcluster.features.fitting import check_no_late_columns
 
-        table: Any = source
+        table: Any = rows.origin
         while not table.is_table:
             table = table.parent
-        check_no_late_columns(table, source.features, budget)
+        options = table_options(model, fitting=False) or TableOptions()
+        check_no_late_columns(table, model.features_, options, rows.budget)

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from typing import Any
 
 import pyarrow as pa
 
@@ -76,7 +77,11 @@ def fit_features(
     for name, note in features.notes().items():
         surprising = dropped.get(name, "empty") not in _STILL
         log.log(logging.WARNING if surprising else logging.INFO, "  Column %s: %s", name, note)
-    return Featured(table, features, [(c.name, c.spelling) for c in features.columns], id_column)
+    return _as_surveyed(table, features)
+
+
+def _as_surveyed(table: Table, features: Features) -> Featured:
+    return Featured(table, features, [(c.name, c.spelling) for c in features.columns], features.id)
 
 
 def _surveyed(
@@ -167,10 +172,35 @@ def _can_hold(given: pa.DataType, kind: str) -> bool:
     return (kind, own) == ("number", "category")
 
 
-def check_no_late_columns(table: Table, features: Features, budget: Budget) -> None:
+def by_position(table: Table, options: TableOptions, budget: Budget, fills: Any = None) -> Featured:
+    """For a model of an array, which has no names to match. Gaps take that model's `fills`."""
+    filling = options.gaps == "fill"
+    if filling and fills is None:
+        raise InputError("gaps='fill' needs a model that was fitted with it.")
+    found = fit_features(table, options.model_copy(update={"prepare": False}), budget)
+    if not filling or found.n_features != len(fills):  # the caller refuses another width
+        return found
+    start = 0
+    for column in found.features.columns:
+        column.fill = fills[start:][: column.width] if column.kind == "vector" else fills[start]
+        start += column.width
+    return _as_surveyed(table, found.features)
+
+
+def check_no_late_columns(
+    table: Table, features: Features, options: TableOptions, budget: Budget
+) -> None:
     """For learning from more rows: a column that the first rows hid must not be lost unsaid."""
+    expected = set(map(name_key, [*features.given, *options.exclude, options.id or ""]))
+    for name in () if options.columns else table.types:
+        if name_key(name) not in expected:
+            raise InputError(
+                f"{table.name}: column {name!r} was not in the first rows, so the model has no "
+                "feature for it. Start again from rows that have it, or exclude it."
+            )
     still = {name_key(name): name for name, why in features.dropped.items() if why in _STILL}
-    names = [name for name in table.types if name_key(name) in still]
+    watched = still.keys() - set(map(name_key, options.exclude))
+    names = [name for name in table.types if name_key(name) in watched]
     late = [name for name in names if kind_of(table.types[name]) == "vector"]
     wanted, table.wanted = table.wanted, [n for n in names if _can_hold(table.types[n], "category")]
     if table.wanted:

@@ -8,7 +8,13 @@ from streamcluster.errors import InputError
 from streamcluster.features import text
 from streamcluster.features.encoding import Features
 from streamcluster.sources.tables.base import Table
-from streamcluster.table_options import CSV_SETTINGS, TEXT_SETTINGS, TableOptions, name_key
+from streamcluster.table_options import (
+    CSV_SETTINGS,
+    TEXT_SETTINGS,
+    ScoringOptions,
+    TableOptions,
+    name_key,
+)
 
 log = logging.getLogger(__name__)
 _MISSPELT = 0.75  # the likeness of two names of four letters that differ in one
@@ -59,6 +65,8 @@ def _excluded(table: Table, options: TableOptions, earlier: Features | None) -> 
 
 def check_settings(table: Table, options: TableOptions) -> None:
     """For fitting only: a fitted model may predict on another kind of input."""
+    if isinstance(options, ScoringOptions):
+        return
     if given := options.changed(CSV_SETTINGS):
         from streamcluster.sources.tables.csv import CsvTable
 

@@ -14,7 +14,7 @@ from streamcluster.engine.memory import Budget
 from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
 from streamcluster.features import text
-from streamcluster.features.values import gaps_in, kind_of, numbers_in
+from streamcluster.features.values import gaps_in, kind_of, numbers_in, without_marks
 from streamcluster.features.vectors import written_lists
 from streamcluster.kernels.rowwise import uniform
 from streamcluster.sources.base import Chunk
@@ -121,6 +121,7 @@ def _tally_varied(column: Any, missing: list[str]) -> Tally | None:
     if _first(head, r"^0\d+$") >= 0 or (telling < 0 and _first(column, r"\.|^0\d") >= 0):
         return None
     numbers = text.plain_numbers(column, fitting[0], missing)
+    numbers = None if numbers is None else without_marks(numbers, missing, fitting[0])
     if numbers is None or np.isnan(numbers[:1000]).all():
         return None
     tally, row = _tally_numbers("text", numbers), max(telling, int(np.isnan(numbers).argmin()))

@@ -71,17 +71,17 @@ def numbers_in(
         days = dates.days_of(column)
         if not missing or kind_of(column.type) != "date":
             return days
-        return _without_marks(days, missing, "dmy")
+        return without_marks(days, missing, "dmy")
     elif pa.types.is_decimal(column.type):  # the direct cast is not correctly rounded
         numbers = text.to_numpy(column.cast(pa.string()).cast(pa.float64()))
     elif pa.types.is_floating(column.type):  # marks are compared at the column's own precision
-        return _without_marks(text.to_numpy(column), missing).astype(np.float64, copy=False)
+        return without_marks(text.to_numpy(column), missing).astype(np.float64, copy=False)
     else:
         numbers = text.to_numpy(column.cast(pa.float64(), safe=False))
-    return _without_marks(numbers, missing, spelling)
+    return without_marks(numbers, missing, spelling)
 
 
-def _without_marks(
+def without_marks(
     numbers: np.ndarray, missing: list[str], spelling: str | None = None
 ) -> np.ndarray:
     if not missing:
@@ -110,4 +110,4 @@ def gaps_in(column: Any, missing: list[str]) -> np.ndarray:
 def vectors_in(lists: Any, width: int, missing: list[str]) -> np.ndarray:
     """(n, width) floats with NaN for gaps, from `vectors.as_lists`. Lengths must be checked."""
     dtype = "f4" if fits_float32(lists.type) else "f8"
-    return _without_marks(vectors.stacked(lists, width, dtype), missing)
+    return without_marks(vectors.stacked(lists, width, dtype), missing)

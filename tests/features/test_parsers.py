@@ -38,10 +38,11 @@ def written_number(rng, mark):
 
 def number_meant(value, mark):
     """The only number that a text can stand for, by a far laxer reading."""
+    value = value.replace("\u2212", "-")
     found = re.fullmatch(
         r"([^0-9]*?)([.,]?[0-9][0-9.,' \u00a0\u202f]*(?:[eE][-+]?[0-9]+)?|(?i:inf))([^0-9]*)", value
     )
-    signs = re.findall("[-+(\u2212]", found[1] + found[3])
+    signs = re.findall("[-+(]", found[1] + found[3])
     assert len(signs) < 2, value
     size = float(re.sub(f"[^0-9a-zA-Z{mark}+-]", "", found[2]).replace(mark, "."))
     return -size if signs and signs != ["+"] else size

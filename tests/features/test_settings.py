@@ -76,10 +76,19 @@ def test_a_column_that_varies_only_in_later_frames():
 def test_a_dropped_column_that_begins_to_vary_is_refused(was, now):
     first = shop(120).assign(late=was)
     model = MiniBatchKMeans(2).partial_fit(first)
-    rows = model.open_rows(first)
-    check_more_rows(rows.origin, rows.budget)
+    check_more_rows(model, model.open_rows(first))
     with pytest.raises(InputError, match=r"column 'late' was (constant|empty)"):
-        check_more_rows(model.open_rows(first.assign(late=now)).origin, rows.budget)
+        check_more_rows(model, model.open_rows(first.assign(late=now)))
+    with pytest.raises(InputError, match="column 'new' was not in the first rows"):
+        check_more_rows(model, model.open_rows(first.assign(new=now)))
+    model.set_params(table={"exclude": ["late", "new"]})
+    check_more_rows(model, model.open_rows(first.assign(late=now, new=now)))
+
+
+def test_a_model_of_an_array_fills_a_frame_with_its_own_medians():
+    model = KMeans(2, gaps="fill").fit(np.array([[1.0, 5], [2, 6], [9, 7]]))
+    frame = pd.DataFrame({"a": [np.nan, 100], "b": [0, np.nan]})
+    assert rows_of(model, frame).tolist() == [[2, 0], [100, 6]]
 
 
 def test_an_embedding_is_clustered_alone_unless_more_is_named():
