@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from streamcluster.algorithms.clustering import Clustering
-from streamcluster.algorithms.groups import largest_first
+from streamcluster.algorithms.groups import ROUNDING, largest_first
 from streamcluster.algorithms.lloyd import lloyd, means_of, measure, sums_of_each
 from streamcluster.algorithms.measures import Evidence, measures_of
+from streamcluster.algorithms.pieces import held
 from streamcluster.algorithms.sampling import thinned
 from streamcluster.algorithms.search import best_splits, local_search, split, take_census
 from streamcluster.algorithms.seeding import quick_fit, seed_centers
@@ -43,7 +44,7 @@ def _climb(sample: Chunk, ks: list[int], loop: Loop) -> list[np.ndarray]:
 
     def step(state: _Ladder) -> _Ladder:
         k = ks[len(state.centers)]
-        rows, quiet = Rows.of(sample, k), loop.inner(f"k={k}")
+        rows, quiet = held(sample, k), loop.inner(f"k={k}")
         if state.centers:
             start = _grown(rows, state.centers[-1], k, quiet)
         else:
@@ -78,17 +79,18 @@ def sweep_ks(rows: Rows, ks: list[int], loop: Loop) -> Sweep | None:
     if not ladder:
         return None
     ladder = [
-        lloyd(Rows.of(sample, len(c)), c, loop.inner("polish"), steps, 1e-6).centers for c in ladder
+        lloyd(held(sample, len(c)), c, loop.inner("polish"), steps, 1e-6).centers for c in ladder
     ]
     totals = loop.once("measuring", lambda: sums_of_each(rows, ladder))
     for i in range(1, len(ladder)):
-        if totals[i][:, COST].sum() > totals[i - 1][:, COST].sum():  # the sample misled us
+        if totals[i][:, COST].sum() > totals[i - 1][:, COST].sum() * (1 + ROUNDING):
+            # The sample misled us.
             ladder[i] = np.r_[ladder[i - 1], ladder[i][len(ladder[i - 1]) :]]
             totals[i] = sums_of_each(rows, ladder[i : i + 1])[0]
     fits = list(map(Clustering.of, ladder, totals))
     means = list(map(means_of, ladder, totals))
     typical = _typical(sample, loop.rng("typical"))
-    distances = pairwise(typical.X, pack(typical.X, rows.dtype))
+    distances = pairwise(typical.X, pack(typical.X, rows.dtype), portable=True)
     evidence = Evidence(rows.n_rows, _scatter(fits[0], means[0]), sample, typical, distances)
     return Sweep(fits, means, [measures_of(fit, evidence, loop) for fit in fits], typical)
 

@@ -6,6 +6,8 @@ import numpy as np
 
 from streamcluster.kernels.rowwise import add_by_label
 
+ROUNDING = 1e-10  # sums over rows that are relatively closer may differ only by their order
+
 
 def members_of(labels: np.ndarray, k: int) -> list[np.ndarray]:
     """The positions of each label, in order."""
@@ -25,6 +27,11 @@ def weighted_means(
 def weighted_quantile(values: np.ndarray, weights: np.ndarray, share: float) -> Any:
     """Of each column."""
     return np.quantile(values, share, axis=0, weights=weights, method="inverted_cdf")
+
+
+def first_least(sums: np.ndarray) -> Any:
+    """The position of the least along the last axis; the first of those that differ by rounding."""
+    return (sums <= sums.min(axis=-1, keepdims=True) * (1 + ROUNDING)).argmax(axis=-1)
 
 
 def largest_first(sizes: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamcluster.algorithms.groups import weighted_means
 from streamcluster.algorithms.neighbors import Neighbors
-from streamcluster.engine.rows import Rows
+from streamcluster.algorithms.pieces import held
 from streamcluster.kernels.transfers import transfer_rows
 from streamcluster.sources.base import Chunk
 
@@ -18,7 +18,7 @@ _CANDIDATES, _MOST_SWEEPS, _SETTLED = 6, 10, 1e-4
 def transferred(sample: Chunk, centers: np.ndarray) -> np.ndarray:
     """Centres of no higher cost, for rows in memory that all have weight."""
     (k, d), weights, neighbors = centers.shape, sample.masses(), Neighbors(centers, _CANDIDATES)
-    found = Rows.of(sample, k).collect(lambda chunk: neighbors.of(chunk.X))
+    found = held(sample, k).collect(lambda chunk: neighbors.of(chunk.X))
     candidates, squares = map(np.concatenate, zip(*found, strict=True))
     labels, cost = candidates[:, 0].copy(), weights @ squares[:, 0]
     pulls, masses = weighted_means(sample.X - centers[labels], labels, weights, k)

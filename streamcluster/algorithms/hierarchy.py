@@ -19,6 +19,7 @@ from streamcluster.engine.scheduling import in_parallel
 from streamcluster.errors import InputError
 from streamcluster.kernels.chains import LINKAGES, merge_all
 from streamcluster.kernels.nearest import COST, COUNT, MASS, nearest
+from streamcluster.kernels.rowwise import scattered
 from streamcluster.kernels.tiles import Panel, pack
 from streamcluster.kernels.trees import number_merges, spanning_tree, ward_merges
 from streamcluster.parameters import AgglomerativeParameters
@@ -107,7 +108,7 @@ def _unordered_merges(leaves: Leaves, method: str, room: int) -> np.ndarray:
         spanning_tree(leaves.means.T.copy(), merges)
         return merges
     if method == "ward" and d <= 64:
-        centered = leaves.means - np.median(leaves.means[:: n // 99 + 1], axis=0)
+        centered = leaves.means - np.median(leaves.means[scattered(n, 99)], axis=0)
         if ward_merges(centered.T.copy(), leaves.masses.copy(), merges):
             return merges
     merge_all(

@@ -5,9 +5,11 @@ from functools import partial
 import numpy as np
 
 from streamcluster.algorithms.clustering import Clustering, by_falling_size
+from streamcluster.algorithms.groups import first_least
 from streamcluster.algorithms.hartigan import transferred
 from streamcluster.algorithms.lloyd import lloyd, measure, on_sphere, sums_of_each
 from streamcluster.algorithms.minibatch import anneal, default_batch_size
+from streamcluster.algorithms.pieces import held
 from streamcluster.algorithms.sampling import (
     thinned,
 )
@@ -18,6 +20,7 @@ from streamcluster.algorithms.summaries import Summary, sample_size, search_size
 from streamcluster.engine.loop import Loop
 from streamcluster.engine.rows import Rows
 from streamcluster.kernels.nearest import COST, nearest
+from streamcluster.kernels.rowwise import scattered
 from streamcluster.kernels.tiles import pack
 from streamcluster.parameters import KMeansParameters, MeansParameters, MiniBatchKMeansParameters
 from streamcluster.sources.base import Chunk
@@ -30,7 +33,7 @@ _LEAST_SEARCH = 6e9  # in `pass_work`: about a tenth of a second, or else one pa
 
 def _evenness(sample: Chunk, centers: np.ndarray) -> float:
     """The share of rows that, in effect, carry the cost."""
-    sample = sample.select(slice(None, None, len(sample.X) // 8192 + 1))
+    sample = sample.select(scattered(len(sample.X), 8192))
     squares = nearest(sample.X, pack(centers, sample.X.dtype), distances=1).first
     squares = squares / (squares.max() or 1)
     weights = sample.masses() / sample.masses().sum()
@@ -64,9 +67,9 @@ def _one_start(
         centers = loop.once("careful seeding", partial(seed_centers, few, k, settings.init, loop))
     if settings.local_search:
         searched = thinned(sample, search_size(d, k), loop.rng("search sample"))
-        centers = local_search(Rows.of(searched, k), centers, loop, work)
+        centers = local_search(held(searched, k), centers, loop, work)
         if searched is not sample:
-            centers = lloyd(Rows.of(sample, k), centers, loop.inner("polish"), 8, 1e-5).centers
+            centers = lloyd(held(sample, k), centers, loop.inner("polish"), 8, 1e-5).centers
         if summary.complete:
             return completed(centers)
     return annealed(centers, sample) if batching else completed(centers)
@@ -87,7 +90,7 @@ def best_start(
         "choosing a start",
         lambda: np.array([sums[:, COST].sum() for sums in sums_of_each(rows, starts)]),
     )
-    return starts[costs.argmin()], summary
+    return starts[first_least(costs)], summary
 
 
 def starting(centers: np.ndarray, settings: MeansParameters) -> np.ndarray:

@@ -15,6 +15,7 @@ from streamcluster.algorithms.groups import weighted_quantile
 from streamcluster.algorithms.kmeans import fit_kmeans
 from streamcluster.algorithms.lloyd import farthest_rows
 from streamcluster.algorithms.metrics import NearestBy, measured
+from streamcluster.algorithms.pieces import held
 from streamcluster.algorithms.sampling import NO_WEIGHT
 from streamcluster.algorithms.seeding import padded
 from streamcluster.algorithms.summaries import base_size, summarize
@@ -115,9 +116,9 @@ def _start(
 
     def start(part: Chunk, inner: Loop) -> np.ndarray:
         seeding = KMeansParameters(k, init=settings.init, n_init=settings.n_init)
-        centers = padded(fit_kmeans(Rows.of(part, k), seeding, inner).centers, k)
+        centers = padded(fit_kmeans(held(part, k), seeding, inner).centers, k)
         return padded(
-            iterate_medians(Rows.of(sample, 8 * k), centers, reach, inner, 15, 1e-4).centers, k
+            iterate_medians(held(sample, 8 * k), centers, reach, inner, 15, 1e-4).centers, k
         )
 
     whole, distances = start(sample, loop.inner("whole")), offsets.sum(axis=1)

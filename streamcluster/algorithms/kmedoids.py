@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamcluster.algorithms.clustering import Clustering, by_falling_size
-from streamcluster.algorithms.groups import members_of, weighted_quantile
+from streamcluster.algorithms.groups import first_least, members_of, weighted_quantile
 from streamcluster.algorithms.metrics import Metric, NearestBy, measured
 from streamcluster.algorithms.seeding import seed_centers
 from streamcluster.algorithms.summaries import summarize
@@ -14,6 +14,7 @@ from streamcluster.engine.loop import Iteration, Loop
 from streamcluster.engine.rows import Rows
 from streamcluster.engine.scheduling import in_parallel
 from streamcluster.kernels.nearest import nearest
+from streamcluster.kernels.rowwise import scattered
 from streamcluster.kernels.swaps import swap_medoids
 from streamcluster.kernels.tiles import pack
 from streamcluster.parameters import KMedoidsParameters
@@ -21,6 +22,7 @@ from streamcluster.sources.base import Chunk
 from streamcluster.sources.derived import unit_rows
 
 _CANDIDATE_VALUES = 1_000_000
+_FARTHEST = 1e37  # short of float32's greatest
 
 
 def _candidates(k: int, d: int) -> int:
@@ -35,12 +37,15 @@ def _search(
     k, metric, weights = settings.n_clusters, settings.metric, sample.masses()
     to_sample = NearestBy(metric, sample.X, sample.X.dtype)
     D = np.empty((len(weights),) * 2, np.float32)
-    scale = 1 / (to_sample.distances(sample.part(0, 1)).max() or 1.0)
-
+    # In units of a short distance, which outliers cannot move, float32 holds all the usual ones.
+    some = to_sample.portable_distances(sample.select(scattered(len(D), 7)))
+    unit = np.quantile(some[some > 0], 0.05) if some.any() else 1.0
     panel = pack(sample.X, sample.X.dtype)
 
     def fill(part: Chunk) -> None:
-        D[part.start : part.start + len(part.X)] = to_sample.distances(part) * scale
+        distances = to_sample.portable_distances(part)
+        np.minimum(distances, _FARTHEST * unit, out=distances)
+        np.divide(distances, unit, out=D[part.start : part.start + len(part.X)])
 
     def restart(number: int) -> tuple[float, np.ndarray]:
         seeds = seed_centers(sample, k, "k-means++", loop.inner(f"start {number}"))
@@ -109,7 +114,7 @@ def _examine(metric: Metric, candidates: np.ndarray, middles: np.ndarray, chunk:
         targets = NearestBy(metric, np.r_[candidates[j], middles[[j]]], dtype)
         gaps = []
         for part in members.tiles(8192):
-            distances = targets.distances(part)
+            distances = targets.portable_distances(part)
             seen.totals[j] += np.einsum("i,ij->j", part.masses(), distances[:, :-1])
             gaps.append(distances[:, -1].copy())
         gap = np.concatenate(gaps)
@@ -158,7 +163,7 @@ def fit_kmedoids(
         found = seen.numbers < rows.n_rows  # not if the metric cannot tell it from another medoid
         if not found.all():
             return _State(state.candidates[found], state.middles[found], history)
-        best = (seen.totals * np.r_[1 - 1e-7, np.ones(seen.totals.shape[1] - 1)]).argmin(axis=1)
+        best = first_least(seen.totals * np.r_[1 - 1e-7, np.ones(seen.totals.shape[1] - 1)])
         fall = history[-1] - seen.totals[each, best].sum()
         slow = seen.totals.shape[1] > 1 and fall <= settings.tol * history[-1]
         if slow or len(history) > settings.max_iter:

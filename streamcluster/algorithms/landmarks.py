@@ -16,11 +16,14 @@ from scipy import sparse
 
 from streamcluster.algorithms.graphs import Spectrum, spectrum
 from streamcluster.algorithms.neighbors import Neighbors
+from streamcluster.algorithms.pieces import held
+from streamcluster.algorithms.sampling import count_nearest
 from streamcluster.algorithms.seeding import quick_fit
 from streamcluster.engine.loop import Loop
 from streamcluster.engine.rows import Rows
 from streamcluster.kernels.links import add_products, blend
 from streamcluster.kernels.nearest import nearest
+from streamcluster.kernels.rowwise import scattered
 from streamcluster.kernels.tiles import pack
 from streamcluster.sources.base import Chunk
 
@@ -28,6 +31,7 @@ _TILE_ROWS = 4096
 _RANK = 6
 _FADE = 8.0  # the exponent of a tie one bandwidth beyond the nearest
 _WEAKEST = 20.0  # ties below exp(-this) of a row's strongest are dropped
+_SLACK = 4.0  # a squared bandwidth at a crowded landmark, over those around it
 
 
 def choose_landmarks(sample: Chunk, count: int, loop: Loop) -> np.ndarray:
@@ -44,14 +48,18 @@ class Ties(NamedTuple):
 
     neighbors: Neighbors
     typical: float  # the squared bandwidth above which rows weaken; 0 if none does
+    caps: np.ndarray | None  # of the squared bandwidth, at each landmark
 
-    def bandwidths(self, squares: np.ndarray) -> np.ndarray:
-        return squares[:, min(_RANK, squares.shape[1]) - 1] + 1e-300
+    def bandwidths(self, numbers: np.ndarray, squares: np.ndarray) -> np.ndarray:
+        own = squares[:, min(_RANK, squares.shape[1]) - 1]
+        if self.caps is not None:
+            own = np.minimum(own, self.caps[numbers[:, 0]] + _SLACK * squares[:, 0])
+        return own + 1e-300
 
     def of(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Landmark numbers, falling values that sum to 1, and each row's strength."""
         numbers, squares = self.neighbors.of(X)
-        bandwidths = self.bandwidths(squares)
+        bandwidths = self.bandwidths(numbers, squares)
         strengths = np.ones(len(X))
         if self.typical:
             strengths = np.maximum(self.typical / np.maximum(bandwidths, self.typical), 1e-4)
@@ -60,14 +68,28 @@ class Ties(NamedTuple):
         values = np.exp(np.maximum(squares, -2 * _WEAKEST).astype(np.float32)) * (
             squares > -_WEAKEST
         )
-        return numbers, values / np.einsum("ij->i", values, dtype=np.float64)[:, None], strengths
+        values = values.astype(np.float64)
+        values /= np.einsum("ij->i", values)[:, None]
+        return numbers, values, strengths
 
 
-def _products(ties: Ties, chunk: Chunk) -> Any:
-    half = np.zeros((len(ties.neighbors.gaps),) * 2)
+def _caps(neighbors: Neighbors, sample: Chunk, landmarks: np.ndarray) -> np.ndarray:
+    """A block of rows that are all but equal gets one landmark, however many they are.
+
+    Its sixth nearest is then in another cluster, as for an outlier. So where a landmark has the
+    rows of six, the bandwidth is held near that of the landmarks around it.
+    """
+    masses = count_nearest(held(sample, len(landmarks)), landmarks)
+    own = np.square(neighbors.gaps[:, min(_RANK, len(landmarks)) - 1])
+    around = np.median(own[neighbors.around[:, : 3 * _RANK]], axis=1)
+    return np.where(masses >= _RANK * np.median(masses), _SLACK * around, np.inf)
+
+
+def _products(ties: Ties, unit: float, chunk: Chunk) -> Any:
+    half = np.zeros((len(ties.neighbors.gaps),) * 2, np.int64)
     for part in chunk.tiles(_TILE_ROWS):
         numbers, values, strengths = ties.of(part.X)
-        add_products(numbers, values, strengths * part.masses(), half)
+        add_products(numbers, values, strengths * part.masses() / unit, half)
     return sparse.csr_array(half)
 
 
@@ -75,20 +97,24 @@ def solve(
     rows: Rows, sample: Chunk, landmarks: np.ndarray, few: int, count: int, weaken: bool, loop: Loop
 ) -> tuple[Spectrum, dict[str, Any]]:
     """One pass: the spectrum of Z' R Z, and the arguments of `SparseEmbedder.of` but the table."""
-    ties = Ties(Neighbors(landmarks, few), 0.0)
+    neighbors = Neighbors(landmarks, few)
+    ties = Ties(neighbors, 0.0, _caps(neighbors, sample, landmarks))
     if weaken:
-        squares = ties.neighbors.of(sample.X[:: len(sample.X) // 4096 + 1].copy())[1]
-        ties = ties._replace(typical=float(np.median(ties.bandwidths(squares))))
+        bandwidths = ties.bandwidths(*neighbors.of(sample.X[scattered(len(sample.X), 4096)]))
+        ties = ties._replace(typical=float(np.median(bandwidths)))
 
     def graph() -> tuple[np.ndarray, ...]:
-        half = rows.reduce(partial(_products, ties), operator.add)
-        return half.data, half.indices, half.indptr
+        # Half the weight of all rows bounds the sums, which leaves int64 eight times that estimate.
+        unit = (rows.n_rows if sample.weights is None else sample.weights.sum()) * 2.0**-61
+        half = rows.reduce(partial(_products, ties, unit), operator.add)
+        return half.data * unit, half.indices, half.indptr
 
     half = sparse.csr_array(tuple(loop.once("graph", graph)), shape=(len(landmarks),) * 2)
     return spectrum(half + half.T, count, True), {
         "landmarks": landmarks,
         "few": few,
         "typical": ties.typical,
+        "caps": ties.caps,
     }
 
 
@@ -117,9 +143,14 @@ class SparseEmbedder:
 
     @classmethod
     def of(
-        cls, landmarks: np.ndarray, few: int, typical: float, table: np.ndarray
+        cls,
+        landmarks: np.ndarray,
+        few: int,
+        typical: float,
+        table: np.ndarray,
+        caps: np.ndarray | None = None,
     ) -> "SparseEmbedder":
-        return cls(Ties(Neighbors(landmarks, few), typical), np.ascontiguousarray(table))
+        return cls(Ties(Neighbors(landmarks, few), typical, caps), np.ascontiguousarray(table))
 
     def __call__(self, chunk: Chunk) -> np.ndarray:
         out = np.zeros((len(chunk.X), self.table.shape[1]))

@@ -10,6 +10,7 @@ from streamcluster.algorithms.skipping import Assigner, fall_in_cost, sweep
 from streamcluster.engine.loop import Iteration, Loop
 from streamcluster.engine.passes import add_each
 from streamcluster.engine.rows import Rows
+from streamcluster.kernels.means import GRAIN, moved_centers
 from streamcluster.kernels.nearest import COST, COUNT, MASS, nearest
 from streamcluster.kernels.tiles import Panel, pack
 from streamcluster.sources.base import Chunk
@@ -102,13 +103,12 @@ def _within_rounding(
     before: np.ndarray, after: np.ndarray, sums: np.ndarray, spherical: bool
 ) -> bool:
     radii = np.sqrt(np.abs(sums[:, COST, None]) / sums[:, MASS, None])
-    rounding = 2 * np.abs(np.spacing(after)) + 1e-13 * radii + (4e-16 if spherical else 0)
+    rounding = 2 * np.abs(np.spacing(after)) + 4 * GRAIN * radii + (4e-16 if spherical else 0)
     return bool((np.abs(after - before) <= rounding).all())
 
 
 def means_of(centers: np.ndarray, sums: np.ndarray, spherical: bool = False) -> np.ndarray:
-    mass = sums[:, MASS, None]
-    means = centers + sums[:, : centers.shape[1]] / np.where(mass > 0, mass, np.inf)
+    means = moved_centers(centers, sums, sums[:, MASS])
     return on_sphere(means, centers) if spherical else means
 
 

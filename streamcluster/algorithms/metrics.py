@@ -12,6 +12,7 @@ from streamcluster.engine.passes import add_each
 from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
 from streamcluster.kernels.manhattan import nearest_manhattan
+from streamcluster.kernels.pairwise import pairwise
 from streamcluster.kernels.tiles import pack
 from streamcluster.sources.base import Chunk
 from streamcluster.sources.derived import unit_rows
@@ -57,6 +58,13 @@ class NearestBy:
         if self.metric == "manhattan":
             return _cdist(chunk.X, self.centers, "cityblock")
         return self._euclidean.distances(self._prepared(chunk))
+
+    def portable_distances(self, chunk: Chunk) -> np.ndarray:
+        """As `distances`, for steering a search: see `pairwise`."""
+        if self.metric not in ("euclidean", "cosine"):
+            return self.distances(chunk)
+        distances = pairwise(self._prepared(chunk).X, self._euclidean.panel, portable=True)
+        return np.square(distances) / 2 if self.metric == "cosine" else distances
 
     def measure(self, chunk: Chunk) -> Labelled:
         if callable(self.metric):

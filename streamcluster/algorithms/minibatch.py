@@ -6,19 +6,18 @@ hardly be missed are revived by splitting others. Both ideas are from e-means (B
 """
 
 import math
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from streamcluster.algorithms.batches import Batches
 from streamcluster.algorithms.lloyd import on_sphere
+from streamcluster.algorithms.pieces import held, sum_in_pieces
 from streamcluster.algorithms.search import take_census
 from streamcluster.engine.loop import Loop
-from streamcluster.engine.passes import add_each
-from streamcluster.engine.rows import Rows, pieces_for
-from streamcluster.engine.scheduling import in_parallel
+from streamcluster.engine.rows import Rows
 from streamcluster.kernels.halves import sum_beyond
+from streamcluster.kernels.means import moved_centers
 from streamcluster.kernels.nearest import MASS, nearest
 from streamcluster.kernels.tiles import pack
 from streamcluster.sources.base import Chunk
@@ -58,8 +57,7 @@ def survey_batch(
             masses,
         )
 
-    parts = np.array_split(positions, pieces_for(len(positions), d, k))
-    sums, *rest = reduce(add_each, in_parallel(measure, parts))
+    sums, *rest = sum_in_pieces(measure, positions, d, k)
     if not rest:
         return (sums,)
     losses, pulls, beyond = rest
@@ -76,10 +74,7 @@ def absorb(
 ) -> tuple[np.ndarray, np.ndarray]:
     """One update, in which the share `keep` of each centre's mass stays."""
     masses = masses * keep + sums[:, MASS]
-    moved = (
-        centers
-        + sums[:, : centers.shape[1]] * (step / np.where(masses > 0, masses, np.inf))[:, None]
-    )
+    moved = moved_centers(centers, sums, masses / step)
     return on_sphere(moved, centers) if spherical else moved, masses
 
 
@@ -153,7 +148,7 @@ def anneal(
 
     usual = losses = np.zeros(k)
     if sample is not None:
-        census = take_census(Rows.of(sample, k), centers)
+        census = take_census(held(sample, k), centers)
         usual, losses = census.sums[:, MASS] / batches.per_epoch, census.losses / batches.per_epoch
     axes = 1e-100 * loop.rng("axes").standard_normal(centers.shape)
     start = _Annealing(centers, usual / _FADE, usual, losses, axes)

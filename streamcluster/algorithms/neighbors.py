@@ -19,13 +19,14 @@ class Neighbors:
             min(len(points), 6 * self.few + 30),
             max(1, min(512, (1 << 21) // len(points))),
         )
+        spare = (1 << len(points).bit_length()) - 1
 
         def surroundings(start: int) -> tuple[np.ndarray, np.ndarray]:
-            distances = pairwise(points[start : start + step], self._panels[8])
-            near = np.argpartition(distances, width - 1, axis=1)[:, :width]
-            distances = np.take_along_axis(distances, near, axis=1)
-            order = distances.argsort(axis=1)
-            return np.take_along_axis(near, order, 1), np.take_along_axis(distances, order, 1)
+            distances = pairwise(points[start : start + step], self._panels[8], portable=True)
+            # NumPy's partition orders equals by the processor, so the last bits hold the number.
+            keys = distances.view(np.int64) & ~spare | np.arange(len(points))
+            near = np.sort(np.partition(keys, width - 1, axis=1)[:, :width], axis=1) & spare
+            return near, np.take_along_axis(distances, near, axis=1)
 
         around, gaps = zip(*in_parallel(surroundings, range(0, len(points), step)), strict=True)
         self.around, self.gaps = np.concatenate(around).astype(np.int32), np.concatenate(gaps)

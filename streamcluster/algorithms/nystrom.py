@@ -5,7 +5,6 @@ is taken to be C W^+ C'. One pass gives the approximate degrees D, and a second 
 from which orthogonal eigenvectors follow.
 """
 
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -16,11 +15,12 @@ from scipy import linalg
 
 from streamcluster.algorithms.graphs import extension_table, spectrum, with_fixed_signs
 from streamcluster.algorithms.metrics import between
+from streamcluster.algorithms.pieces import sum_in_tiles
 from streamcluster.engine.loop import Loop
-from streamcluster.engine.passes import add_each
 from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
 from streamcluster.kernels.pairwise import pairwise
+from streamcluster.kernels.rowwise import scattered
 from streamcluster.kernels.tiles import pack
 from streamcluster.sources.base import Chunk
 
@@ -35,9 +35,10 @@ class Similarity:
     ) -> None:
         self.affinity, self.gamma, self.landmarks = affinity, gamma, landmarks
         self._panel = pack(landmarks, np.float64)
+        self.tile_rows = max(256, _TILE_VALUES // len(landmarks))
 
     def tiles(self, chunk: Chunk) -> Any:
-        return chunk.tiles(max(256, _TILE_VALUES // len(self.landmarks)))
+        return chunk.tiles(self.tile_rows)
 
     def of(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Similarities as a matrix times a scale a row, so that far rows do not vanish."""
@@ -45,7 +46,7 @@ class Similarity:
         if callable(self.affinity):
             values = between(self.affinity, X, self.landmarks, "affinity")
             return values, np.ones(len(X))
-        values = pairwise(X, self._panel)
+        values = pairwise(X, self._panel, portable=True)
         if self.affinity == "rbf":
             values *= values
         least = values.min(axis=1, keepdims=True)
@@ -58,9 +59,10 @@ class Similarity:
 
 def default_gamma(affinity: Any, sample: Chunk, landmarks: np.ndarray, k: int) -> float:
     """A bandwidth that reaches a few landmarks, and a small part of a cluster, from most rows."""
-    X = np.ascontiguousarray(sample.X[:: len(sample.X) // 2000 + 1], np.float64)
+    # Copies count once, or a far block of them would set the bandwidth for all.
+    X = np.unique(sample.X[scattered(len(sample.X), 2000)], axis=0).astype(np.float64)
     landmarks = np.unique(landmarks, axis=0)
-    distances = np.sort(pairwise(X, pack(landmarks, np.float64)), axis=1)
+    distances = np.sort(pairwise(X, pack(landmarks, np.float64), portable=True), axis=1)
     rank = min(len(landmarks) - 1, max(3, min(12, len(landmarks) // (8 * k))))
     reach = float(np.median(distances[:, rank])) or 1.0
     return reach**-2 if affinity == "rbf" else 3 / reach
@@ -119,7 +121,9 @@ def _column_sums(similarity: Similarity, chunk: Chunk) -> tuple[np.ndarray, np.n
     return sums, owned
 
 
-def _grams(similarity: Similarity, reach: np.ndarray, normalized: bool, chunk: Chunk) -> np.ndarray:
+def _grams(
+    similarity: Similarity, reach: np.ndarray, normalized: bool, chunk: Chunk
+) -> tuple[np.ndarray]:
     """C' D^-1 C and, for the unnormalised Laplacian, C' D^-2 C."""
     grams = np.zeros((1 if normalized else 2, len(reach), len(reach)))
     for part in similarity.tiles(chunk):
@@ -128,7 +132,7 @@ def _grams(similarity: Similarity, reach: np.ndarray, normalized: bool, chunk: C
         for gram, factors in zip(grams, (np.maximum(scales, 1e-60), 1 / degrees), strict=False):
             scaled = values * np.sqrt(factors * part.masses() / degrees)[:, None]
             gram += scaled.T @ scaled
-    return grams
+    return (grams,)
 
 
 def _whitening(matrix: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:
@@ -151,13 +155,14 @@ def nystrom(
 ) -> tuple[np.ndarray, DenseEmbedder]:
     """Two passes: up to `count` eigenvalues, and what gives any row's eigenvector entries."""
     root, signs = _whitening(_among_landmarks(similarity), 1e-7)
+    size = similarity.tile_rows  # the whitening magnifies any difference in rounding
     sums, owned = loop.once(
-        "degrees", lambda: rows.reduce(partial(_column_sums, similarity), add_each)
+        "degrees", lambda: sum_in_tiles(rows, partial(_column_sums, similarity), size)
     )
     reach = np.c_[root @ (signs * (root.T @ sums)), 0.2 * owned]
     grams = loop.once(
         "affinities",
-        lambda: rows.reduce(partial(_grams, similarity, reach, normalized), operator.add),
+        lambda: sum_in_tiles(rows, partial(_grams, similarity, reach, normalized), size)[0],
     )
     # Rayleigh-Ritz on the span of D^-1 C. It holds the normalised eigenvectors exactly.
     gram, metric = (root.T @ grams[i] @ root for i in (0, -1))

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamcluster.algorithms.pieces import held
 from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
 from streamcluster.kernels.nearest import nearest
-from streamcluster.kernels.rowwise import uniform
+from streamcluster.kernels.rowwise import scattered, uniform
 from streamcluster.kernels.tiles import Panel, pack
 from streamcluster.sources.base import Chunk
 
@@ -91,7 +92,7 @@ def importance_sample(rows: Rows, survey: Chunk, rough: np.ndarray, size: int, s
     distances = nearest(survey.X, panel, distances=1).first
     mean = float(weights @ distances / weights.sum()) if weights.any() else 0.0
     # If the survey saw only copies of the centres, any row that differs should be drawn.
-    floor = mean or 1e-30 * (float(np.square(rough).mean()) or 1.0)
+    floor = mean or 1e-30 * (float(np.square(rough, dtype=np.float64).mean()) or 1.0)
     scores = weights * (distances + floor)
     wanted = size * len(weights) / rows.n_rows
     threshold = float(scores.sum()) / wanted
@@ -120,9 +121,9 @@ def thinned(sample: Chunk, size: int, rng: np.random.Generator) -> Chunk:
     """A smaller importance sample of a sample, by distance to a few of its rows."""
     if len(sample.X) <= 2 * size:
         return sample
-    survey = sample.select(slice(None, None, len(sample.X) // 8192 + 1))
+    survey = sample.select(scattered(len(sample.X), 8192))
     rough = survey.X[rng.choice(len(survey.X), 12, p=survey.masses() / survey.masses().sum())]
-    return importance_sample(Rows.of(sample), survey, rough, size, int(rng.integers(1 << 62)))
+    return importance_sample(held(sample), survey, rough, size, int(rng.integers(1 << 62)))
 
 
 def masses_nearest(panel: Panel, chunk: Chunk) -> np.ndarray:

@@ -9,11 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamcluster.algorithms.groups import ROUNDING
 from streamcluster.algorithms.lloyd import lloyd, means_of
+from streamcluster.algorithms.skipping import sweep
 from streamcluster.engine.loop import Loop
 from streamcluster.engine.passes import add_each
 from streamcluster.engine.rows import Rows, search_work
 from streamcluster.kernels.halves import sum_beyond
+from streamcluster.kernels.links import nearest_others
 from streamcluster.kernels.nearest import MASS, nearest
 from streamcluster.kernels.tiles import Panel, pack
 from streamcluster.sources.base import Chunk
@@ -97,16 +100,12 @@ def split(census: Census, near: np.ndarray, far: np.ndarray, chosen: np.ndarray)
 
 def cheapest_merges(centers: np.ndarray, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each centre's nearest other, and Ward's rise in cost if the two became one."""
-    # Not `nearest`, which would find each centre itself. A near miss only misranks a merge.
-    shifted = centers - centers.mean(axis=0)
-    halves, partners = np.square(shifted).sum(axis=1) / 2, []
-    for start in range(0, len(centers), 512):
-        scores = halves - shifted[start : start + 512] @ shifted.T
-        np.fill_diagonal(scores[:, start:], np.inf)
-        partners.append(scores.argmin(axis=1))
-    other = np.concatenate(partners)
+    k, d = centers.shape
+    points, other, squares = np.zeros((k, d + -d % 4)), np.zeros(k, np.intp), np.full(k, np.inf)
+    points[:, :d] = centers
+    nearest_others(points, other, squares)
     joint = mass * (mass[other] / np.maximum(mass + mass[other], 1e-300))
-    return other, joint * np.square(centers - centers[other]).sum(axis=1)
+    return other, joint * (squares if k > 1 else 0)
 
 
 def shed(census: Census, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -161,10 +160,9 @@ def local_search(rows: Rows, centers: np.ndarray, loop: Loop, budget: float) -> 
         rng = loop.rng(f"pick {state.cycle}")
         chosen = np.argsort(-gains * rng.uniform(0.7, 1, k), kind="stable")[: state.depth]
         grown = split(census, near, far, chosen)
-        for _ in range(grown_steps):
-            census = take_census(rows, grown)
-            grown = means_of(grown, census.sums)
-        means, dropped = shed(census, len(chosen))
+        for _ in range(grown_steps - 1):
+            grown = means_of(grown, sweep(rows, grown, False).sums)
+        means, dropped = shed(take_census(rows, grown), len(chosen))
         result = lloyd(rows, np.delete(means, dropped, axis=0), quiet, most_steps, _SETTLED)
         gain = 1 - result.cost / state.cost if len(result.centers) == k else 0
         passes = state.passes - result.n_iter - 3 - grown_steps
@@ -174,7 +172,7 @@ def local_search(rows: Rows, centers: np.ndarray, loop: Loop, budget: float) -> 
             or result.cost == 0
             or (passes < 0 and (gain < _WORTH_OVERDRAWING or passes < -200))
         )
-        best = result if gain > 0 else state
+        best = result if gain > ROUNDING else state
         return _Breath(best.centers, best.cost, depth, passes, state.cycle + 1, done)
 
     depth = max(min(5, k), k // 8)

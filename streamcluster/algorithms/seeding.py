@@ -7,6 +7,7 @@ import numpy as np
 
 from streamcluster.algorithms.clustering import Clustering
 from streamcluster.algorithms.lloyd import lloyd
+from streamcluster.algorithms.pieces import held
 from streamcluster.algorithms.sampling import Draw, count_nearest, with_weight
 from streamcluster.engine.loop import Loop
 from streamcluster.engine.rows import Rows
@@ -31,9 +32,12 @@ def _candidates(rows: Rows, k: int, loop: Loop, oversampling: float, rounds: int
         if not len(known):
             drawn = Draw(None, 1.0, seed, 1).over(rows)
             return _Rounds(with_weight(Chunk(drawn.X, drawn.weights, 0)).X, 1)
-        new = Draw(pack(known, rows.dtype), 0.0, seed, math.ceil(oversampling * k)).over(rows).X
+        drawn = Draw(pack(known, rows.dtype), 0.0, seed, math.ceil(oversampling * k)).over(rows)
+        # By their random numbers, so that leaving off the last favours no part of sorted rows.
+        new = drawn.X[np.argsort(drawn.scores / drawn.priorities, kind="stable")]
         # Copies of one row would be ties for every row near them.
-        new = new[np.unique(new.view(f"V{new.itemsize * new.shape[1]}"), return_index=True)[1]]
+        firsts = np.unique(new.view(f"V{new.itemsize * new.shape[1]}"), return_index=True)[1]
+        new = new[np.sort(firsts)]
         enough = state.rounds >= rounds and len(known) + len(new) >= k
         return _Rounds(np.concatenate([known, new]), state.rounds + 1, enough or not len(new))
 
@@ -61,7 +65,7 @@ def seed_centers(sample: Chunk, k: int, method: str, loop: Loop, hurry: bool = F
     In a `hurry`, k-means|| draws just k candidates and so needs no reclustering.
     """
     if method == "k-means||":
-        rows, quiet = Rows.of(sample, k if hurry else 4 * k), loop.inner("seeding")
+        rows, quiet = held(sample, k if hurry else 4 * k), loop.inner("seeding")
         if hurry:
             return _candidates(rows, k, quiet, 0.25, 4)[:k].astype(np.float64)
         return kmeans_parallel(rows, k, quiet, 1, 3)
@@ -84,7 +88,7 @@ def quick_fit(
 ) -> Clustering:
     """k-means++ on the sample, or on fewer `seeds`, then a few of Lloyd's steps."""
     centers = seed_centers(sample if seeds is None else seeds, k, "k-means++", loop)
-    return lloyd(Rows.of(sample, k), centers, loop.inner("quick fit"), steps, tol)
+    return lloyd(held(sample, k), centers, loop.inner("quick fit"), steps, tol)
 
 
 def padded(centers: np.ndarray, k: int) -> np.ndarray:

@@ -11,14 +11,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamcluster.algorithms.pieces import held
 from streamcluster.engine.rows import Rows, join, search_work
 from streamcluster.kernels.nearest import COST, COUNT, MASS, nearest
+from streamcluster.kernels.rowwise import scattered
 from streamcluster.kernels.tiles import Panel, pack
 from streamcluster.sources.base import Chunk
 
 _PROBES = 2048  # rows whose margins stand for all
 _LEAST_WORK = 20_000_000  # multiply-adds in a pass below which skipping cannot pay
 _MOST_KEPT = 256 << 20
+_NO_PROBES = np.empty(0, np.int64)
 
 
 class Swept(NamedTuple):
@@ -31,7 +34,7 @@ class Swept(NamedTuple):
 
 def probe(X: np.ndarray, centers: np.ndarray) -> tuple[np.ndarray, float]:
     """The margins of some rows, and their typical distance from a centre."""
-    found = nearest(X, pack(centers, X.dtype), distances=2)
+    found = nearest(X, pack(centers, X.dtype), distances=2, bound=True)
     radius = float(found.first.mean()) ** 0.5
     return _margins(found), radius
 
@@ -43,13 +46,16 @@ def _margins(found: Any) -> np.ndarray:
     )
 
 
-def _sweep_chunk(panel: Panel, reach: float, stride: int, labels: bool, chunk: Chunk) -> Swept:
+def _sweep_chunk(
+    panel: Panel, reach: float, probes: np.ndarray, labels: bool, chunk: Chunk
+) -> Swept:
     X, weights, start = chunk.X, chunk.weights, chunk.start
-    found = nearest(X, panel, weights, sums=True, distances=2 if reach else 0)
+    found = nearest(X, panel, weights, sums=True, distances=2 if reach else 0, bound=True)
     margins = []
-    if stride:
-        probes = np.arange(-start % stride, len(X), stride)
-        margins = [_margins(nearest(X, panel, rows=probes, distances=2))] if len(probes) else []
+    if len(probes):
+        own = probes[probes.searchsorted(start) : probes.searchsorted(start + len(X))] - start
+        if len(own):
+            margins = [_margins(nearest(X, panel, rows=own, distances=2, bound=True))]
     kept, nbytes = [], 0
     if reach:
         safe = _margins(found) >= reach
@@ -71,11 +77,11 @@ def sweep(
     centers: np.ndarray,
     labels: bool,
     reach: float = 0,
-    stride: int = 0,
+    probes: np.ndarray = _NO_PROBES,
     most_bytes: int = 0,
 ) -> Swept:
     """One pass: the sums for these centres and, if asked, each chunk's labels."""
-    function = partial(_sweep_chunk, pack(centers, rows.dtype), reach, stride, labels)
+    function = partial(_sweep_chunk, pack(centers, rows.dtype), reach, probes, labels)
     return rows.reduce(function, partial(_merge, most_bytes))
 
 
@@ -96,7 +102,7 @@ class Assigner:
         n, d = rows.n_rows, rows.n_features
         dear = search_work(n, d, n_clusters) > _LEAST_WORK or not rows.in_memory
         self._pays = n_clusters > 1 and dear
-        self._stride = max(1, n // _PROBES, 32) | 1 if self._pays else 0
+        self._probes = scattered(n, min(_PROBES, n // 32 + 1)) if self._pays else _NO_PROBES
         row_bytes = d * rows.dtype.itemsize + 8
         # A third of what is spare: kept rows arrive in pieces, are joined, and sit beside labels.
         most = _MOST_KEPT if rows.client is None else _MOST_KEPT // 8
@@ -147,13 +153,13 @@ class Assigner:
 
     def _full_pass(self, centers: np.ndarray, reach: float) -> Swept:
         self._kept, self._labels, self._anchor_labels, self._kept_labels = None, None, [], []
-        swept = sweep(self.rows, centers, self.keep_labels, reach, self._stride, 2 * self._bytes)
+        swept = sweep(self.rows, centers, self.keep_labels, reach, self._probes, 2 * self._bytes)
         self._anchor, self._anchor_labels = centers, swept.labels
         if reach and swept.kept is not None:
             self._numbers = np.concatenate([part[2] for part in swept.kept])
             chunk = join([part[:2] for part in swept.kept])
             swept.kept.clear()
-            self._kept = Rows.of(chunk, len(centers))
+            self._kept = held(chunk, len(centers))
             self._settled = swept.sums - sweep(self._kept, centers, False).sums
             nothing_left = self._settled[:, MASS] <= 1e-12 * swept.sums[:, MASS]
             counts = self._settled[:, COUNT].copy()

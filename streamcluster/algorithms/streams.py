@@ -7,6 +7,7 @@ import numpy as np
 from streamcluster.algorithms.batches import Batches
 from streamcluster.algorithms.lloyd import means_of
 from streamcluster.algorithms.minibatch import absorb, survey_batch
+from streamcluster.algorithms.pieces import held
 from streamcluster.algorithms.search import best_splits, cheapest_merges, take_census
 from streamcluster.engine.loop import Loop
 from streamcluster.engine.rows import Rows
@@ -53,7 +54,7 @@ def _make_room(
     batch: Chunk, centers: np.ndarray, masses: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Merge centres where that costs past and present rows under half of what this batch gains."""
-    rows = Rows.of(batch, len(centers))
+    rows = held(batch, len(centers))
     census = take_census(rows, centers)
     _, targets, gains = best_splits(rows, census, rng)
     # Rows far from the centre that won them may be a new cluster, rather than half of one.

@@ -8,6 +8,7 @@ from streamcluster.algorithms.sampling import importance_sample, uniform_sample,
 from streamcluster.algorithms.seeding import seed_centers
 from streamcluster.engine.loop import Loop
 from streamcluster.engine.rows import Rows
+from streamcluster.kernels.rowwise import scattered
 from streamcluster.sources.base import Chunk
 
 _SAMPLE_VALUES = 12_000_000
@@ -45,9 +46,7 @@ def summarize(rows: Rows, k: int, size: int, loop: Loop) -> Summary:
 
     if rows.n_rows <= size + size // 4:
         everything = rows.whole() if rows.in_memory else survey(rows.n_rows)
-        return Summary(
-            with_weight(everything), everything.X[:: rows.n_rows // 2048 + 1].copy(), True
-        )
+        return Summary(with_weight(everything), everything.X[scattered(rows.n_rows, 2048)], True)
 
     def draw() -> Chunk:
         unweighted, few = seen._replace(weights=None), min(k, _ROUGH_CENTERS)

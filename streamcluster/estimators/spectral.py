@@ -1,6 +1,5 @@
 """Spectral embedding and clustering."""
 
-import logging
 from functools import partial
 from typing import Any, ClassVar
 
@@ -12,6 +11,7 @@ from streamcluster.algorithms import spectral
 from streamcluster.algorithms.graphs import eigengap
 from streamcluster.algorithms.kmeans import fit_kmeans
 from streamcluster.algorithms.labelling import NearestCenter
+from streamcluster.algorithms.pieces import held
 from streamcluster.engine.loop import Loop
 from streamcluster.engine.per_row import map_rows
 from streamcluster.engine.rows import Rows
@@ -22,12 +22,29 @@ from streamcluster.parameters import (
     KMeansParameters,
     SpectralClusteringParameters,
     SpectralEmbeddingParameters,
+    SpectralParameters,
 )
 from streamcluster.sources.base import Chunk
 from streamcluster.sources.gaps import Gaps
 from streamcluster.sources.graph import SparseGraph
 
-log = logging.getLogger(__name__)
+# The parameters that only some affinities have a use for.
+_USED_BY = {
+    "gamma": ("rbf", "exponential"),
+    "n_neighbors": ("nearest_neighbors",),
+    "n_landmarks": ("nearest_neighbors", "rbf", "exponential", "a function"),
+}
+
+
+def _refuse_unused(settings: Any) -> None:
+    affinity = "a function" if callable(settings.affinity) else settings.affinity
+    for name, users in _USED_BY.items():
+        value = getattr(settings, name)
+        if affinity not in users and value != getattr(SpectralParameters, name):
+            raise InputError(
+                f"{name}={value} has no effect when affinity is {affinity}. Leave it out, or set "
+                f"affinity to {' or '.join(users)}."
+            )
 
 
 class _Spectral(Estimator):
@@ -55,8 +72,7 @@ class _Spectral(Estimator):
     def _solve(
         self, rows: Rows, settings: Any, width: int | None, loop: Loop
     ) -> tuple[dict[str, Any], spectral.Embedder, spectral.Solution]:
-        if settings.gamma and settings.affinity not in ("rbf", "exponential"):
-            log.warning("gamma has no effect unless affinity is 'rbf' or 'exponential'.")
+        _refuse_unused(settings)
         found = spectral.solve(rows, settings, width, loop, clustering=isinstance(self, Clusterer))
         embedder = spectral.embedder_for(settings, found.extension)
         width = found.extension["table"].shape[1]
@@ -173,7 +189,7 @@ class SpectralClustering(SpectralClusteringParameters, _Spectral, Clusterer):
         fitted |= {"embedding_": embedding[:, :k], "embedding_scales_": scales}
         if isinstance(embedding, np.ndarray) and rows.left_out is None:
             weights = rows.weights()
-            points = Rows.of(Chunk(spectral.directions(embedding, scales), weights, 0), k)
+            points = held(Chunk(spectral.directions(embedding, scales), weights, 0), k)
         else:
             points = rows.derive(
                 partial(spectral.embedded_directions, embedder, scales),

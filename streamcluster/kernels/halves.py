@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamcluster.kernels.jit import kernel
-from streamcluster.kernels.vectors import fma, load_quad, load_tail, prefetch, quad, store, total
+from streamcluster.kernels.vectors import load_quad, load_tail, prefetch, quad, store, total
 
 
 @kernel("pulls", "masses")
@@ -20,6 +20,7 @@ def sum_beyond(
     """Add to `pulls` and `masses` the weighted `rows` (all, if none) beyond their cluster's plane.
 
     A plane is `normal . x = offset`. `normals` and `pulls` are padded like a panel's centres.
+    Nothing is fused, so that a row on a plane falls to the same side on every processor.
     """
     d, padded = X.shape[1], normals.shape[1]
     for i in range(len(labels)):
@@ -30,10 +31,10 @@ def sum_beyond(
         j, products = labels[i], quad(0.0, 0.0, 0.0, 0.0)
         for f in range(0, d, 4):
             x = load_tail(X, row + f, d - f)
-            products = fma(x, load_quad(normals, j * padded + f), products)
+            products = products + x * load_quad(normals, j * padded + f)
         weight = weights[i] * (total(products) > offsets[j])
         masses[j] += weight
         scale = quad(weight, weight, weight, weight)
         for f in range(0, d, 4):
             place = j * padded + f
-            store(pulls, place, fma(load_tail(X, row + f, d - f), scale, load_quad(pulls, place)))
+            store(pulls, place, load_quad(pulls, place) + load_tail(X, row + f, d - f) * scale)

@@ -40,19 +40,37 @@ def nearest_few(
                 reach = np.sqrt(best[0]) + np.sqrt(best[few - 1])
 
 
+@kernel("others", "squares")
+def nearest_others(points: np.ndarray, others: np.ndarray, squares: np.ndarray) -> None:
+    """Fill in each point's nearest other, the lowest among equals, and the squared distance.
+
+    `points` is padded like a panel's centres, and `squares` starts at infinity.
+    """
+    for i in range(len(points)):
+        for j in range(i):
+            square = squared_distance(points, i * points.shape[1], points, j)
+            if square < squares[i]:
+                others[i], squares[i] = j, square
+            if square < squares[j]:
+                others[j], squares[j] = i, square
+
+
 @kernel("products")
 def add_products(
     numbers: np.ndarray, values: np.ndarray, weights: np.ndarray, products: np.ndarray
 ) -> None:
-    """Add half of Z' W Z to `products`, which plus its transpose is the whole. Values must fall."""
+    """Add half of Z' W Z to `products`, which plus its transpose is the whole. Values must fall.
+
+    `products` is int64, which adds up alike in any order. Terms are rounded up, so no link is lost.
+    """
     for i in range(len(numbers)):
         for a in range(numbers.shape[1]):
             if values[i, a] == 0:
                 break
             row, value = products[np.uintp(numbers[i, a])], weights[i] * values[i, a]
             for b in range(a):
-                row[np.uintp(numbers[i, b])] += value * values[i, b]
-            row[np.uintp(numbers[i, a])] += value * values[i, a] / 2
+                row[np.uintp(numbers[i, b])] += np.int64(np.ceil(value * values[i, b]))
+            row[np.uintp(numbers[i, a])] += np.int64(np.ceil(value * values[i, a] / 2))
 
 
 @kernel("out")

@@ -57,7 +57,7 @@ def _search(
     for start in range(0, n, width):
         count = min(width, n - start)
         locate_rows(rows, start, count, d, offsets)
-        zero = label = length = full_like(build_tile(X, offsets, 0, shift, tile), 0)
+        zero = label = length = full_like(build_tile(X, offsets, 0, shift, tile, True), 0)
         best = second = full_like(zero, np.inf)
         for j in range(0, k, BLOCK):
             a = b = c = e = g = h = length = zero
@@ -75,6 +75,7 @@ def _search(
                     label = if_less(score, best, full_like(zero, j + slot), label)
                     best = if_less(score, best, score, best)
         error = (length + length + best * full_like(zero, d + 2)) * full_like(zero, unit)
+        error = error + full_like(zero, d * (1e-37 if X.itemsize == 4 else 1e-307))  # underflow
         store(winners, 0, if_less(best + error, second, label, full_like(zero, -1)))
         for r in range(count):
             own = int(winners[r])

@@ -48,7 +48,7 @@ class Nearest(NamedTuple):
 
     labels: np.ndarray  # (n,) int32: the true nearest centre, the lowest among equals
     first: np.ndarray  # (n,) squared distance to it, exact in float64
-    second: np.ndarray  # (n,) squared distance to the next, rounded down by its error bound
+    second: np.ndarray  # (n,) squared distance to the true second nearest, likewise
     sums: np.ndarray  # a row of float64 for each cluster
 
 
@@ -60,10 +60,13 @@ def nearest(
     rows: np.ndarray | None = None,
     distances: int = 0,
     sums: bool = False,
+    bound: bool = False,
 ) -> Nearest:
     """Search for the rows of X (C-contiguous, finite, of the panel's dtype), or for `rows` of it.
 
     `distances` is how many to return a row: 0, 1 or 2. `weights` has one float64 a searched row.
+    With `bound`, `second` is only a lower bound. That is quicker, but it varies with the processor
+    and the chunking, so it may decide nothing but speed.
     """
     n = len(X) if rows is None else len(rows)
     k, padded = panel.centers.shape
@@ -75,7 +78,9 @@ def nearest(
         np.zeros((k, padded + 8)) if sums else _NO_SUMS,
     )
     weights = _NOTHING if weights is None else weights
-    _search(X, _ALL_ROWS if rows is None else rows, weights, *panel, *found)
+    _search(
+        X, _ALL_ROWS if rows is None else rows, weights, *panel, *found, distances > 1 and not bound
+    )
     return found
 
 
@@ -85,7 +90,7 @@ def label_unchecked(X: np.ndarray, panel: Panel, labels: np.ndarray) -> float:
     Returns their squared lengths from the panel's shift, summed: finite only if all values are.
     """
     _check_panel(X, panel)
-    return _search(X, _ALL_ROWS, _NOTHING, *panel, labels, _NOTHING, _NOTHING, _NO_SUMS)
+    return _search(X, _ALL_ROWS, _NOTHING, *panel, labels, _NOTHING, _NOTHING, _NO_SUMS, False)
 
 
 def _check_panel(X: np.ndarray, panel: Panel) -> None:
@@ -103,6 +108,34 @@ def _lowest_two(one: Any, other: Any) -> Any:
     """Of two ordered pairs."""
     best, loser = _ordered(one[0], other[0])
     return best, _ordered(loser, _ordered(one[1], other[1])[0])[0]
+
+
+@inline
+def _lowest_three(one: Any, other: Any, third: Any) -> Any:
+    """Of two ordered pairs, and a `third` that two of their values are known not to exceed."""
+    best, loser = _ordered(one[0], other[0])
+    runner, rest = _ordered(loser, _ordered(one[1], other[1])[0])
+    return (best, runner), _ordered(rest, third)[0]
+
+
+@inline
+def _rank_three(scores: Any, j: int, t: int, ranks: Any) -> Any:
+    """Enter a block's scores among a tile's three lowest, and return the block's own lowest."""
+    (a, b, c, e, g, h), (bests, seconds, thirds, winners, runners) = scores, ranks
+    pair, third = _ordered(tag(a, 0), tag(b, 1)), load(thirds, t)
+    two, third = _lowest_three(pair, _ordered(tag(c, 2), tag(e, 3)), third)
+    two, third = _lowest_three(two, _ordered(tag(g, 4), tag(h, 5)), third)
+    before = load(bests, t), load(seconds, t)
+    (best, runner), third = _lowest_three(two, before, third)
+    here, winner, other = full_like(a, j), load(winners, t), load(runners, t)
+    follower = if_less(best, before[0], if_less(two[1], before[0], here, winner), here)
+    zero = full_like(a, 0)
+    store(runners, t, other + if_less(runner, before[1], follower - other, zero))
+    store(winners, t, winner + if_less(best, before[0], here - winner, zero))
+    store(bests, t, best)
+    store(seconds, t, runner)
+    store(thirds, t, third)
+    return two[0]
 
 
 @inline
@@ -166,18 +199,24 @@ def _search(
     first: np.ndarray,
     second: np.ndarray,
     sums: np.ndarray,
+    exact: bool,
 ) -> float:
-    """Fill the parts of `Nearest` that are not empty; `sums` must start at zero."""
+    """Fill the parts of `Nearest` that are not empty; `sums` must start at zero.
+
+    For an `exact` second, the runner-up must be as clear of the third as the winner is of it.
+    """
     n, k, d, width = len(labels), len(centers), X.shape[1], lanes(X)
     blocks = len(factors)
     # Several tiles meet each block of centres, so that many centres need not stay in the cache.
     group = width * (4 if k > 256 else max(4, min(16, 16384 // (width * d * X.itemsize))))
     stride = 0 if len(rows) else (width + blocks - 1) // blocks
-    narrowing = d >= 16  # with fewer columns ties are too rare to pay for noting block minima
+    narrowing = d >= 16 or exact  # else ties are too rare to pay for noting block minima
     overflow = not longest < (1e30 if X.itemsize == 4 else 1e300)
     tiles, lows = aligned(group * d, X), aligned(group * blocks if narrowing else group, X)
     lengths, bests = aligned(group, X), aligned(group, X)
     seconds, winners = aligned(group, X), aligned(group, X)
+    thirds, runners = aligned(group, X), aligned(group, X)
+    ranks = bests, seconds, thirds, winners, runners
     all_lengths = zero = full_like(broadcast(shift, 0), 0)
     coarse, wasted = len(pairs) > 0 and not overflow, 0
     rounded, row_steps = aligned(group * pairs.shape[1] * coarse, labels), aligned(group, X)
@@ -186,7 +225,7 @@ def _search(
         count = min(group, n - start)
         locate_rows(rows, start, count, d, offsets)
         for t in range(0, count, width):
-            length = build_tile(X, offsets, t, shift, tiles)
+            length = build_tile(X, offsets, t, shift, tiles, True)
             store(lengths, t, length)
             all_lengths = all_lengths + length
             if coarse:
@@ -194,6 +233,9 @@ def _search(
             store(bests, t, full_like(length, np.inf))
             store(seconds, t, full_like(length, np.inf))
             store(winners, t, full_like(length, 0))
+            if exact:
+                store(thirds, t, full_like(length, np.inf))
+                store(runners, t, full_like(length, 0))
 
         ahead = (start + group) * d
         for j in range(0, k, BLOCK):
@@ -203,8 +245,14 @@ def _search(
                         rounded, t, row_steps, pairs, steps, norms, j, X, ahead, stride
                     )
                 else:
-                    a, b, c, e, g, h = score_six(tiles, t, factors, norms, j, X, ahead, stride)
+                    a, b, c, e, g, h = score_six(
+                        tiles, t, factors, norms, j, X, ahead, stride, True
+                    )
                 ahead += d * stride if ahead < (start + 2 * group) * d else 0
+                if exact:
+                    low = _rank_three((a, b, c, e, g, h), j, t, ranks)
+                    store(lows, j // BLOCK * group + t, low)
+                    continue
                 two = _lowest_two(_ordered(tag(a, 0), tag(b, 1)), _ordered(tag(c, 2), tag(e, 3)))
                 two = _lowest_two(two, _ordered(tag(g, 4), tag(h, 5)))
                 store(lows, j // BLOCK * narrowing * group + t, two[0])
@@ -226,11 +274,21 @@ def _search(
             limit, label = best + error + error, full_like(best, -1)
             if not overflow:
                 label = if_less(limit, runner, load(winners, t) + tag_of(best), label)
+            if exact:
+                limit = runner + error + error
+                label = if_less(limit, load(thirds, t), label, full_like(best, -1))
+                store(runners, t, load(runners, t) + tag_of(runner))
             doubts = doubts + if_less(label, zero, label, zero)
             store(found, t, label)
             store(bests, t, limit)
             store(seconds, t, runner + length - error)
-        if len(second):
+        if exact:
+            for r in range(count):
+                j, other = np.intp(at(runners, r)), np.inf
+                if at(found, r) >= 0 and j < k:
+                    other = squared_distance(X, at(offsets, r), centers, j)
+                second[np.uintp(start + r)] = other
+        elif len(second):
             for r in range(count):
                 second[np.uintp(start + r)] = at(seconds, r)
         if total(doubts) < 0:

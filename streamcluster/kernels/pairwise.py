@@ -17,10 +17,14 @@ from streamcluster.kernels.tiles import (
 from streamcluster.kernels.vectors import at, full_like, if_less, lanes, sqrt, store, total
 
 
-def pairwise(X: np.ndarray, panel: Panel) -> np.ndarray:
-    """Euclidean distances, (n, k) in X's dtype. Those that cancellation would spoil are redone."""
-    out = np.empty((len(X), len(panel.centers)), X.dtype)
-    _pairwise(X, np.empty(0, np.int64), *panel[:4], panel.longest, out)
+def pairwise(X: np.ndarray, panel: Panel, portable: bool = False) -> np.ndarray:
+    """Euclidean distances, (n, k) in X's dtype. Those that cancellation would spoil are redone.
+
+    `portable` ones are fit to steer a search: the same bits on every processor, and held in
+    float64, where they cannot overflow.
+    """
+    out = np.empty((len(X), len(panel.centers)), np.float64 if portable else X.dtype)
+    _pairwise(X, np.empty(0, np.int64), *panel[:4], panel.longest, not portable, out)
     return out
 
 
@@ -33,6 +37,7 @@ def _pairwise(
     factors: np.ndarray,
     norms: np.ndarray,
     longest: float,
+    fused: bool,
     out: np.ndarray,
 ) -> None:
     (n, k), d, width = out.shape, X.shape[1], lanes(X)
@@ -43,13 +48,15 @@ def _pairwise(
     for start in range(0, n, width):
         count = min(width, n - start)
         locate_rows(rows, start, count, d, offsets)
-        length = build_tile(X, offsets, 0, shift, tile)
+        length = build_tile(X, offsets, 0, shift, tile, fused)
         doubts = zero = full_like(length, 0)
         least = rounding_bound(length, longest_within(length, length, longest), X) * full_like(
             zero, trust
         )
         for j in range(0, k, BLOCK):
-            scores = score_six(tile, 0, factors, norms, j, X, (start + width) * d, width * (j == 0))
+            scores = score_six(
+                tile, 0, factors, norms, j, X, (start + width) * d, width * (j == 0), fused
+            )
             for slot, score in enumerate(scores):
                 distance = if_less(least, score + length, sqrt(score + length), full_like(zero, -1))
                 doubts = doubts + if_less(distance, zero, distance, zero)

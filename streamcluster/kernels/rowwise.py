@@ -13,6 +13,18 @@ def uniform(seed: int, start: int, count: int) -> np.ndarray:
     return out
 
 
+def scattered(n: int, most: int) -> np.ndarray:
+    """Up to `most` rising positions below n that stand for all, sorted or cycling as they may be.
+
+    Each of `most` equal stretches gives one, from a random place: a fixed step would keep meeting
+    the same phase of rows that cycle.
+    """
+    if n <= most:
+        return np.arange(n)
+    edges = np.arange(most + 1) * n // most
+    return edges[:-1] + (uniform(0, 0, most) * np.diff(edges)).astype(np.int64)
+
+
 @kernel("out")
 def _uniform(seed: int, start: int, out: np.ndarray) -> None:
     for i in range(len(out)):  # SplitMix64 (Steele, Lea and Flood 2014)

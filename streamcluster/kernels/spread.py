@@ -1,4 +1,7 @@
-"""Pick well-spread rows one after another: greedy k-means++ and farthest-first."""
+"""Pick well-spread rows one after another: greedy k-means++ and farthest-first.
+
+Nothing is fused and sums go by runs, so that every processor picks the same rows.
+"""
 
 from typing import Any
 
@@ -7,12 +10,13 @@ import numpy as np
 from streamcluster.kernels.jit import inline, kernel
 from streamcluster.kernels.tiles import BLOCK, aligned, build_tile, locate_rows
 from streamcluster.kernels.vectors import (
+    RUN,
     broadcast,
-    fma,
     full_like,
     if_less,
     lanes,
     load,
+    load_run,
     store,
     total,
 )
@@ -26,19 +30,22 @@ def spread_rows(
     k-means++ (Arthur and Vassilvitskii 2007) draws six rows by weighted squared distance and keeps
     the one that lowers the cost most. Farthest-first (Gonzalez 1985) takes the farthest row.
     """
-    # A power of two brings any scale into range and changes no comparison.
-    scale = 2.0 ** -int(np.frexp(max(X.max(), -X.min()))[1])
-    if not 1e-9 < scale < 1e9:
-        X = (X.astype(np.float64) * scale).astype(X.dtype)
-    weights = np.maximum(weights / weights.max(), 1e-20 * (weights > 0)).astype(X.dtype)
-    chosen = np.empty(k, np.int64)
-    return chosen[: _spread(X, weights, rng.random((k, BLOCK)), farthest, chosen)]
+    weights = np.maximum(weights / weights.max(), 1e-20 * (weights > 0))
+    chosen, draws = np.empty(k, np.int64), rng.random((k, BLOCK))
+    largest = float(max(X.max(), -X.min()))
+    # Squares overflow float32 beyond this range, and within it rows look alike if they underflow.
+    narrow = X.itemsize == 4 and 1e-9 < largest < 1e9
+    if narrow and _spread(X, weights.astype(X.dtype), draws, farthest, chosen) == k:
+        return chosen
+    # A power of two lifts tiny values and changes no comparison.
+    X = np.ldexp(X, max(0, -int(np.frexp(largest)[1])), dtype=np.float64)
+    return chosen[: _spread(X, weights, draws, farthest, chosen)]
 
 
 @inline
 def _add_square(x: Any, X: np.ndarray, position: int, squares: Any) -> Any:
     difference = x - broadcast(X, position)
-    return fma(difference, difference, squares)
+    return squares + difference * difference
 
 
 @kernel("chosen")
@@ -46,31 +53,31 @@ def _spread(
     X: np.ndarray, weights: np.ndarray, draws: np.ndarray, farthest: bool, chosen: np.ndarray
 ) -> int:
     (n, d), width = X.shape, lanes(X)
-    padded = (n + width - 1) // width * width
+    padded = (n + RUN - 1) // RUN * RUN
     tiles, mass = aligned(padded * d, X), aligned(padded, X)
     closest, trials = aligned(padded, X), aligned(BLOCK * padded, X)
     offsets, origin = np.empty(padded, np.intp), np.zeros(d, X.dtype)
     locate_rows(chosen[:0], 0, n, d, offsets)
     for t in range(0, padded, width):
-        build_tile(X, offsets, t, origin, tiles)
+        build_tile(X, offsets, t, origin, tiles, True)
     for i in range(padded):
         mass[i], closest[i] = (weights[i] if i < n else 0), 1
-    running, picks, costs = np.empty(padded // width), np.empty(BLOCK, np.intp), np.empty(BLOCK)
+    running, picks, costs = np.empty(padded // RUN), np.empty(BLOCK, np.intp), np.empty(BLOCK)
 
     for step in range(len(chosen)):
         cost = 0.0
-        for tile in range(len(running)):
-            cost += total(load(mass, tile * width) * load(closest, tile * width))
-            running[tile] = cost
+        for run in range(len(running)):
+            cost += total(load_run(mass, run * RUN) * load_run(closest, run * RUN))
+            running[run] = cost
         if not cost > 0:
             return step
         for trial in range(BLOCK):
-            target, tile, high = draws[step, trial] * cost, 0, len(running) - 1
-            while tile < high:
-                middle = (tile + high) // 2
-                tile, high = (tile, middle) if running[middle] > target else (middle + 1, high)
-            left = running[tile] - target
-            for i in range((tile + 1) * width - 1, tile * width - 1, -1):
+            target, run, high = draws[step, trial] * cost, 0, len(running) - 1
+            while run < high:
+                middle = (run + high) // 2
+                run, high = (run, middle) if running[middle] > target else (middle + 1, high)
+            left = running[run] - target
+            for i in range((run + 1) * RUN - 1, run * RUN - 1, -1):
                 if left > 0 and mass[i] * closest[i] > 0:
                     picks[trial], left = i, left - mass[i] * closest[i]
             costs[trial] = 0
@@ -92,7 +99,9 @@ def _spread(
             for trial, distance in enumerate((a, b, c, e, g, h)):
                 after = if_less(distance, before, distance, before)
                 store(trials, trial * padded + t, after)
-                costs[trial] += total(after * load(mass, t))
+        for trial in range(BLOCK):
+            for t in range(0, padded, RUN):
+                costs[trial] += total(load_run(trials, trial * padded + t) * load_run(mass, t))
         best = 0
         for trial in range(1, BLOCK if step and not farthest else 1):
             best = trial if costs[trial] < costs[best] else best

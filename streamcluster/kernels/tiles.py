@@ -4,12 +4,14 @@ Rows are shifted by a common offset and transposed, so that a wide vector holds 
 tile. A *score* is |c|^2 - 2 x.c, the squared distance less |x|^2.
 """
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 
 from streamcluster.kernels.jit import inline, kernel
+from streamcluster.kernels.rowwise import scattered
 from streamcluster.kernels.vectors import (
     FAST_PAIRS,
     at,
@@ -58,11 +60,18 @@ def pack(centers: np.ndarray, dtype: Any) -> Panel:
     pairs = np.zeros((coarse, (d + 1) // 2, BLOCK), np.int32)
     steps = np.zeros(coarse * BLOCK, dtype)
     arrays = padded, shift, factors, norms, pairs, steps
-    return Panel(*arrays, _pack(*arrays))
+    return Panel(*arrays, _pack(_voters(k), *arrays))
+
+
+@lru_cache(256)
+def _voters(k: int) -> np.ndarray:
+    """The few centres whose median is the shift: unlike a mean, no outlier can drag it away."""
+    return scattered(k, 7)
 
 
 @kernel("shift", "factors", "norms", "pairs", "steps")
 def _pack(
+    voters: np.ndarray,
     centers: np.ndarray,
     shift: np.ndarray,
     factors: np.ndarray,
@@ -71,12 +80,11 @@ def _pack(
     steps: np.ndarray,
 ) -> float:
     k, d = len(centers), len(shift)
-    # The median of a few centres: unlike the mean, a far outlier cannot drag it off the bulk.
-    count = min(k, 7)
+    count = len(voters)
     few = np.empty(count)
     for f in range(d):
         for i in range(count):
-            value, place = centers[i * k // count, f], i
+            value, place = centers[voters[i], f], i
             while place and few[place - 1] > value:
                 few[place] = few[place - 1]
                 place -= 1
@@ -124,8 +132,19 @@ def locate_rows(rows: np.ndarray, start: int, count: int, d: int, offsets: np.nd
 
 
 @inline
+def _add_product(a: Any, b: Any, c: Any, fused: bool) -> Any:
+    """Unless `fused`, it rounds alike on processors with and without that instruction."""
+    return fma(a, b, c) if fused else a * b + c
+
+
+@inline
 def build_tile(
-    X: np.ndarray, offsets: np.ndarray, first: int, shift: np.ndarray, tiles: np.ndarray
+    X: np.ndarray,
+    offsets: np.ndarray,
+    first: int,
+    shift: np.ndarray,
+    tiles: np.ndarray,
+    fused: bool,
 ) -> Any:
     """Overwrite `tiles` from `first * d` on with one tile; return its rows' squared lengths."""
     d, width = X.shape[1], lanes(X)
@@ -140,12 +159,13 @@ def build_tile(
         store(tiles, place + width, b)
         store(tiles, place + 2 * width, c)
         store(tiles, place + 3 * width, e)
-        even, odd = fma(c, c, fma(a, a, even)), fma(e, e, fma(b, b, odd))
+        even = _add_product(c, c, _add_product(a, a, even, fused), fused)
+        odd = _add_product(e, e, _add_product(b, b, odd, fused), fused)
         f, place = f + 4, place + 4 * width
     while f < d:
         a = column(X, offsets, first, f) - broadcast(shift, f)
         store(tiles, place, a)
-        even = fma(a, a, even)
+        even = _add_product(a, a, even, fused)
         f, place = f + 1, place + width
     return even + odd
 
@@ -160,6 +180,7 @@ def score_six(
     X: np.ndarray,
     ahead: int,
     stride: int,
+    fused: bool,
 ) -> Any:
     """One tile's scores for the block of centres that starts at j.
 
@@ -171,12 +192,12 @@ def score_six(
     for f in range(d):
         x, place = load(tiles, first * d + f * width), j * d + f * BLOCK
         prefetch(X, ahead + f * stride)
-        a = fma(x, broadcast(factors, place), a)
-        b = fma(x, broadcast(factors, place + 1), b)
-        c = fma(x, broadcast(factors, place + 2), c)
-        e = fma(x, broadcast(factors, place + 3), e)
-        g = fma(x, broadcast(factors, place + 4), g)
-        h = fma(x, broadcast(factors, place + 5), h)
+        a = _add_product(x, broadcast(factors, place), a, fused)
+        b = _add_product(x, broadcast(factors, place + 1), b, fused)
+        c = _add_product(x, broadcast(factors, place + 2), c, fused)
+        e = _add_product(x, broadcast(factors, place + 3), e, fused)
+        g = _add_product(x, broadcast(factors, place + 4), g, fused)
+        h = _add_product(x, broadcast(factors, place + 5), h, fused)
     return a, b, c, e, g, h
 
 
@@ -197,14 +218,17 @@ def rounding_bound(length: Any, center: Any, X: np.ndarray) -> Any:
 
 @inline
 def squared_distance(X: np.ndarray, row: int, centers: np.ndarray, j: int) -> float:
-    """From the row at a flat offset to padded centre j, by direct differences in float64."""
+    """From the row at a flat offset to padded centre j, by direct differences in float64.
+
+    Nothing is fused, so every processor gives the same bits.
+    """
     d, center, f = X.shape[1], j * centers.shape[1], 0
     even = odd = quad(0.0, 0.0, 0.0, 0.0)
     while f + 8 <= d:
         a = load_quad(X, row + f) - load_quad(centers, center + f)
         b = load_quad(X, row + f + 4) - load_quad(centers, center + f + 4)
-        even, odd, f = fma(a, a, even), fma(b, b, odd), f + 8
+        even, odd, f = even + a * a, odd + b * b, f + 8
     while f < d:
         a = load_tail(X, row + f, d - f) - load_quad(centers, center + f)
-        even, f = fma(a, a, even), f + 4
+        even, f = even + a * a, f + 4
     return total(even + odd)

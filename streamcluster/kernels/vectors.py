@@ -49,6 +49,7 @@ class _VectorModel(models.PrimitiveModel):
 
 
 _QUAD = Vector(types.float64, 4)
+RUN = 64  # values in a *run*, on every processor: a whole number of any wide vectors
 
 
 def _wide(array: Any) -> Vector:
@@ -106,6 +107,17 @@ def load(typer: Any, array: Any, position: Any) -> _Typed:
         return _load(builder, address, context.get_value_type(array.dtype), _wide(array).count)
 
     return _wide(array)(array, types.intp), build
+
+
+@intrinsic
+def load_run(typer: Any, array: Any, position: Any) -> _Typed:
+    """`RUN` consecutive values, whose `total` does not depend on the processor."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _address(context, builder, array, *args)
+        return _load(builder, address, context.get_value_type(array.dtype), RUN)
+
+    return Vector(array.dtype, RUN)(array, types.intp), build
 
 
 def _widen(builder: Any, values: Any) -> Any:

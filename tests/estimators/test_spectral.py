@@ -79,7 +79,12 @@ def test_dense_embedding_converges_to_the_exact_one(affinity, laplacian):
     errors = []
     for count in (10, 60, 400):
         model = SpectralEmbedding(
-            3, affinity=affinity, gamma=3, laplacian=laplacian, n_landmarks=count, random_state=0
+            3,
+            affinity=affinity,
+            gamma=None if callable(affinity) else 3,
+            laplacian=laplacian,
+            n_landmarks=count,
+            random_state=0,
         )
         embedding = model.fit_transform(X)
         np.testing.assert_allclose(embedding.T @ embedding, np.eye(3), atol=1e-6)
@@ -249,3 +254,30 @@ def test_rounding_noise_gives_far_rows_no_direction():
     held = model.fit(da.from_array(X, (15_001, -1))).cluster_sizes_
     streamed = model.set_params(memory_limit="1MB").fit(da.from_array(X, (15_001, -1)))
     np.testing.assert_array_equal(streamed.cluster_sizes_, held)
+
+
+@pytest.mark.parametrize("affinity", ["nearest_neighbors", "rbf"])
+@pytest.mark.parametrize(("copies", "noise"), [(150, 0), (900, 0), (2100, 0), (900, 0.01)])
+def test_a_far_block_of_equal_rows_is_a_cluster(affinity, copies, noise):
+    rng = np.random.default_rng(copies)
+    truth = rng.integers(3, size=3000)
+    X = 1000 * np.eye(3, 6)[truth] + rng.normal(0, 40, (3000, 6))
+    X[:copies], truth[:copies] = rng.normal(-9999, noise, (copies, 6)), 3
+    labels = SpectralClustering(4, affinity=affinity, random_state=0).fit(X).labels_
+    assert len(set(labels)) == len(set(zip(truth, labels, strict=True))) == 4
+
+
+@pytest.mark.parametrize("kind", [SpectralClustering, SpectralEmbedding])
+@pytest.mark.parametrize(
+    ("affinity", "name"),
+    [
+        ("nearest_neighbors", "gamma"),
+        (np.inner, "gamma"),
+        ("rbf", "n_neighbors"),
+        ("precomputed", "n_neighbors"),
+        ("precomputed", "n_landmarks"),
+    ],
+)
+def test_a_parameter_that_the_affinity_ignores_is_refused(kind, affinity, name):
+    with pytest.raises(InputError, match=f"{name}=5.* has no effect"):
+        kind(2, affinity=affinity, **{name: 5}).fit(np.ones((9, 9)))

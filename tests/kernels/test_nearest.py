@@ -27,9 +27,11 @@ def check_against_scipy(seed, dtype):
     np.testing.assert_array_equal(found.labels, labels)
     np.testing.assert_allclose(found.first, ranked[:, 0], rtol=1e-12)
     if k > 1:
-        assert (found.second <= ranked[:, 1] * (1 + 1e-12)).all()
+        np.testing.assert_allclose(found.second, ranked[:, 1], rtol=1e-12)
+        bound = nearest(X, pack(centers, dtype), distances=2, bound=True).second
+        assert (bound <= ranked[:, 1] * (1 + 1e-12)).all()
         if offset == 0:
-            np.testing.assert_allclose(found.second, ranked[:, 1], rtol=5e-3, atol=1e-3 * scale**2)
+            np.testing.assert_allclose(bound, ranked[:, 1], rtol=5e-3, atol=1e-3 * scale**2)
     differences = np.zeros((k, d))
     np.add.at(differences, labels, weights[:, None] * (X - centers[labels]))
     np.testing.assert_allclose(found.sums[:, :d], differences, rtol=1e-9, atol=1e-9 * scale)
@@ -71,7 +73,7 @@ for seed in range(60):
 X = np.zeros((1, 1), "f4")
 search = numba.njit(nearest._search.__wrapped__)
 panel = tiles.pack(X, "f4")
-search(X, np.zeros(0, int), np.zeros(0), *panel, *nearest.nearest(X, panel))
+search(X, np.zeros(0, int), np.zeros(0), *panel, *nearest.nearest(X, panel), False)
 print(numba.njit(lambda X: vectors.lanes(X))(X))
 print(search.inspect_asm(search.signatures[0]).count("{instruction}"))
 """
