@@ -17,6 +17,7 @@ from sklearn.preprocessing import StandardScaler
 
 from streamcluster import InputError, KMeans, KMedoids, MiniBatchKMeans, load_model
 from streamcluster.estimators.tables import check_more_rows
+from streamcluster.features.encoding import Features
 from tests.features.test_gaps import featured, only_chunk, shop
 
 RNG = np.random.default_rng(0)
@@ -247,6 +248,17 @@ def test_binary_columns_are_categories_when_named(kind):
     source = featured(table, columns=["raw"])
     assert source.features.names() == ["raw=\\xff", "raw=a"]
     assert only_chunk(source).X.argmax(axis=1).tolist() == [0, 1] * 5
+
+
+def test_a_stored_table_model_keeps_its_features():
+    stored = featured(DOCS, columns=["v", "rating"]).features.stored()
+    for key in ("gaps", "excluded", "constants", "considered"):
+        del stored[key]
+    for column in stored["columns"]:
+        del column["last_year"], column["constant"]
+    model = KMeans(3, table={"columns": ["v", "rating"]}).fit(DOCS)
+    model.table, model.features_ = None, Features.of(stored)
+    np.testing.assert_array_equal(model.predict(DOCS), model.labels_)
 
 
 def test_the_widest_decimals():
