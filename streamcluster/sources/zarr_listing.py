@@ -104,8 +104,7 @@ def _stamp(array: Any, entries: list[Entry]) -> str | None:
 def stamp_of(array: Any) -> str | None:
     """A digest of the present metadata and the stored objects' versions; None without versions."""
     with opening(name_of(array), isinstance(base_store(array), FsspecStore)):
-        array = current(array)
-        return _stamp(array, _entries(array, list(stored_objects(array))))
+        return check_complete(current(array), name_of(array), allow_missing=True)
 
 
 def check_complete(array: Any, name: str, allow_missing: bool) -> str | None:

@@ -2,6 +2,7 @@
 
 import shutil
 
+import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
@@ -121,6 +122,13 @@ def test_unwritten_inner_chunks(tmp_path, chain):
     with pytest.raises(InputError, match="inside shard c/1/0"):
         read(store)
     np.testing.assert_array_equal(read(store, missing_chunks="fill"), holed)
+
+
+def test_an_emptied_shard_behind_a_dask_array(tmp_path):
+    store = write_store(tmp_path / "x", X, (100, 6), shards=(200, 6))
+    (tmp_path / "x/c/1/0").write_bytes(b"")
+    with pytest.raises(InputError, match="c/1/0 is truncated"):
+        read(da.from_zarr(store))
 
 
 @pytest.mark.parametrize("folder", [False, True])
