@@ -55,7 +55,7 @@ def table_files(where: Location | Sequence[Location]) -> TableFiles | None:
     given = [where] if isinstance(where, Location) else list(where)
     found: list[tuple[Location, Any]] = []
     ignored: list[Location] = []
-    kinds, checked = set(), set[Location]() if len(given) > 1 else None
+    kinds, checked = set[bool](), set[Location]() if len(given) > 1 else None
     for one in given:
         try:
             own, passed, is_parquet = _files_of(one, checked)
@@ -106,6 +106,8 @@ def _files_of(
                 checked.add(folder)
                 _check_plain(where, folders_above(where))
             return [(where, info)], [], is_parquet
+    elif path != where.path:  # a signed URL is one file
+        return [(where, info_of(where))] if _starts_as_parquet(where) else [], [], True
     elif not has_magic(where.path) and any((where / mark).exists() for mark in _ZARR_MARKS):
         return [], [], False
     listing, folders = files_below(where)
@@ -114,12 +116,13 @@ def _files_of(
     ignored = {
         file
         for file in files
-        if _NO_ROWS.fullmatch(file.name) or (file not in named and listing[file.path]["size"] == 0)
+        if _NO_ROWS.fullmatch(file.name)
+        or (file not in named and listing[file.path].get("size") == 0)
     }
     data = [file for file in files if file not in ignored]
     is_parquet = any(_PARQUET.fullmatch(file.name) for file in data)
     if not named.intersection(data):
-        if not data or where.fs.cat_file(data[0].path, 0, 4) != b"PAR1":
+        if not data or not _starts_as_parquet(data[0]):
             return [], [], False
         is_parquet, named = True, {data[0]}
     if is_parquet:
@@ -136,6 +139,10 @@ def _files_of(
                 f"choose files with a pattern such as *.{'parquet' if is_parquet else 'csv'}."
             )
     return [(file, listing[file.path]) for file in data], sorted(ignored, key=str), is_parquet
+
+
+def _starts_as_parquet(file: Location) -> bool:
+    return file.fs.cat_file(file.path, start=0, end=4)[:4] == b"PAR1"
 
 
 def _check_plain(where: Location, folders: set[str]) -> None:

@@ -55,7 +55,8 @@ def files_below(where: Location) -> tuple[Listing, set[str]]:
     files = {
         path: info
         for path, info in listing.items()
-        if info["type"] != "directory"
+        if info.get("type") != "directory"
+        and not path.endswith("/")  # how object stores mark a folder
         and not (_HIDDEN.search(path, len(root)) or _OUR_RUN.search(path, len(root)))
         and (not pattern or any(map(matches, [path, *_parents(path)])))
     }

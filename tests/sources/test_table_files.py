@@ -5,6 +5,7 @@ import os
 from datetime import datetime
 from decimal import Decimal
 
+import dask
 import dask.dataframe as dd
 import fsspec
 import numpy as np
@@ -203,6 +204,14 @@ def check_one_order(frame):
     assert model.cluster_sizes_.tolist() == [1000, 1000]
     first, *later = (np.asarray(model.labels_) for _ in range(3))
     np.testing.assert_array_equal([first, first], later)
+    source = open_source(frame[["key"]])
+    weights = source.in_order(frame.key * 2 + frame.y)
+    if source.reordered:
+        given = dict(zip(source._keys, dask.compute(*source._parts), strict=False))
+        keys = np.concatenate([source.records(i, given)[0]["key"] for i in range(source.n_chunks)])
+        np.testing.assert_array_equal(weights, keys * 2 + keys % 2 * 50)
+        with pytest.raises(InputError, match="sample_weight"):
+            source.in_order(np.ones(2000))
     return first
 
 

@@ -91,6 +91,11 @@ def test_a_customer_named_total_stays(read, last):
     assert (source.n_rows, source.passed_over()) == (61, {})
 
 
+def test_subtotals_between_the_rows_are_refused(read):
+    with pytest.raises(InputError, match="subtotals"):
+        read(f"{HEADER}{BODY}Subtotal,{SPEND},\nd,100,10\nTotal,{SPEND + 100},\n")
+
+
 def test_closing_rows_can_be_kept(read):
     with pytest.raises(InputError, match="closing_rows"):
         read(HEADER + BODY + "Total,900,12")

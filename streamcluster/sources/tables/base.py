@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +26,6 @@ class Table(Source):
     """Chunks have no numeric columns yet, only `records`."""
 
     is_table, n_features, dtype = True, 0, np.dtype("f4")
-    reordered = False  # computing the input anew would give its rows in another order
     semicolons = False  # between the cells of some file, which goes with decimal commas
 
     def describe(self, name: str, schema: pa.Schema, sizes: Iterable[int]) -> None:
@@ -49,6 +49,10 @@ class Table(Source):
             start += len(records)
         if start < self.bounds[index + 1]:
             raise changed(self.name)
+
+    def in_order(self, weights: Any) -> Any:
+        """The weights in the order of the rows. To be asked before any row is read."""
+        return weights
 
     def find(self, name: str) -> str:
         return find_column(name, self.types, self.name)
@@ -135,11 +139,11 @@ class SpilledTable(Table):
     def _stored(self, index: int) -> pa.Table:
         content = pa.py_buffer(self._scratch.read(self._places[index]))
         options = pa.ipc.IpcReadOptions(use_threads=False)
-        return pa.ipc.open_stream(content, options=options).read_all().select(self.wanted)
+        return pa.ipc.open_stream(content, options=options).read_all()
 
     def records(self, index: int, given: Given) -> Iterable[pa.Table]:
         schema = pa.schema([(name, self.types[name]) for name in self.wanted])
-        return [self._stored(index).cast(schema)]
+        return [self._stored(index).select(self.wanted).cast(schema)]
 
 
 def grouped(pieces: Iterable[pa.Table], enough_bytes: int) -> Iterable[pa.Table]:

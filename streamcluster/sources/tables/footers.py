@@ -60,6 +60,11 @@ def without_footer(
 
     end = _end_of_data(rows, sums, file)
     if end < len(rows):
+        if pc.any(pc.match_substring_regex(rows[0][:end], r"(?i)^\s*sub-?total\b")).as_py():
+            raise InputError(
+                f"{file} has subtotals between its rows. Remove them, or set closing_rows "
+                "(--closing-rows) to keep."
+            )
         label = next(cell for cell in rows[end:].to_pylist()[0].values() if cell)
         log.warning(
             "%s: leaving out the closing rows, from %r on. closing_rows=keep keeps them.",

@@ -14,6 +14,7 @@ from streamcluster.storage.scratch import Scratch
 from streamcluster.table_options import name_key
 
 log = logging.getLogger(__name__)
+_WEIGHT = "__sample_weight__"
 
 
 def _from_pandas(frame: Any, index: str | None) -> pa.Table:
@@ -72,19 +73,22 @@ class DaskTable(SpilledTable):
     group, local = 1, False
 
     def __init__(self, frame: Any, index: str | None) -> None:
-        import dask
-        from dask.base import get_scheduler
-
-        self._index, self._graph, self._keys = index, {}, []
-        if shuffled := _is_shuffled(frame):
+        self._frame, self._index, self.reordered = frame, index, _is_shuffled(frame)
+        if self.reordered:
             log.warning(
                 "The Dask frame is shuffled, so each compute gives its rows in a new order. To "
                 "put labels beside its rows, fit frame.persist()."
             )
-            on_cluster = hasattr(getattr(get_scheduler(), "__self__", None), "scheduler_info")
-            frame, self.local = (frame.persist(), False) if on_cluster else (frame, True)
-        self.reordered = shuffled
-        parts = frame.to_delayed()
+        self._open(frame)
+
+    def _open(self, frame: Any) -> None:
+        import dask
+        from dask.base import get_scheduler
+
+        on_cluster = hasattr(getattr(get_scheduler(), "__self__", None), "scheduler_info")
+        self.local = self.reordered and not on_cluster
+        parts = (frame.persist() if self.reordered and on_cluster else frame).to_delayed()
+        self._graph, self._keys = {}, []
         if self.local:
             self._scratch = Scratch()
             kept = dask.compute(*map(dask.delayed(self._keep), parts), scheduler="threads")
@@ -94,15 +98,35 @@ class DaskTable(SpilledTable):
             self._keys = [part.key for part, (size, _) in zip(parts, seen, strict=True) if size]
             self._seen, sizes = [found for found in seen if found[0]], [n for n, _ in seen]
             self._graph = dict(parts[0].__dask_graph__())
-        schema = _from_pandas(frame._meta, index).schema
+        self._parts = [part for part, size in zip(parts, sizes, strict=True) if size]
+        schema = _from_pandas(self._frame._meta, self._index).schema
         unknown = [(f.name, pa.string() if pa.types.is_null(f.type) else f.type) for f in schema]
         self.describe("The Dask frame", pa.schema(unknown), filter(None, sizes))
 
     def _keep(self, part: Any) -> tuple[int, tuple[int, int]]:
         return len(part), self._store(_from_pandas(part, self._index))
 
+    def in_order(self, weights: Any) -> Any:
+        """A shuffled frame is computed again, now with its weights, so that they share an order."""
+        import dask
+
+        if not self.reordered or np.isscalar(weights):
+            return weights
+        series = hasattr(weights, "to_dask_array") and weights.ndim == 1
+        if not (
+            series and _is_shuffled(weights) and weights.npartitions == self._frame.npartitions
+        ):
+            raise InputError(
+                "The Dask frame is shuffled, so its rows have no order for sample_weight to "
+                "follow. Give the weights as a column of that frame, or persist it first."
+            )
+        self._open(self._frame.assign(**{_WEIGHT: weights}))
+        if not self.local:
+            return np.concatenate(dask.compute(*(part[_WEIGHT] for part in self._parts)))
+        return np.concatenate([self._stored(i)[_WEIGHT] for i in range(self.n_chunks)])
+
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_graph": {}}
+        return {**self.__dict__, "_graph": {}, "_frame": None, "_parts": []}
 
     def provenance(self) -> dict[str, Any]:
         return {"format": "dask frame", "partitions": self.n_chunks}
@@ -115,7 +139,7 @@ class DaskTable(SpilledTable):
 
     def records(self, index: int, given: Given) -> list[pa.Table]:
         if self.local:
-            return [self._stored(index)]
+            return [self._stored(index).select(self.wanted)]
         part = given[self._keys[index]]
         if _fingerprint(part) != self._seen[index]:
             raise InputError(

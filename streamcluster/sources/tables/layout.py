@@ -241,7 +241,7 @@ def _number(cell: str) -> float:
 def _stands_out(values: np.ndarray) -> bool:
     """Whether the first row is a scale, such as wavelengths, or far from all the others."""
     steps, width = np.diff(values), values.shape[1]
-    ordered = (steps > 0).all(axis=1) | (steps < 0).all(axis=1)
+    ordered: Any = (steps > 0).all(axis=1) | (steps < 0).all(axis=1)
     even = np.isclose(steps, steps[:, :1], rtol=0.02, atol=0).all(axis=1)
     # By chance, 4 values are seldom evenly spaced, and 7 are sorted once in 2,520 rows.
     for scale, least in ((ordered & even, 4), (ordered, 7)):
