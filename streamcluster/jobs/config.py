@@ -1,7 +1,9 @@
 """A job's settings, from YAML, a dict or the command line. They are checked before any work."""
 
+import numbers
 import os
 import re
+from collections import Counter
 from contextlib import AbstractContextManager
 from datetime import date, timedelta
 from typing import Annotated, Any, Literal, Self
@@ -10,13 +12,15 @@ from pydantic import Field, model_validator
 
 from streamcluster.engine.cluster import connected
 from streamcluster.engine.memory import Budget
-from streamcluster.errors import InputError
+from streamcluster.errors import InputError, StorageError
 from streamcluster.jobs.gates import Gates
 from streamcluster.parameters import CLUSTER_HELP, algorithm_named, algorithms_taking, checked_value
 from streamcluster.storage.location import Location
 from streamcluster.table_options import Settings, TableOptions
 
-_PLACEHOLDER = re.compile(r"\$\$(?=\{)|\$\{([^}]*)\}")
+_LARGEST_CONFIG = 16 << 20  # bytes; anything larger is the data, given by mistake
+_DEEPEST = 8  # twice what any setting needs; an alias of itself has no end
+_PLACEHOLDER = re.compile(r"\$\$(?=\{)|\$\{([^}]*)(\}?)")
 _RUN_DATE = re.compile(r"run_date([-+]\d{1,4})?(?::(.+))?")
 
 
@@ -60,6 +64,15 @@ class JobConfig(TableOptions, ClusterOptions):
         if not isinstance(self.output, str | os.PathLike) or not os.fspath(self.output):
             raise ValueError("output must be a folder or URL.")
         Budget(self.memory_limit)
+        if not isinstance(self.model, str | os.PathLike | Location | None):
+            raise ValueError("model must be a path or URL.")
+        if not isinstance(self.n_clusters, numbers.Number | str | None):
+            raise ValueError("n_clusters must be a number, or auto.")
+        if own := {"checkpoint", "table"} & set(self.parameters):
+            raise ValueError(f"A job sets the parameter {min(own)} itself.")
+        for key, parameter in (("seed", "random_state"), ("memory_limit", "memory_limit")):
+            if key in self.model_fields_set and parameter in self.parameters:
+                raise ValueError(f"Give {key} or the parameter {parameter}, not both.")
         if self.mode == "retrain":
             if self.model is not None:
                 raise ValueError("model is only for mode: score.")
@@ -68,8 +81,6 @@ class JobConfig(TableOptions, ClusterOptions):
                 raise ValueError("n_clusters (-k) is needed: a number, or auto.")
             if self.n_clusters is not None and inner:
                 raise ValueError(f"Give n_clusters (-k) or the parameter {min(inner)}, not both.")
-            if own := {"checkpoint", "table"} & set(self.parameters):
-                raise ValueError(f"A job sets the parameter {min(own)} itself.")
             kind = algorithm_named(self.algorithm, self.parameters)[1]
             for name, value in self.estimator_parameters().items():
                 if (name, value) != ("n_clusters", "auto"):
@@ -83,15 +94,9 @@ class JobConfig(TableOptions, ClusterOptions):
         return " It belongs under parameters." if algorithms_taking(key) else super()._advice(key)
 
     def estimator_parameters(self) -> dict[str, Any]:
+        """For retraining. `table` is always a dict, so that a frame of numbers is prepared too."""
         table = self.model_dump(include=set(TableOptions.model_fields), exclude_defaults=True)
-        shared = {
-            "memory_limit": self.memory_limit,
-            "table": table or (None if self.mode == "score" else {}),
-        }
-        if self.mode == "score":
-            return shared | {
-                name: self.parameters[name] for name in {"missing_chunks"} & set(self.parameters)
-            }
+        shared = {"memory_limit": self.memory_limit, "table": table}
         return shared | {"n_clusters": self.n_clusters, "random_state": self.seed} | self.parameters
 
 
@@ -107,26 +112,48 @@ def load_config(config: Any, run_date: date | str | None = None) -> JobConfig:
     except ValueError:
         raise InputError(f"The run date must look like 2027-01-31; got {run_date!r}.") from None
     try:
-        text = where.read()
-        content, tree = yaml.safe_load(text), yaml.compose(text, yaml.SafeLoader)
+        text = where.head(_LARGEST_CONFIG)
+    except StorageError:
+        raise
     except OSError as error:
         raise InputError(
             f"Cannot read the config {where}: {error.strerror or 'no such file'}."
         ) from None
+    if len(text) == _LARGEST_CONFIG:
+        raise InputError(f"{where} is too large to be a config.")
+    try:
+        content, tree = yaml.safe_load(text), yaml.compose(text, yaml.SafeLoader)
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", "not text")
         raise InputError(
             f"{where} is not YAML{f' at line {mark.line + 1}' if mark else ''}: {problem}."
         ) from None
+    except Exception as error:  # PyYAML lets Python's own through, as for the date 2027-02-30
+        raise InputError(f"{where} holds a value that YAML cannot read: {error}.") from None
     if tree is None or not isinstance(content, dict):
         raise InputError(
             f"{where} must hold keys and values, such as input, output and n_clusters."
         )
-    keys = [key.value for key, _ in tree.value]
-    if repeated := [key for key in keys if keys.count(key) > 1]:
-        raise InputError(f"{where} gives {repeated[0]} twice.")
-    return JobConfig.parse(_filled(content, day, where), str(where))
+    _check_keys(tree, where)
+    settings = JobConfig.parse(_filled(content, day, where), str(where))
+    if not isinstance(settings.input, str | list) or not settings.input:
+        raise InputError(f"{where}: input must be a path, pattern or URL.")
+    return settings
+
+
+def _check_keys(node: Any, where: Location, depth: int = 0) -> None:
+    """YAML would keep only the last of two equal keys."""
+    if depth > _DEEPEST:
+        raise InputError(f"{where} nests too deeply at line {node.start_mark.line + 1}.")
+    children = node.value if node.id == "sequence" else []
+    if node.id == "mapping":
+        keys = Counter(str(key.value) for key, _ in node.value)
+        if repeated := [key for key, count in keys.items() if count > 1]:
+            raise InputError(f"{where} gives {repeated[0]} twice.")
+        children = [value for _, value in node.value]
+    for child in children:
+        _check_keys(child, where, depth + 1)
 
 
 def _filled(value: Any, day: date, where: Location) -> Any:
@@ -139,9 +166,18 @@ def _filled(value: Any, day: date, where: Location) -> Any:
     def fill(match: re.Match[str]) -> str:
         if match[1] is None:
             return "$"
-        if dated := _RUN_DATE.fullmatch(match[1]):
-            return (day + timedelta(int(dated[1] or 0))).strftime(dated[2] or "%Y-%m-%d")
         name, has_default, default = match[1].partition(":-")
+        if match[2] and "${" not in match[1] and (dated := _RUN_DATE.fullmatch(match[1])):
+            try:
+                return (day + timedelta(int(dated[1] or 0))).strftime(dated[2] or "%Y-%m-%d")
+            except (OverflowError, ValueError) as error:
+                raise InputError(f"{where} cannot fill in {match[0]!r}: {error}.") from None
+        malformed = not match[2] or "${" in match[1] or not name.isprintable()
+        if malformed or re.match(r"run_date\b", name):
+            raise InputError(
+                f"{where} cannot fill in the placeholder {name[:40]!a}: write ${{NAME}}, "
+                "${NAME:-default} or ${run_date-1:%Y/%m}, none inside another. $${ is plain text."
+            )
         if not os.environ.get(name) and not has_default:
             raise InputError(f"{where} needs the environment variable {name}, which is not set.")
         return os.environ.get(name) or default

@@ -40,6 +40,7 @@ def fences_of(sample: Sample, k: int) -> np.ndarray:
 
 def retrain(model: Any, rows: Rows, earlier: Any, next_id: int, folder: RunFolder) -> Fitted:
     model = model.set_params(checkpoint=folder.checkpoint).fit_rows(rows)
+    model.renumber(np.arange(len(model.cluster_sizes_)))
     is_table = rows.origin.features is not None
     if earlier is None and not is_table:
         return Fitted(model)
@@ -80,6 +81,7 @@ def retrain(model: Any, rows: Rows, earlier: Any, next_id: int, folder: RunFolde
 
 
 def frozen(model: Any, rows: Rows) -> Fitted:
+    model.segment_ids_ = identity.ids_of(model)
     fences = getattr(model, "segments_", {}).get("fences")
     if fences is None and rows.origin.features is not None:  # a model saved from Python
         fences = fences_of(sample_segments(rows, model, False)[0], len(model.cluster_sizes_))

@@ -29,6 +29,23 @@ def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     return part / np.where(whole > 0, whole, np.nan)
 
 
+def _agreeing(
+    lifts: np.ndarray, differences: np.ndarray, values: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """Lifts on the side of the whole that the means shown are on.
+
+    After a logarithm, or with gaps filled, a feature's mean can be above the whole's while the
+    column's is below. The lift is then that of the column as it is.
+    """
+    present, spread = np.isfinite(values) & (weights > 0), 0.0
+    if present.any():
+        values, weights = values[present].astype(np.float64), weights[present]
+        deviations = values - np.average(values, weights=weights)
+        spread = np.sqrt(np.average(deviations**2, weights=weights))
+    plain = np.nan_to_num(_ratio(differences, np.array(spread)))
+    return np.where(np.sign(lifts) == np.sign(differences), lifts, plain)
+
+
 def traits_of(totals: Totals, sample: Sample, features: Any) -> list[Trait]:
     """Means and shares are exact; medians come from up to 20,000 rows a segment."""
     sizes, members = totals.sizes, sample.by_label(len(totals.sizes))
@@ -63,11 +80,9 @@ def traits_of(totals: Totals, sample: Sample, features: Any) -> list[Trait]:
                 )
         elif column.kind != "vector":
             mean = float(_ratio(*sums.sum(axis=0)))
-            traits.append(
-                Trait(
-                    column.name, column.kind, _ratio(*sums.T), medians[number], mean, lifts[:, slot]
-                )
-            )
+            own = _ratio(*sums.T)
+            lift = _agreeing(lifts[:, slot], own - mean, sample.extra[:, number], weights)
+            traits.append(Trait(column.name, column.kind, own, medians[number], mean, lift))
         slot += column.width
     return traits
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import time
 from datetime import date
 from typing import Any
@@ -13,7 +14,8 @@ from streamcluster import __version__
 from streamcluster.engine.cluster import check_output
 from streamcluster.errors import HeldBackError, InputError
 from streamcluster.estimators.loading import estimator_class, load_model
-from streamcluster.jobs import fitting
+from streamcluster.jobs import earlier as last_run
+from streamcluster.jobs import fitting, identity, scoring
 from streamcluster.jobs import summary as findings
 from streamcluster.jobs.choosing import settle_k
 from streamcluster.jobs.config import JobConfig, load_config
@@ -21,7 +23,7 @@ from streamcluster.jobs.results import write_results
 from streamcluster.parameters import ALGORITHMS, CLUSTER_HELP
 from streamcluster.sources.opening import stamp_of
 from streamcluster.storage.location import Location
-from streamcluster.storage.runs import RunFolder
+from streamcluster.storage.runs import RUN_NAME, RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -34,27 +36,38 @@ def run_job(config: Any, *, run_date: date | str | None = None) -> dict[str, Any
     fails a gate raises `HeldBackError`, and the last good one stays current.
     """
     began, settings = time.monotonic(), load_config(config, run_date)
-    given = settings.model is not None and load_model(settings.model)
+    given = settings.model is not None and scoring.prepare(load_model(settings.model), settings)
     folder = RunFolder(Location.of(settings.output))
     stamp = stamp_of(settings.input)
+    paths = (settings.input, settings.model)
+    in_use = [Location.of(p) for p in paths if isinstance(p, str | os.PathLike | Location)]
     with folder.draft() as draft:
         current = folder.current()
-        last = json.loads((current / "summary.json").read()) if current else None
+        last = last_run.summary_of(current) if current else None
         model = given or _model(settings, current)
         request = _request(settings, stamp, model)
-        if last and request and last["request"] == request:
-            log.info("Nothing to do: the input and settings are those of the current run.")
-            folder.settle()
-            folder.keep_newest(settings.keep_runs)
-            return {**last, "path": str(current), "skipped": True}
+        earlier = None
+        if current and last:
+            if request and last["request"] == request and last_run.is_whole(current, last):
+                log.info("Nothing to do: the input and settings are those of the current run.")
+                folder.settle()
+                folder.keep_newest(settings.keep_runs, in_use)
+                return {**last, "path": str(current), "skipped": True}
+            last = last_run.comparable(current, last)
+            earlier = last_run.model_of(current) if settings.mode == "retrain" else None
 
+        folder.root.check_swapping()
         with settings.connected():
-            summary = _write_run(settings, model, folder, draft, last)
+            summary = _write_run(settings, model, folder, draft, last, earlier)
+        if request and stamp_of(settings.input) != stamp:  # it changed before it was opened
+            request = None
+        if given and (named := RUN_NAME.findall(str(Location.of(settings.model)))):
+            summary["model_run"] = named[-1]
         summary |= {"request": request, "seconds": round(time.monotonic() - began, 3)}
         (draft / "summary.json").write(json.dumps(summary, indent=2, allow_nan=False).encode())
         held = summary["held_back"]
         run = folder.hold(draft) if held else folder.publish(draft, after=current)
-        folder.keep_newest(settings.keep_runs)
+        folder.keep_newest(settings.keep_runs, in_use)
     if held:
         raise HeldBackError({**summary, "path": str(run)})
     return {**summary, "path": str(run), "skipped": False}
@@ -68,34 +81,49 @@ def _model(settings: JobConfig, current: Location | None) -> Any:
             f"There is no model to score with: set model, as {Location.of(settings.output)} has "
             "no run."
         )
-    return load_model(current)
+    return scoring.prepare(last_run.model_of(current), settings)
 
 
 def _request(settings: JobConfig, stamp: str | None, model: Any) -> str | None:
-    """Identifies all that shapes the result."""
-    if stamp is None:
+    """Identifies all that shapes the result; None where that cannot be known."""
+    if stamp is None or any(map(callable, settings.parameters.values())):
         return None
     shaping = settings.model_dump(
         exclude={"input", "output", "model", "memory_limit", "keep_runs", *CLUSTER_HELP}
     )
-    fitted = [
-        getattr(model, name, None) for name in ("seed_", "inertia_", "segment_ids_", "segments_")
-    ]
+    fitted = []
+    if settings.mode == "score":
+        names = ("features_", "gap_fills_", "column_names_", "segments_", *model._stored)
+        parameters = {**model.get_params(), "memory_limit": None, "random_state": model.seed_}
+        fitted = [parameters, identity.ids_of(model), *(getattr(model, n, None) for n in names)]
     return xxhash.xxh3_128_hexdigest(
         json.dumps([shaping, stamp, fitted, __version__], default=_plain).encode()
     )
 
 
 def _plain(value: Any) -> Any:
-    return np.asarray(value).tolist() if hasattr(value, "__array__") else repr(value)
+    if hasattr(value, "stored"):
+        return value.stored()
+    if not hasattr(value, "__array__"):
+        return repr(value)
+    array = np.asarray(value)
+    return (
+        array.tolist()
+        if array.dtype.hasobject
+        else [array.shape, xxhash.xxh3_128_hexdigest(array.tobytes())]
+    )
 
 
 def _write_run(
-    settings: JobConfig, model: Any, folder: RunFolder, draft: Location, last: dict[str, Any] | None
+    settings: JobConfig,
+    model: Any,
+    folder: RunFolder,
+    draft: Location,
+    last: dict[str, Any] | None,
+    earlier: Any,
 ) -> dict[str, Any]:
     retraining = settings.mode == "retrain"
-    earlier = load_model(folder.root) if last and retraining else None
-    parameters = settings.estimator_parameters()
+    parameters = settings.estimator_parameters() if retraining else {}
     wanted = parameters.pop("n_clusters", None)  # it may be "auto" until the rows are open
     model.set_params(**parameters)
     features = getattr(earlier, "features_", None)

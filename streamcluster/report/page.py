@@ -1,6 +1,6 @@
 """A run's report: one HTML file with no scripts and nothing to fetch."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 from streamcluster.report import figures
 
 _MOST_SEGMENTS, _MOST_TRAITS = 40, 30
+_LAST_DAY = 2_932_896  # 9999-12-31, in days from 1970
 
 
 class Trait(NamedTuple):
@@ -26,7 +27,9 @@ class Trait(NamedTuple):
         if np.isnan(value):
             return None
         if self.kind == "date":
-            return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(float(value))).date().isoformat()
+            # The last microsecond of 9999, a usual "no end", rounds up to the next year in days.
+            day = _LAST_DAY if 0 <= value - _LAST_DAY < 1.001 else np.floor(value)
+            return str(np.datetime64(int(day), "D"))
         return float(f"{value:.12g}")
 
     def briefly(self, value: float) -> str:

@@ -1,21 +1,31 @@
 """The saved state of each stage of one fit."""
 
+import itertools
 import logging
 import re
 from typing import Any
 
 from streamcluster.errors import InputError
-from streamcluster.storage.archive import read_archive, write_archive
-from streamcluster.storage.location import Location
+from streamcluster.storage.archive import is_archive, read_archive, write_archive
+from streamcluster.storage.location import Location, tidying
 
 log = logging.getLogger(__name__)
-_OURS = re.compile(r"\.?[\w-]+\.checkpoint(-[01])?\.npz(\.\w+\.tmp)?")
+_NAME = re.compile(r"[\w-]+\.checkpoint(-\d+)?\.npz")
+_UNFINISHED = re.compile(rf"\.{_NAME.pattern}\.[0-9a-f]{{32}}\.tmp")  # of `Location.write`
 
 
-def clear_checkpoints(folder: Location) -> None:
-    """Remove our files from a folder, and nothing else."""
-    for name in filter(_OURS.fullmatch, folder.names()):
-        (folder / name).remove()
+def _is_ours(folder: Location, name: str) -> bool:
+    """Other programs name their files so too, which is why we look inside."""
+    if _NAME.fullmatch(name):
+        return is_archive(folder / name, "checkpoint")
+    return bool(_UNFINISHED.fullmatch(name))
+
+
+def clear_checkpoints(folder: Location) -> bool:
+    """Remove our files from a folder, and nothing else. Says whether there were any."""
+    ours = [name for name in folder.names() if _is_ours(folder, name)]
+    folder.remove_files(ours)
+    return bool(ours)
 
 
 class Checkpoints:
@@ -23,14 +33,18 @@ class Checkpoints:
 
     Each stage alternates between two files, so a damaged newest state falls back to the one
     before. Every file names its identity, so fits that share a folder never take each other's.
+    A name that somebody else's file has is passed over for the next number.
     """
 
     def __init__(self, folder: Location, identity: dict[str, str], seed: int) -> None:
         self.folder, self.resumed = folder, False
         self._identity = {**identity, "seed": seed}
         self._serials: dict[str, int] = {}
-        self._names = set(filter(_OURS.fullmatch, folder.names()))
-        header = folder / "fit.checkpoint.npz"
+        names = set(folder.names())
+        self._names = {name for name in names if _is_ours(folder, name)}
+        self._foreign = names - self._names
+        first = "fit.checkpoint.npz"
+        header = folder / (self._name("fit header", 0) if first in self._foreign else first)
         if self._names:
             try:
                 earlier = read_archive(header, "checkpoint")
@@ -40,8 +54,10 @@ class Checkpoints:
                 changed = sorted(
                     name
                     for name in {*identity, *earlier} - {"seed"}
-                    if earlier.get(name) != identity.get(name)
+                    if repr(earlier.get(name)) != repr(identity.get(name))
                 )
+                if not isinstance(earlier.get("seed"), int) or earlier["seed"] < 0:
+                    changed.append("seed")
                 if not changed:
                     self._identity = earlier
                     return
@@ -50,9 +66,10 @@ class Checkpoints:
                     folder,
                     " and other ".join(changed),
                 )
-            clear_checkpoints(folder)
+            with tidying():
+                folder.remove_files(sorted(self._names))
             self._names = set()
-        write_archive(header, "checkpoint", self._identity)
+        write_archive(header, "checkpoint", self._identity, sealed=True)
 
     @property
     def seed(self) -> Any:
@@ -67,7 +84,7 @@ class Checkpoints:
                 saved.append(read_archive(self.folder / name, "checkpoint"))
             except InputError as error:
                 log.warning("Ignoring a checkpoint: %s", error)
-        saved = [item for item in saved if item["identity"] == self._identity]
+        saved = [item for item in saved if self._continues(item)]
         if not saved:
             return None
         newest = max(saved, key=lambda item: item["serial"])
@@ -79,9 +96,14 @@ class Checkpoints:
     def save(self, stage: str, state: Any) -> None:
         serial = self._serials.get(stage, -1) + 1
         content = {"identity": self._identity, "serial": serial, "state": state}
-        write_archive(self.folder / self._name(stage, serial), "checkpoint", content)
+        write_archive(self.folder / self._name(stage, serial), "checkpoint", content, sealed=True)
         self._serials[stage] = serial
 
-    @staticmethod
-    def _name(stage: str, serial: int) -> str:
-        return f"{stage.replace(' ', '-')}.checkpoint-{serial % 2}.npz"
+    def _continues(self, item: dict[str, Any]) -> bool:
+        whole = "state" in item and isinstance(item.get("serial"), int)
+        return whole and item.get("identity") == self._identity
+
+    def _name(self, stage: str, serial: int) -> str:
+        names = (f"{stage.replace(' ', '-')}.checkpoint-{n}.npz" for n in itertools.count())
+        free = (name for name in names if name not in self._foreign)
+        return next(itertools.islice(free, serial % 2, None))

@@ -1,5 +1,6 @@
 """A path or URL that can be written atomically."""
 
+import logging
 import os
 import re
 import shutil
@@ -7,13 +8,12 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import fsspec
-from filelock import FileLock, Timeout
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
@@ -27,7 +27,9 @@ from streamcluster.errors import (
     redact,
     status_of,
 )
+from streamcluster.storage.locks import temporary_folder
 
+log = logging.getLogger(__name__)
 # botocore retries passing errors with exponential back-off.
 _S3_SETTINGS = {"retries": {"mode": "standard", "max_attempts": 6}, "max_pool_connections": 64}
 
@@ -121,6 +123,9 @@ class Location:
         except FileNotFoundError:
             return False
 
+    def is_link(self) -> bool:
+        return self.is_local and os.path.islink(self.path)
+
     def names(self) -> list[str]:
         """What the folder holds; nothing if there is no such folder."""
         if not self.is_folder():
@@ -172,12 +177,15 @@ class Location:
                 draft.unlink(missing_ok=True)
 
     def swap(self, expected: bytes | None, content: bytes) -> bool:
-        """Write unless the file has stopped holding `expected`. On S3 this is one atomic step."""
+        """Write unless the file has stopped holding `expected`. On S3 this is one atomic step.
+
+        White space around what the file holds does not count.
+        """
         condition: dict[str, Any] = {"mode": "create"}
         with writing(self):
-            if self.exists():
-                condition = {"IfMatch": self.fs.info(self.path).get("ETag")}
-            if (self.read() if self.exists() else None) != expected:
+            if found := self.exists():
+                condition = {"IfMatch": self.info().get("ETag")}
+            if (self.read().strip() if found else None) != expected:
                 return False
             if "s3" not in self.fs.protocol:
                 self.write(content)
@@ -185,10 +193,38 @@ class Location:
             try:
                 self.fs.pipe_file(self.path, content, **condition)
             except OSError as error:
-                if not self.exists() or (found := self.read()) == expected:
+                if not self.exists() or (now := self.read()).strip() == expected:
                     raise error
-                return found == content  # a retry may have met our own first attempt
+                return now == content  # a retry may have met our own first attempt
         return True
+
+    def check_swapping(self) -> None:
+        """Refuse a folder on an S3 server that rejects or ignores the conditions of `swap`."""
+        if "s3" not in self.fs.protocol:
+            return
+        probe = self / f".probe-{uuid.uuid4().hex}"
+
+        def status(**condition: Any) -> int | None:
+            try:
+                self.fs.pipe_file(probe.path, b"probe", **condition)
+            except OSError as error:
+                if (found := status_of(error.__cause__)) not in (400, 409, 412, 501):
+                    raise
+                return found
+            return 200
+
+        with writing(self):
+            self.fs.pipe_file(probe.path, b"probe")
+            try:
+                answers = {status(mode="create"), status(IfMatch=f'"{"0" * 32}"')}
+            finally:
+                with tidying():
+                    probe._remove_file()
+        if not answers <= {409, 412}:
+            raise InputError(
+                f"The server of {self} has no conditional writes (If-Match and If-None-Match), "
+                "which publishing a run needs. Upgrade it, or write to a local folder."
+            )
 
     def move_folder(self, target: "Location") -> None:
         """A local folder is flushed to disk, then renamed in one step."""
@@ -196,7 +232,8 @@ class Location:
             if not self.is_local:
                 # Object stores have no folders to rename, and fsspec's `copy` expands patterns.
                 _each(lambda n: self.fs.cp_file((self / n).path, (target / n).path), self.files())
-                self.remove()
+                with tidying():
+                    self.remove()
                 return
             paths = [
                 Path(at, name) for at, _, files in os.walk(self.path) for name in [*files, "."]
@@ -208,7 +245,7 @@ class Location:
 
     def remove(self) -> None:
         """Delete a file, or a folder with all that it holds."""
-        if self.is_local and self.is_folder() and not os.path.islink(self.path):
+        if self.is_local and self.is_folder() and not self.is_link():
             with writing(self, "delete"):
                 shutil.rmtree(self.path)
         elif not self.is_local and (names := self.files()):
@@ -256,43 +293,33 @@ def writing(where: Location, verb: str = "write") -> Iterator[None]:
 
 
 @contextmanager
-def locked(folder: Location, busy: str) -> Iterator[None]:
-    """Create a local folder if need be, and hold its lock. A kill releases it."""
-    lock = FileLock((folder / ".lock").path, timeout=0)
-    with writing(folder):
-        os.makedirs(folder.path, exist_ok=True)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise StorageError(busy) from None
+def tidying() -> Iterator[None]:
+    """A delete that fails is reported, and neither fails finished work nor hides another error."""
     try:
         yield
-    finally:
-        lock.release()
+    except OSError as error:
+        log.warning("Old files remain. %s", redact(str(error)))
 
 
 @contextmanager
 def new_folder(where: Location) -> Iterator[Location]:
     """A place to build a folder that must not exist yet. Locally it appears in one step."""
-    if where.exists():
+    if where.exists() or where.is_link():
         raise InputError(f"{where} exists already; remove it or choose another name.")
     if not where.is_local:
         try:
             yield where
         except BaseException:
-            with suppress(OSError):
+            with tidying():
                 where.remove()
             raise
         return
-    drafts = Path(where.path).with_name(f".{where.name}.tmp")
-    with locked(Location.of(drafts), f"Another run is writing {where}."):
-        for left in drafts.glob("draft-*"):  # by a killed run
-            shutil.rmtree(left, ignore_errors=True)
-        try:
-            yield (draft := Location.of(drafts / f"draft-{uuid.uuid4().hex}"))
-            draft.move_folder(where)
-        finally:
-            shutil.rmtree(drafts, ignore_errors=True)
+    with ExitStack() as leaving:
+        with writing(where):
+            busy, parent = f"Another run is writing {where}.", Path(where.path).parent
+            drafts = leaving.enter_context(temporary_folder(parent, f".{where.name}.tmp-", busy))
+        yield (draft := Location(where.fs, (drafts / "draft").as_posix()))
+        draft.move_folder(where)
 
 
 def version_of(info: dict[str, Any]) -> str | None:

@@ -1,43 +1,69 @@
-"""The output folder: runs appear in it whole or not at all."""
+"""The output folder: runs appear in it whole or not at all, and only our own files ever go."""
 
+import itertools
 import json
+import logging
 import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 from streamcluster.errors import InputError, StorageError
 from streamcluster.storage.checkpoints import clear_checkpoints
-from streamcluster.storage.location import Location, locked, writing
+from streamcluster.storage.location import Location, tidying, writing
+from streamcluster.storage.locks import lock
 
+log = logging.getLogger(__name__)
 RUN_NAME = re.compile(r"\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{6}")
+ASSIGNMENTS_PART = re.compile(r"part-\d{13}\.parquet")
+_DRAFTS = re.compile(rf"\.drafts-{RUN_NAME.pattern}(\.old)?")
+_IN_EVERY_RUN = r"summary\.json|model\.npz|profile\.csv|report\.html"
+_IN_TABLE_RUN = re.compile(rf"{_IN_EVERY_RUN}|assignments/{ASSIGNMENTS_PART.pattern}")
+_IN_ARRAY_RUN = re.compile(rf"{_IN_EVERY_RUN}|(labels|distances)\.zarr/(zarr\.json|c/\d+)")
 
 
 class RunFolder:
     """`CURRENT`, `latest`, `checkpoint/`, `runs/NAME/` and `held/NAME/` under one root."""
 
     def __init__(self, root: Location) -> None:
-        self.root, self.checkpoint, self._pointer = root, root / "checkpoint", root / "CURRENT"
-        # The checkpoints of the fit from the earlier centres, and of choosing k.
-        self.carried, self.choosing = self.checkpoint / "carried", self.checkpoint / "choosing"
-        self._drafts = root / ".drafts"
-        self._published: Location | None = None  # a later run may be current by the time we leave
+        self.root, self._pointer = root, root / "CURRENT"
+        self._kept: Location | None = None  # a finished run, which no later failure may remove
+
+    @cached_property
+    def checkpoint(self) -> Location:
+        return _free_folder(self.root, "checkpoint")
+
+    @cached_property
+    def carried(self) -> Location:
+        """The checkpoints of the fit from the earlier centres."""
+        return _free_folder(self.checkpoint, "carried")
+
+    @cached_property
+    def choosing(self) -> Location:
+        """The checkpoints of choosing k."""
+        return _free_folder(self.checkpoint, "choosing")
 
     def current(self) -> Location | None:
         """The folder of the last finished run."""
-        if not self._pointer.exists():
+        if not self._pointer.exists() and not self._pointer.is_link():
             return None
-        name = self._pointer.read().decode(errors="replace").strip()
+        name = ""
+        with suppress(FileNotFoundError, IsADirectoryError):
+            if self._pointer.info()["type"] != "directory":
+                name = self._pointer.head(200).decode(errors="replace").strip()
         if (
             not RUN_NAME.fullmatch(name)
             or not (self.root / "runs" / name / "summary.json").exists()
         ):
             raise InputError(
-                f"{self._pointer} names no finished run. Restore that run, or remove the file "
-                "to start afresh."
+                f"{self._pointer} names no finished run. Restore that run, move the file away "
+                "to start afresh, or choose another output."
             )
         return self.root / "runs" / name
 
@@ -54,53 +80,60 @@ class RunFolder:
             try:
                 yield draft
             finally:
-                with suppress(OSError, InputError):
-                    if self._published != draft and self.current() != draft:
+                if self._kept != draft:
+                    with tidying():
                         draft.remove()
             return
-        if self.root.exists() and not self.root.is_folder():
-            raise InputError(f"The output {self.root} is a file: name a folder.")
-        with locked(self.root, f"Another run is writing to {self.root}."):
-            try:
-                with writing(self.root):
-                    self._discard_drafts()
-                    os.makedirs((self._drafts / name).path)
-                    os.mkdir((self._drafts / f"{name}.mark").path)
-                yield self._drafts / name
-            finally:
-                self._discard_drafts()
-
-    def _discard_drafts(self) -> None:
-        # Renamed first: a run that the lock missed loses its whole draft, mark included, at once.
-        with suppress(OSError):
-            os.rename(self._drafts.path, (self.root / f".drafts-{uuid.uuid4().hex}").path)
-        for name in self.root.names():
-            if name.startswith(".drafts-"):
-                shutil.rmtree((self.root / name).path, ignore_errors=True)
+        for folder in (self.root, self.root / "runs", self.root / "held"):
+            if _is_taken(folder):
+                raise InputError(
+                    f"{folder} is a file, where the output needs a folder. Choose another output."
+                )
+        self._drafts = self.root / f".drafts-{name}"
+        with ExitStack() as leaving:
+            with writing(self.root):
+                held = lock(Path(self.root.path), f"Another run is writing to {self.root}.")
+                leaving.callback(held.release)
+                for left in filter(_DRAFTS.fullmatch, self.root.names()):
+                    _discard((self.root / left).path)
+                leaving.callback(_discard, self._drafts.path)
+                os.makedirs((self._drafts / name).path)
+                os.mkdir((self._drafts / "mark").path)
+            yield self._drafts / name
 
     def publish(self, draft: Location, after: Location | None) -> Location:
         """Make a complete draft current, provided that `after`, which it builds on, still is."""
         run = self.root / "runs" / draft.name
         overtaken = f"Another run finished first in {self.root}; this one was dropped."
         if self.root.is_local:
-            if self.current() != after or not (self._drafts / f"{draft.name}.mark").exists():
+            if self.current() != after or not (self._drafts / "mark").exists():
                 raise StorageError(overtaken)
             draft.move_folder(run)
-        if not self._pointer.swap(
-            f"{after.name}\n".encode() if after else None, f"{run.name}\n".encode()
-        ):
+        self._kept = run
+        try:
+            swapped = self._pointer.swap(after and after.name.encode(), f"{run.name}\n".encode())
+        except StorageError as error:
+            raise StorageError(f"{error} The finished run is in {run}.") from None
+        if not swapped:
+            self._kept = None
             raise StorageError(overtaken)
-        self._published = run
         self.settle()
         return run
 
     def settle(self) -> None:
         """Do what follows publishing, which a kill may have cut short."""
         if self.root.is_local and (run := self.current()):
-            with suppress(OSError):  # not every file system has links
-                link = (self._drafts / "latest").path
-                os.symlink(f"runs/{run.name}", link, target_is_directory=True)
-                os.replace(link, (self.root / "latest").path)
+            latest = self.root / "latest"
+            target = Path(os.readlink(latest.path)).as_posix() if latest.is_link() else ""
+            if os.path.lexists(latest.path) and not re.fullmatch(
+                f"runs/{RUN_NAME.pattern}", target
+            ):
+                log.warning("%s is not our link, so it stays. CURRENT names the run.", latest)
+            else:
+                with suppress(OSError):  # not every file system has links
+                    link = (self._drafts / "latest").path
+                    os.symlink(f"runs/{run.name}", link, target_is_directory=True)
+                    os.replace(link, latest.path)
         self._clear_checkpoints()
 
     def hold(self, draft: Location) -> Location:
@@ -111,33 +144,72 @@ class RunFolder:
         return held
 
     def _clear_checkpoints(self) -> None:
+        cleared = False
         for folder in (self.carried, self.choosing, self.checkpoint):
-            clear_checkpoints(folder)
-            if self.root.is_local:
-                with suppress(OSError):  # absent, or it holds files that are not ours
-                    os.rmdir(folder.path)
+            with tidying():
+                own = clear_checkpoints(folder)
+                cleared |= own
+                if self.root.is_local and (own or (cleared and folder == self.checkpoint)):
+                    with suppress(OSError):  # it holds files that are not ours
+                        os.rmdir(folder.path)
 
-    def keep_newest(self, count: int | None) -> None:
-        """Delete older runs and held runs: only folders that we wrote, and never the current."""
+    def keep_newest(self, count: int | None, in_use: Iterable[Location] = ()) -> None:
+        """Delete older runs and held runs, and of those only the files that we wrote.
+
+        The current run stays, as does one that holds a path `in_use` or a kept run's model.
+        """
         if count is None:
             return
-        current = self.current()
-        for parent in (self.root / "runs", self.root / "held"):
-            ours = [parent / name for name in parent.names() if _written_by_us(parent / name)]
-            older = [run for run in ours if run != current]
-            for run in older[: max(0, len(ours) - count)]:
-                if self.root.is_local:  # out of sight in one step
-                    os.rename(run.path, (self._drafts / run.name).path)
-                else:
-                    (run / "summary.json").remove()
-                    run.remove()
+        with tidying():
+            current, old = self.current(), {}
+            paths = [os.path.realpath(p.path) if p.is_local else p.path for p in in_use]
+            needed = {name for path in paths for name in RUN_NAME.findall(path)}
+            for parent in (self.root / "runs", self.root / "held"):
+                found = {parent / name: _own_summary(parent / name) for name in parent.names()}
+                ours = {run: summary for run, summary in found.items() if summary}
+                for run in [run for run in ours if run != current][: max(0, len(ours) - count)]:
+                    old[run] = ours.pop(run)
+                needed |= {str(summary.get("model_run")) for summary in ours.values()}
+            for run, summary in old.items():
+                if run.name not in needed:
+                    self._delete(run, _IN_TABLE_RUN if "columns" in summary else _IN_ARRAY_RUN)
+
+    def _delete(self, run: Location, pattern: re.Pattern[str]) -> None:
+        files = run.files()
+        ours = [name for name in files if pattern.fullmatch(name) and not (run / name).is_link()]
+        if run.is_local and ours == files:  # out of sight in one step
+            with writing(run, "delete"):
+                os.rename(run.path, (self._drafts / run.name).path)
+            return
+        run.remove_files(["summary.json"])  # first, so that the rest cannot pass for a run
+        run.remove_files(ours)
+        if ours != files:
+            log.warning("%s stays, with only the files that are not ours.", run)
 
 
-def _written_by_us(run: Location) -> bool:
-    with suppress(OSError, ValueError, AttributeError):
-        if RUN_NAME.fullmatch(run.name):
-            summary = json.loads((run / "summary.json").read())
-            return summary.get("run") == run.name and summary.get("written_by", "").startswith(
-                "streamcluster "
-            )
-    return False
+def _is_taken(folder: Location) -> bool:
+    """By a file. An object store can have a file and a folder of one name."""
+    return folder.is_local and os.path.lexists(folder.path) and not folder.is_folder()
+
+
+def _free_folder(parent: Location, name: str) -> Location:
+    folders = (parent / (f"{name}-{n}" if n else name) for n in itertools.count())
+    return next(folder for folder in folders if not _is_taken(folder))
+
+
+def _discard(drafts: str) -> None:
+    # Renamed first: a run that the lock missed loses its whole draft, mark included, at once.
+    old = drafts.removesuffix(".old") + ".old"
+    with suppress(OSError):
+        os.rename(drafts, old)
+    shutil.rmtree(old, ignore_errors=True)
+
+
+def _own_summary(run: Location) -> dict[str, Any] | None:
+    if not RUN_NAME.fullmatch(run.name) or run.is_link():
+        return None
+    with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
+        summary = json.loads((run / "summary.json").read())
+        if isinstance(summary, dict) and summary.get("run") == run.name:
+            return summary if str(summary.get("written_by")).startswith("streamcluster ") else None
+    return None

@@ -1,0 +1,92 @@
+"""The current run, which the next one builds on. People or scripts may have touched it."""
+
+import json
+import logging
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, PositiveInt
+
+from streamcluster.errors import InputError
+from streamcluster.estimators.loading import load_model
+from streamcluster.storage.location import Location
+
+log = logging.getLogger(__name__)
+
+
+class _Segment(BaseModel):
+    model_config = ConfigDict(strict=True, defer_build=True)
+    segment: int
+    size: int
+
+
+class _Summary(BaseModel):
+    """What later runs and the commands read of it."""
+
+    model_config = ConfigDict(strict=True, defer_build=True)
+    run: str
+    request: str | None
+    n_rows: PositiveInt
+    n_clusters: int
+    inertia: float
+    seconds: float
+    next_segment: int
+    segments: list[_Segment]
+
+
+def damaged(run: Location, problem: str) -> InputError:
+    return InputError(
+        f"The current run {run} is damaged: {problem.rstrip('.')}. Restore it, write an earlier "
+        "run's name into CURRENT, or remove CURRENT to number the segments afresh."
+    )
+
+
+def summary_of(run: Location) -> dict[str, Any]:
+    try:
+        summary = json.loads((run / "summary.json").read())
+        if _Summary.model_validate(summary).run == run.name:
+            return summary
+    except (ValueError, IsADirectoryError):
+        pass
+    raise damaged(run, "its summary.json is not what streamcluster wrote")
+
+
+def model_of(run: Location) -> Any:
+    try:
+        model = load_model(run / "model.npz")
+    except InputError as error:
+        raise damaged(run, str(error)) from None
+    if not hasattr(model, "segments_"):
+        raise damaged(run, "its model.npz is not a job's")
+    return model
+
+
+def has_every_row(run: Location, summary: dict[str, Any]) -> bool:
+    """Whether its assignments or labels are still there."""
+    if "columns" in summary:
+        from streamcluster.jobs.assignments import count_clustered
+
+        return count_clustered(run) == summary["n_rows"]
+    return all(_is_complete(run / name) for name in ("labels.zarr", "distances.zarr"))
+
+
+def _is_complete(array: Location) -> bool:
+    try:
+        metadata = json.loads((array / "zarr.json").read())
+        step = metadata["chunk_grid"]["configuration"]["chunk_shape"][0]
+        chunks = {f"c/{i}" for i in range(-(-metadata["shape"][0] // step))}
+    except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError):
+        return False
+    return chunks <= set(array.files())
+
+
+def is_whole(run: Location, summary: dict[str, Any]) -> bool:
+    names = {"model.npz", "profile.csv", "report.html"}
+    return names <= set(run.names()) and has_every_row(run, summary)
+
+
+def comparable(run: Location, summary: dict[str, Any]) -> dict[str, Any]:
+    """Its summary, without the id if the ids can no longer be followed."""
+    if not summary.get("id") or has_every_row(run, summary):
+        return summary
+    log.warning("The assignments of %s are not whole, so the migration cannot follow ids.", run)
+    return {**summary, "id": None}

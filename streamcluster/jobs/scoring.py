@@ -1,0 +1,79 @@
+"""A scoring job's settings meet its model: each is applied, agrees with it, or is refused."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from streamcluster.errors import InputError
+from streamcluster.jobs.config import JobConfig
+from streamcluster.parameters import ALGORITHMS, algorithm_named, checked_value
+from streamcluster.table_options import TableOptions, name_key
+
+_READING = {"missing_chunks", "missing_values", "gaps"}
+
+
+def prepare(model: Any, settings: JobConfig) -> Any:
+    """The model, set to read the job's input as it read its own, but for what is given anew."""
+    algorithms = {estimator: name for name, (estimator, _) in ALGORITHMS.items()}
+    if (algorithm := algorithms.get(type(model).__name__)) is None:
+        raise InputError(f"A {type(model).__name__} has no segments to score with.")
+    fitted = TableOptions.parse(model.table, "The model's table")
+    kind = algorithm_named(algorithm, settings.parameters)[1]
+    given = {name: checked_value(kind, name, value) for name, value in settings.parameters.items()}
+    free = {field.name for field in dataclasses.fields(kind) if not field.metadata["shapes_result"]}
+    applied = {name: given.pop(name) for name in free | _READING if name in given}
+
+    compared = [(name, value, getattr(model, name)) for name, value in given.items()]
+    for name, asked, found in [*compared, *_frozen_settings(model, settings, algorithm, fitted)]:
+        if not np.array_equal(np.array(asked, object), np.array(found, object)):
+            raise InputError(
+                f"mode: score cannot change {name}: the model has {found!r:.200}, and the settings "
+                f"ask for {asked!r:.200}. Remove the setting, or retrain."
+            )
+    anew = settings.model_dump(include=settings.model_fields_set & set(TableOptions.model_fields))
+    # These are both table settings and parameters: given anew as one, the other gives way.
+    for name in _READING & set(TableOptions.model_fields):
+        if name in anew:
+            applied.setdefault(name, None)
+        elif name in applied:
+            anew[name] = TableOptions.model_fields[name].default
+    table = TableOptions.parse(fitted.model_dump() | anew, "table").model_dump(
+        exclude_defaults=True
+    )
+    return model.set_params(
+        **{"memory_limit": settings.memory_limit, "table": table or (model.table and {}), **applied}
+    )
+
+
+def _frozen_settings(
+    model: Any, settings: JobConfig, algorithm: str, fitted: TableOptions
+) -> Iterator[tuple[str, Any, Any]]:
+    """Those given that the fit has settled: the name, what is asked, and what the model has."""
+    given, features = settings.model_fields_set, getattr(model, "features_", None)
+    if "algorithm" in given:
+        yield "algorithm", settings.algorithm, algorithm
+    if settings.n_clusters not in (None, "auto"):
+        yield "n_clusters", str(settings.n_clusters), str(len(model.cluster_sizes_))
+    if "seed" in given:
+        yield "seed", settings.seed, model.seed_
+    if "features" in given:
+        asked, found = (
+            options.model_dump(exclude_defaults=True).get("features", {})
+            for options in (settings, fitted)
+        )
+        yield "features", asked, found
+    if features is None:  # an array's model takes a table's numbers as they are
+        if "prepare" in given and settings.prepare:
+            yield "prepare", True, False
+        return
+    if "prepare" in given:
+        yield "prepare", settings.prepare, fitted.prepare
+    used = {name_key(column.name) for column in features.columns}
+    if settings.columns is not None:
+        named = set(map(name_key, settings.columns)) - set(map(name_key, settings.exclude))
+        if not used <= named <= set(map(name_key, [*features.given, *(fitted.columns or [])])):
+            yield "columns", settings.columns, [column.name for column in features.columns]
+    if used & set(map(name_key, settings.exclude)):
+        yield "exclude", settings.exclude, fitted.exclude
