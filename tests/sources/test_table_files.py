@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 from datetime import datetime
 from decimal import Decimal
 
@@ -13,6 +15,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import s3fs
 
 from streamcluster import InputError, KMeans, run_job
 from streamcluster.sources.files import table_files
@@ -144,6 +147,32 @@ def test_a_signed_url(tmp_path, web):
     with pytest.raises(InputError, match="1 cells") as refusal:
         open_source(f"http://{web}/bad.csv?key=secret")
     assert "secret" not in json.dumps([source.name, source.provenance(), str(refusal.value)])
+
+
+def test_folder_markers_and_logs_on_s3():
+    command = [sys.executable, "-m", "tests.faults.s3_server", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            endpoint = f"http://127.0.0.1:{server.stdout.readline().strip()}"
+            fs = s3fs.S3FileSystem(
+                key="k", secret="s", endpoint_url=endpoint, use_listings_cache=False
+            )
+            fs.mkdir("lake")
+            markers = dict.fromkeys(["t/", "t/d=1/", "t/d=1_$folder$"], b"")
+            for key, body in (markers | {"t/d=1/0_0": PARQUET, "t/d=2/0_0": PARQUET}).items():
+                fs.call_s3("put_object", Bucket="lake", Key=key, Body=body)
+            source = open_source(Location(fs, "lake/t"))
+            assert cells(source)["d"].to_pylist() == ["1"] * 20 + ["2"] * 20
+            fs.pipe_file("lake/t/_delta_log/0.json", b"{}")
+            with pytest.raises(InputError, match="Delta"):
+                open_source(Location(fs, "lake/t/d=2"))
+        finally:
+            server.terminate()
+
+
+def test_bytes_among_other_objects():
+    frame = pd.DataFrame({"mixed": [b"\xff", 1, None, "a"]})
+    assert cells(open_source(frame))["mixed"].to_pylist() == [r"b'\xff'", "1", None, "a"]
 
 
 def test_a_page_that_fails_its_checksum(tmp_path):
