@@ -32,6 +32,7 @@ from streamcluster.estimators.signatures import present
 from streamcluster.estimators.tables import as_features, table_options
 from streamcluster.parameters import Parameters, checked, checked_value
 from streamcluster.sources.base import Source, described
+from streamcluster.sources.names import matched
 from streamcluster.sources.opening import open_source
 from streamcluster.sources.weighted import weighted
 from streamcluster.storage.archive import write_archive
@@ -128,6 +129,8 @@ class Estimator(Parameters, BaseEstimator):
         given = open_source(X, self.missing_chunks, budget.band_bytes, options)
         if log.isEnabledFor(logging.INFO):
             log.info("Reading %s", described(given))
+        if not fitting and not given.is_table:
+            given = matched(given, getattr(self, "column_names_", None))
         if options and not given.is_table and (fitting or not hasattr(self, "features_")):
             fills = None if fitting else getattr(self, "gap_fills_", None)
             if options.gaps == "fill" and not fitting and fills is None:
@@ -224,6 +227,8 @@ class Estimator(Parameters, BaseEstimator):
     def _note_columns(self, rows: Rows) -> None:
         self._bind()
         self.n_features_in_ = rows.n_features
+        if rows.origin.column_names is not None:
+            self.column_names_ = rows.origin.column_names
         if rows.origin.gaps.fills is not None:
             self.gap_fills_ = rows.origin.gaps.fills
         if (features := rows.origin.features) is not None:

@@ -13,6 +13,7 @@ from streamcluster.engine.native import one_blas_thread
 from streamcluster.engine.rows import Rows
 from streamcluster.estimators.base import check_enough_rows, draw_seed
 from streamcluster.estimators.kmeans import CenterClusterer
+from streamcluster.estimators.tables import check_more_rows
 from streamcluster.parameters import MiniBatchKMeansParameters
 
 _STREAM = ("cluster_centers_", "cluster_masses_", "n_steps_", "batch_distortion_")
@@ -73,6 +74,8 @@ class MiniBatchKMeans(MiniBatchKMeansParameters, CenterClusterer):
             return follow(rows, state, loop, size, settings.half_life, spherical)
 
         with self.open_rows(X, sample_weight, fitting=fresh, cache=True) as rows, one_blas_thread():
+            if not fresh:
+                check_more_rows(self, rows)
             state = rows.attempt(learn)
             result = measure(rows, state.centers)._replace(spherical=spherical)
             rows.origin.verify()

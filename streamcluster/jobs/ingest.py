@@ -46,6 +46,7 @@ def ingest(
     source: Any = open_source(X, missing_chunks, budget.band_bytes, options)
     log.info("Reading %s", described(source))
     if not source.is_table:
+        options.check_for_array(source.name)
         apply_gaps(source, options, budget)
     else:
         from streamcluster.features.fitting import fit_features

@@ -81,7 +81,9 @@ def lost_columns(earlier: Any, today: Any, settings: JobConfig) -> list[str]:
     retyped = [name for name, own in settings.features.items() if own.type]
     spared = set(map(name_key, (*settings.exclude, *retyped, settings.id or "")))
     wanted = set(map(name_key, settings.columns or earlier.given)) - spared
-    present = {(name_key(column.name), column.kind) for column in today.columns}
+    present = {
+        (name_key(column.name), column.kind) for column in today.columns if not column.constant
+    }
     lost = [
         column.name
         for column in earlier.columns

@@ -86,6 +86,7 @@ class Source(ABC):
     dtype: np.dtype
     gaps = Gaps()
     column_names: list[str] | None = None  # of an array, if it has a coordinate for them
+    row_names: list[str] | None = None  # likewise, which shows that it is transposed
     is_table = False
     surveys = 0  # passes that were spent on learning a table's columns
     features: Any = None  # if the rows are prepared from a table

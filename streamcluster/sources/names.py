@@ -34,7 +34,7 @@ def matched(source: Source, names: Sequence[str] | None) -> Source:
         return source
     if own is not None and set(own) == set(names):
         return _Reordered(source, own, names)
-    rows_named = set(getattr(source, "row_names", None) or ()) == set(names)
+    rows_named = set(source.row_names or ()) == set(names)
     # Rows are often numbered, and may be so like the columns by chance.
     if rows_named and (source.n_features != len(names) or not all(map(str.isdigit, names))):
         raise InputError(

@@ -6,6 +6,7 @@ import time
 import dask.array as da
 import numpy as np
 import pytest
+import xarray as xr
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import streamcluster
@@ -82,3 +83,23 @@ def test_twenty_fits_run_on_the_workers_and_leave_nothing(tmp_path, on_cluster):
         while any(client.run(lambda dask_worker: len(dask_worker.data)).values()):
             assert time.monotonic() < deadline
             time.sleep(0.05)
+
+
+class Subclass(streamcluster.KMeans):
+    pass
+
+
+def test_a_subclass_is_saved_as_our_estimator(tmp_path):
+    X = four_blobs()[0]
+    model = Subclass(4).fit(X)
+    model.save(tmp_path / "m.npz")
+    np.testing.assert_array_equal(load_model(tmp_path / "m.npz").predict(X), model.labels_)
+
+
+@each_clusterer
+def test_named_bands_are_matched_after_loading(kind, tmp_path):
+    X = xr.DataArray(blobs(600, 3, 4), {"band": ["r", "g", "b"]}, ("pixel", "band"))
+    model = kind(4, random_state=0).fit(X)
+    model.save(tmp_path / "m.npz")
+    labels = load_model(tmp_path / "m.npz").predict(X.sel(band=["b", "r", "g"]))
+    np.testing.assert_array_equal(labels, model.labels_)

@@ -116,7 +116,7 @@ CASES = {
         {"decimal": ","},
         has_mean(1, 1.3),
         TABLES,
-        BASE.assign(b=["1,100", "1,200", "1,600"] * 20),
+        BASE.round().astype(int).assign(b=["1,100", "1,200", "1,600"] * 20),
     ),
     "date_order": Case(
         {"date_order": "mdy", "columns": ["b"], **AS_IT_IS},
