@@ -15,7 +15,7 @@ if __name__ == "__main__":
     events, k, models = Path(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3])
     saved = max(models.glob("*.npz"), default=None)
     model = load_model(saved) if saved else MiniBatchKMeans(k, half_life=5e6, random_state=0)
-    for partition in sorted(events.iterdir()):  # names that sort by time, such as dates
+    for partition in sorted(events.glob("[!._]*")):  # names that sort by time, such as dates
         if saved is None or partition.name > saved.stem:
             model.partial_fit(partition).save(models / f"{partition.name}.npz")
             print(f"Learnt from {partition.name}")

@@ -17,6 +17,12 @@ from streamcluster.storage.location import Location
 from streamcluster.storage.runs import RunFolder
 
 
+class FunctionsNeededError(InputError):
+    """The model was fitted with functions for these parameters."""
+
+    needed: list[str]
+
+
 def estimator_class(name: str) -> Any:
     found = getattr(import_module("streamcluster"), name, None)
     if not hasattr(found, "fit_rows"):
@@ -38,9 +44,11 @@ def load_model(path: str | os.PathLike[str] | Location, **functions: Any) -> Any
         needed = list(map(str, content["functions"]))
     if set(functions) != set(needed):
         arguments = "".join(f", {name}=..." for name in needed)
-        raise InputError(
+        error = FunctionsNeededError(
             f"A model file holds no functions. Call load_model({str(where)!r}{arguments})."
         )
+        error.needed = needed
+        raise error
     with _blaming(where):
         return _rebuilt(content, functions)
 

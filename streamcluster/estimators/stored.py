@@ -36,7 +36,7 @@ _COUNTS = (
     "n_clusters_",
 )
 _OPTIONAL = ("medoid_ids_",)
-_adapter = cache(TypeAdapter)
+_adapter: Any = cache(TypeAdapter)
 
 
 class _Shapes(dict[str, int]):

@@ -54,7 +54,8 @@ def run_job(config: Any, *, run_date: date | str | None = None) -> dict[str, Any
                 folder.keep_newest(settings.keep_runs, in_use)
                 return {**last, "path": str(current), "skipped": True}
             last = last_run.comparable(current, last)
-            earlier = last_run.model_of(current) if settings.mode == "retrain" else None
+            if settings.mode == "retrain":
+                earlier = last_run.model_of(current, settings.parameters)
 
         folder.root.check_swapping()
         with settings.connected():
@@ -81,7 +82,7 @@ def _model(settings: JobConfig, current: Location | None) -> Any:
             f"There is no model to score with: set model, as {Location.of(settings.output)} has "
             "no run."
         )
-    return scoring.prepare(last_run.model_of(current), settings)
+    return scoring.prepare(last_run.model_of(current, settings.parameters), settings)
 
 
 def _request(settings: JobConfig, stamp: str | None, model: Any) -> str | None:

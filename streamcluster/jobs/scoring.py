@@ -19,6 +19,8 @@ def prepare(model: Any, settings: JobConfig) -> Any:
     algorithms = {estimator: name for name, (estimator, _) in ALGORITHMS.items()}
     if (algorithm := algorithms.get(type(model).__name__)) is None:
         raise InputError(f"A {type(model).__name__} has no segments to score with.")
+    if settings.gates.max_drift is not None and not hasattr(model, "segments_"):
+        raise InputError("max_drift needs the model of a job; this one was saved from Python.")
     fitted = TableOptions.parse(model.table, "The model's table")
     kind = algorithm_named(algorithm, settings.parameters)[1]
     given = {name: checked_value(kind, name, value) for name, value in settings.parameters.items()}

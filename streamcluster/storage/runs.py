@@ -110,8 +110,9 @@ class RunFolder:
                 raise StorageError(overtaken)
             draft.move_folder(run)
         self._kept = run
+        expected = after.name.encode() if after else None
         try:
-            swapped = self._pointer.swap(after and after.name.encode(), f"{run.name}\n".encode())
+            swapped = self._pointer.swap(expected, f"{run.name}\n".encode())
         except StorageError as error:
             raise StorageError(f"{error} The finished run is in {run}.") from None
         if not swapped:

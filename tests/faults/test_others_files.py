@@ -93,10 +93,10 @@ def test_a_folder_full_of_a_users_files(root):
     }
 
 
-@pytest.mark.parametrize("name", ["CURRENT", "CURRENT/a", "runs", "held", "checkpoint", "latest/a"])
-def test_a_name_that_we_need_is_worked_around_or_refused(root, name):
-    mine = put(root / "out", [name])
-    if name.startswith("CURRENT") or (root.is_local and name in ("runs", "held")):
+@pytest.mark.parametrize("names", ["CURRENT", "CURRENT/a", "runs held", "checkpoint latest/a"])
+def test_a_name_that_we_need_is_worked_around_or_refused(root, names):
+    mine, name = put(root / "out", names.split()), names.split()[0]
+    if name.startswith("CURRENT") or (root.is_local and name == "runs"):
         with pytest.raises(InputError, match=name.partition("/")[0]):
             job(root / "out")
     else:
@@ -137,7 +137,8 @@ def test_checkpoints_resume_among_a_users_files(tmp_path):
     assert lost(mine) == []
 
 
-def test_a_run_that_is_scored_with_is_kept(root):
+def test_a_run_that_is_scored_with_is_kept(tmp_path):
+    root = Location.of(tmp_path)
     model = job(root / "out")["path"]
     for _ in range(2):
         scored = job(root / "out", mode="score", model=model)

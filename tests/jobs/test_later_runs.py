@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from scipy.spatial.distance import chebyshev
 
 from streamcluster import InputError, KMeans, SpectralEmbedding, load_model, run_job
 from streamcluster.jobs import run
@@ -166,3 +167,18 @@ def test_words_and_colours_agree_with_the_means(fit):
     page = (fit["output"] / "latest/report.html").read_text()
     cells = re.search(r">spend</th>(.*?)</tr>", page, re.DOTALL)[1]
     assert [red == "232" for red in re.findall(r"rgb\((\d+)", cells)] == above
+
+
+def test_a_second_run_with_a_function(tmp_path):
+    job = {"input": X[:40], "output": tmp_path, "n_clusters": 4, "algorithm": "kmedoids"}
+    first, second = (run_job(job | {"parameters": {"metric": chebyshev}}) for _ in range(2))
+    assert (second["earlier_run"], second["sizes"]) == (first["run"], first["sizes"])
+    with pytest.raises(InputError, match="a function as its metric"):
+        run_job(job)
+
+
+def test_a_model_of_a_text_file_scores_other_formats(fit, tmp_path):
+    FRAME.to_csv(tmp_path / "t.csv", index=False, sep=";", decimal=",")
+    sizes = run_job(fit | {"input": tmp_path / "t.csv", "delimiter": ";", "decimal": ","})["sizes"]
+    for given in (fit["input"], FRAME.drop(columns="id")):
+        assert run_job({"mode": "score", "input": given, "output": fit["output"]})["sizes"] == sizes
