@@ -6,6 +6,7 @@ that of the input with these rows removed by hand.
 
 import logging
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,7 +67,8 @@ def warn_of(left_out: dict[str, int]) -> None:
         log.warning("Rows left out: %s.", ", ".join(f"{n:,} {why}" for why, n in left_out.items()))
 
 
-class Watching(NamedTuple):
+@dataclass(frozen=True)
+class Watching:
     """A first pass, which gives its result only if no row turns out to be left out."""
 
     function: Callable[[Chunk], Any]

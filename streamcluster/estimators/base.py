@@ -126,7 +126,9 @@ class Estimator(Parameters, BaseEstimator):
             self._check_fitted()
         budget = Budget(self.memory_limit, current_client())
         options = with_gaps(table_options(self, fitting), self.missing_values, self.gaps)
-        given = open_source(X, self.missing_chunks, budget.band_bytes, options)
+        given: Any = open_source(X, self.missing_chunks, budget.band_bytes, options)
+        if given.is_table and sample_weight is not None:
+            sample_weight = given.in_order(sample_weight)
         if log.isEnabledFor(logging.INFO):
             log.info("Reading %s", described(given))
         if not fitting and not given.is_table:

@@ -65,7 +65,7 @@ def fit_features(
     features = Features(
         columns,
         dropped,
-        list(table.types),
+        [name for name in table.types if name not in table.from_index],
         id_column,
         options.missing_values,
         dtype="f8" if exact or not all(map(fits_float32, vectors)) else "f4",

@@ -13,12 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcluster.features.dates import LAST_YEAR, read_dates
-from streamcluster.sources.tables.base import value_type
+from streamcluster.sources.tables.base import GAP_MARKS, value_type
 
 NUMBER_SPELLINGS, DATE_SPELLINGS = (".", ","), ("dmy", "mdy")
-_MISSING = ["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "\\n"]
-_MISSING += ["-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", "."]
-CATEGORY_GAPS = frozenset(_MISSING) - {"none", "nil", "-", "--"}  # which can be answers
+CATEGORY_GAPS = frozenset(GAP_MARKS) - {"none", "nil", "-", "--"}  # which can be answers
 TRUTH = "truth"  # the spelling of 1 and 0 as words
 TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1"), 1) | dict.fromkeys(
     ("false", "f", "no", "n", "0"), 0
@@ -59,7 +57,7 @@ def to_numpy(values: Any) -> np.ndarray:
 
 
 def is_missing(values: pa.Array, more: list[str], category: bool = False) -> np.ndarray:
-    known = CATEGORY_GAPS if category else _MISSING
+    known = CATEGORY_GAPS if category else GAP_MARKS
     marks = pa.array([*known, *(mark.strip().lower() for mark in more)])
     return to_numpy(pc.is_in(pc.utf8_lower(values), marks))
 
@@ -70,7 +68,7 @@ def plain_numbers(column: Any, mark: str, missing: list[str]) -> np.ndarray | No
     def converted(part: Any, gaps: bool) -> np.ndarray | None:
         with suppress(pa.ArrowException):
             if gaps:
-                marks = [*_MISSING, *map(str.upper, _MISSING), "None", *missing]
+                marks = [*GAP_MARKS, *map(str.upper, GAP_MARKS), "None", *missing]
                 part = pc.if_else(pc.is_in(part, pa.array(marks, part.type)), None, part)
             if mark != ".":
                 if pc.any(pc.match_substring(part, ".")).as_py():

@@ -238,7 +238,7 @@ def checked_chunk(values: np.ndarray, source: Source, start: int) -> Chunk:
         if missing[row, column]:
             advice = "gaps='skip' (--gaps skip) leaves such rows out, and 'fill' takes the median."
         raise InputError(
-            f"{source.name} has {describe_value(X[row, column])} at row {start + row}, column "
+            f"{source.name} has {describe_value(float(X[row, column]))} at row {start + row}, column "
             f"{column}. {advice}"
         )
     return Chunk(X, None, int(start), left_out=left_out)

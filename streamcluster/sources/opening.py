@@ -121,7 +121,7 @@ def _open_stored(where: Any, missing_chunks: str, band_bytes: int, table: Any) -
     if found.is_parquet:
         from streamcluster.sources.tables.parquet import open_parquet
 
-        return open_parquet(found)
+        return open_parquet(found, TableOptions.parse(table, "table").id)
     from streamcluster.sources.tables.csv import CsvTable
 
     return CsvTable(found, TableOptions.parse(table, "table"))

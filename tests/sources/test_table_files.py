@@ -262,3 +262,18 @@ def test_a_frame_that_changes_between_passes_is_refused():
     )
     with pytest.raises(InputError, match="another order"):
         KMeans(2).fit(frame)
+
+
+def test_weights_follow_a_shuffled_frame():
+    frame = merged()
+    model = KMeans(1).fit(frame[["y"]], sample_weight=frame.y)
+    assert model.cluster_centers_.tolist() == [[50]]
+
+
+def test_a_range_index_is_an_id(tmp_path):
+    frame = pd.DataFrame({"x": [0.0, 1, 9, 10]}, pd.RangeIndex(7, 11, name="key"))
+    frame.to_parquet(tmp_path / "x.parquet")
+    for given in (tmp_path / "x.parquet", frame):
+        model = KMedoids(1, table={"id": "key"}).fit(given)
+        assert model.medoid_ids_[0] in (8, 9)
+    assert model.feature_names_in_.tolist() == ["x"]

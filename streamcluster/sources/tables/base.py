@@ -26,6 +26,7 @@ class Table(Source):
     """Chunks have no numeric columns yet, only `records`."""
 
     is_table, n_features, dtype = True, 0, np.dtype("f4")
+    from_index: Collection[str] = ()  # an id that the user holds as an index, not as a column
     semicolons = False  # between the cells of some file, which goes with decimal commas
 
     def describe(self, name: str, schema: pa.Schema, sizes: Iterable[int]) -> None:

@@ -52,6 +52,8 @@ class MemoryTable(Table):
 
     def __init__(self, frame: Any, index: str | None = None) -> None:
         self._table = _from_pandas(frame, index) if hasattr(frame, "iloc") else _from_arrow(frame)
+        if hasattr(frame, "iloc"):
+            self.from_index = self._table.column_names[frame.shape[1] :]
         n = len(self._table)
         nbytes = self._table.nbytes
         pieces = max(1, nbytes // TABLE_BYTES, min(n // 50_000, max(4, 4 * nbytes // TABLE_BYTES)))
