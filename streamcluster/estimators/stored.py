@@ -25,7 +25,13 @@ _ARRAYS = {
     "embedding_scales_": "f e",
 }
 _LEAVES = ("f m d", "f m d", "iuf m", "f m", "f m")
-_EXTENSION = {"landmarks": "f m d", "reach": "f m 2", "table": "f m e", "shifts": "f e"}
+_EXTENSION = {
+    "landmarks": "f m d",
+    "reach": "f m 2",
+    "table": "f m e",
+    "shifts": "f e",
+    "caps": "f m",
+}
 _COUNTS = (
     "n_features_in_",
     "n_passes_",
@@ -93,23 +99,20 @@ def check_attributes(model: Any) -> None:
         )
     if "extension_" in held:
         _check_extension(model.extension_, shapes)
+        if model.affinity in ("rbf", "exponential"):
+            _need(_is_number(model.extension_["gamma"]), "gamma")
     if "segments_" in held:
         _check_segments(model.segments_, shapes)
 
 
 def _check_extension(extension: dict[str, Any], shapes: _Shapes) -> None:
     for name, value in extension.items():
-        if name in _EXTENSION and (value is not None or name != "shifts"):
+        if name in _EXTENSION and (value is not None or name not in ("shifts", "caps")):
             shapes.check(name, value, _EXTENSION[name])
         elif name == "few":
             _need(type(value) is int and 0 < value <= len(extension["landmarks"]), name)
-        else:
-            _need(
-                value is None
-                or isinstance(value, np.ndarray)
-                or (_is_number(value) and value >= 0),
-                name,
-            )
+        elif value is not None or name == "typical":
+            _need(_is_number(value) and value >= 0, name)
 
 
 def _check_segments(segments: dict[str, Any], shapes: _Shapes) -> None:

@@ -24,6 +24,7 @@ from streamcluster.parameters import ALGORITHMS, CLUSTER_HELP
 from streamcluster.sources.opening import stamp_of
 from streamcluster.storage.location import Location
 from streamcluster.storage.runs import RUN_NAME, RunFolder
+from streamcluster.table_options import CSV_SETTINGS
 
 log = logging.getLogger(__name__)
 
@@ -115,6 +116,14 @@ def _plain(value: Any) -> Any:
     )
 
 
+def _check_reading(settings: JobConfig, source: Any) -> None:
+    """A model may carry settings that this input has no use for, but the job's own must apply."""
+    if source.features is None:
+        settings.check_for_array(source.name)
+    elif (given := settings.changed(CSV_SETTINGS)) and source.provenance()["format"] != "csv":
+        raise InputError(f"{source.name} is not a CSV file, so {given[0]} does not apply.")
+
+
 def _write_run(
     settings: JobConfig,
     model: Any,
@@ -129,6 +138,7 @@ def _write_run(
     model.set_params(**parameters)
     features = getattr(earlier, "features_", None)
     with model.open_rows(settings.input, fitting=retraining, earlier=features) as rows:
+        _check_reading(settings, rows.origin)
         if settings.id and not rows.origin.id_column:
             raise InputError(f"{rows.origin.name} has no column {settings.id!r}.")
         if rows.origin.id_column in findings.RESERVED_COLUMNS:

@@ -72,6 +72,8 @@ def test_scoring_refuses_what_it_would_ignore(fit, tmp_path):
         run_job(score | {"parameters": {"n_init": 3}})
     with pytest.raises(InputError, match="cannot change exclude"):
         run_job(score | {"exclude": ["y"], "columns": None})
+    with pytest.raises(InputError, match="encoding does not apply"):
+        run_job(score | {"encoding": "cp1252"})
     SpectralEmbedding(affinity="rbf").fit(X).save(tmp_path / "m.npz")
     with pytest.raises(InputError, match="no segments to score with"):
         run_job(score | {"model": tmp_path / "m.npz"})

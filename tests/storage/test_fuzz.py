@@ -126,6 +126,8 @@ def test_a_model_that_loads_can_be_used(tmp_path, name):
         given = TABLE.assign(day=days.astype(str), vector=list(X))
         job = {"input": given, "output": tmp_path, "id": "id", "n_clusters": 4, "names": {0: "a"}}
         source = f"{run_job(job | {'columns': list(given.columns.drop('id'))})['path']}/model.npz"
+    elif SEED % 2:  # as this version saves it
+        load_model(source).fit(X).save(source := tmp_path / "fresh.npz")
     for _ in range((100 if name == "table" else 25) * ROUNDS):
         mutate_archive(rng, source, tmp_path / "m.npz")
         try:
