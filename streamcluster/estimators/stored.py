@@ -110,7 +110,7 @@ def _check_extension(extension: dict[str, Any], shapes: _Shapes) -> None:
         if name in _EXTENSION and (value is not None or name not in ("shifts", "caps")):
             shapes.check(name, value, _EXTENSION[name])
         elif name == "few":
-            _need(type(value) is int and 0 < value <= len(extension["landmarks"]), name)
+            _need(type(value) is int and 0 < value < 2**31, name)
         elif value is not None or name == "typical":
             _need(_is_number(value) and value >= 0, name)
 

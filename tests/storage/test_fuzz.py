@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 import yaml
 
-from streamcluster import InputError, KMeans, load_model, run_job
+from streamcluster import InputError, KMeans, SpectralClustering, load_model, run_job
 from streamcluster.jobs.config import JobConfig, load_config
 from tests.helpers import ROOT
 from tests.storage.test_formats import EXPECTED, FIXTURES, TABLE, X
@@ -181,3 +181,10 @@ def test_an_earlier_versions_subclass_loads_as_its_base(tmp_path):
     members["header"] = np.array(members["header"].item().replace(b'"KMeans"', b'"Mine"'))
     np.savez(tmp_path / "m.npz", **members)
     assert load_model(tmp_path / "m.npz").predict(X).tolist() == EXPECTED["kmeans"]
+
+
+@pytest.mark.parametrize("affinity", ["nearest_neighbors", "rbf"])
+def test_a_model_of_a_handful_of_rows_is_not_taken_for_damaged(tmp_path, affinity):
+    model = SpectralClustering(2, affinity=affinity, random_state=0).fit(X[:4])
+    model.save(tmp_path / "m.npz")
+    np.testing.assert_array_equal(load_model(tmp_path / "m.npz").predict(X), model.predict(X))
