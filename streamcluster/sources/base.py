@@ -237,9 +237,9 @@ def checked_chunk(values: np.ndarray, source: Source, start: int) -> Chunk:
         advice = f"Values must be finite and no larger than {LARGEST_VALUE:g}."
         if missing[row, column]:
             advice = "gaps='skip' (--gaps skip) leaves such rows out, and 'fill' takes the median."
+        value = describe_value(float(X[row, column]))
         raise InputError(
-            f"{source.name} has {describe_value(float(X[row, column]))} at row {start + row}, column "
-            f"{column}. {advice}"
+            f"{source.name} has {value} at row {start + row}, column {column}. {advice}"
         )
     return Chunk(X, None, int(start), left_out=left_out)
 

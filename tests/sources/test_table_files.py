@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 import pytest
 import s3fs
 
-from streamcluster import InputError, KMeans, run_job
+from streamcluster import InputError, KMeans, KMedoids, run_job
 from streamcluster.sources.files import table_files
 from streamcluster.sources.opening import open_source, stamp_of
 from streamcluster.sources.tables.parquet import open_parquet
