@@ -117,8 +117,18 @@ def _unordered_merges(leaves: Leaves, method: str, room: int) -> np.ndarray:
     return merges
 
 
+def _shortened(sums: np.ndarray) -> np.ndarray:
+    """To 28 bits: the last ones vary with the chunking, and would decide between equal merges."""
+    fractions, exponents = np.frexp(sums)
+    return np.ldexp(np.rint(fractions * 2.0**28), exponents - 28)
+
+
 def link(leaves: Leaves, method: str, room: int) -> np.ndarray:
     """SciPy's linkage matrix."""
+    if leaves.sizes.max() > 1:
+        leaves = leaves._replace(
+            masses=_shortened(leaves.masses), spreads=_shortened(leaves.spreads)
+        )
     merges = _unordered_merges(leaves, method, room)
     linkage = np.empty((len(merges), 4))
     number_merges(merges[np.argsort(merges[:, 2], kind="stable")], linkage)

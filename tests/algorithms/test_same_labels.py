@@ -125,6 +125,17 @@ def test_an_embedding_with_repeated_eigenvalues_ignores_the_chunks(affinity):
     np.testing.assert_allclose(chunked, whole, atol=1e-10)
 
 
+@pytest.mark.parametrize("linkage", ["ward", "average"])
+def test_equal_merges_of_weighted_leaves_ignore_the_chunks(linkage):
+    X = data("lattice")[:, :2]
+    model = sc.AgglomerativeClustering(3, linkage=linkage, exact_limit=0, random_state=0)
+    whole, chunked = (
+        np.asarray(model.fit(own, sample_weight=np.full(len(X), 0.1)).labels_)
+        for own in (X, da.from_array(X, 700))
+    )
+    np.testing.assert_array_equal(chunked, whole)
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_rows_midway_between_means_fall_alike_in_any_chunks(seed):
     rng = np.random.default_rng(seed)
