@@ -37,7 +37,7 @@ def _pieces_a_task(pieces: int) -> int:
 
 def held(chunk: Chunk, n_centers: int = 1) -> Rows:
     """Rows in memory, in pieces if a search of `n_centers` is worth sharing."""
-    pieces = _pieces(*chunk.X.shape, n_centers)
+    pieces = _pieces(len(chunk.X), chunk.X.shape[1], n_centers)
     source = Decoded(chunk, -(-len(chunk.X) // pieces))
     source.group = _pieces_a_task(pieces)
     return Rows(source, Budget(None), cache=False)

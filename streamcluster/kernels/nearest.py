@@ -284,7 +284,7 @@ def _search(
             store(seconds, t, runner + length - error)
         if exact:
             for r in range(count):
-                j, other = np.intp(at(runners, r)), np.inf
+                j, other = int(at(runners, r)), np.inf
                 if at(found, r) >= 0 and j < k:
                     other = squared_distance(X, at(offsets, r), centers, j)
                 second[np.uintp(start + r)] = other
