@@ -191,6 +191,8 @@ def choose_k(
             raise InputError(f"--min-k {min_k} is above --max-k {max_k}.")
         if plot and not plot.lower().endswith((".png", ".svg", ".pdf")):
             raise InputError(f"--plot must end in .png, .svg or .pdf; got {plot!r}.")
+        if plot and os.path.realpath(plot) == os.path.realpath(source):
+            raise InputError("--plot names the input.")
         table, parameters = sort_options(options)
         choose_k = _imported("estimators.selection").choose_k
         with cluster_of(parameters):

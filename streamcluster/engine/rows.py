@@ -7,7 +7,6 @@ from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
-from dask.system import CPU_COUNT
 
 from streamcluster.engine.caching import DiskCache, LocalCache, OnWorkers, cache_for
 from streamcluster.engine.cluster import check_workers
@@ -22,17 +21,11 @@ from streamcluster.sources.memory import Decoded
 
 T = TypeVar("T")
 _MOST_LABELS = 8_000_000  # kept for rows that are not, so that memory stays flat
-_TASK_WORK = 15_000_000  # multiply-adds that repay starting a task
 
 
 def search_work(n: int, d: int, k: int) -> int:
     """In multiply-adds. Comparing a score costs what 8 columns do, and moving a row 16 centres."""
     return n * (d + 8) * (k + 16)
-
-
-def pieces_for(n: int, d: int, n_centers: int) -> int:
-    """Among how many cores a search is worth sharing."""
-    return min(CPU_COUNT, max(1, search_work(n, d, n_centers) // _TASK_WORK))
 
 
 def join(parts: list[tuple[np.ndarray, np.ndarray | None]]) -> Chunk:
@@ -74,12 +67,6 @@ class Rows:
         self._caching, self._held_before = cache, budget.held
         self._cache = cache_for(source, budget, self.client) if cache else None  # yet to be filled
         self._children: list[Rows] = []
-
-    @staticmethod
-    def of(chunk: Chunk, n_centers: int = 1) -> "Rows":
-        """Rows in memory, split among the cores if a search of `n_centers` is worth it."""
-        step = -(-len(chunk.X) // pieces_for(len(chunk.X), chunk.X.shape[1], n_centers))
-        return Rows(Decoded(chunk, step), Budget(None), cache=False)
 
     def __enter__(self) -> "Rows":
         return self

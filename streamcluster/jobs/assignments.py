@@ -69,7 +69,7 @@ def _database(**runs: Location) -> Iterator[Any]:
             yield database
 
 
-def id_problems(run: Location, n_rows: int | None = None) -> dict[str, int]:
+def id_problems(run: Location) -> dict[str, int]:
     """Rows without an id, and rows that repeat an earlier row's."""
     files = _files(run)
     column, n_rows = files.schema[0], files.count_rows()

@@ -96,6 +96,8 @@ class JobConfig(TableOptions, ClusterOptions):
     def estimator_parameters(self) -> dict[str, Any]:
         """For retraining. `table` is always a dict, so that a frame of numbers is prepared too."""
         table = self.model_dump(include=set(TableOptions.model_fields), exclude_defaults=True)
+        if "prepare" in self.model_fields_set:  # an array must refuse it, though it is the default
+            table["prepare"] = self.prepare
         shared = {"memory_limit": self.memory_limit, "table": table}
         return shared | {"n_clusters": self.n_clusters, "random_state": self.seed} | self.parameters
 

@@ -65,7 +65,7 @@ def describe_table(rows: Rows, totals: Totals, draft: Location) -> dict[str, Any
     if id_column:
         from streamcluster.jobs.assignments import id_problems
 
-        found |= (problems := id_problems(draft, rows.origin.n_rows))
+        found |= (problems := id_problems(draft))
         if any(problems.values()):
             log.warning(
                 "%(duplicate_ids)s rows have a duplicate id, and %(missing_ids)s a missing one.",
