@@ -9,7 +9,7 @@ import numpy as np
 
 from streamcluster.engine.memory import Budget, disk_can_hold
 from streamcluster.engine.passes import Pass, chunks_a_task
-from streamcluster.sources.base import Chunk, Given, Source
+from streamcluster.sources.base import Chunk, Given, Place, Source
 from streamcluster.sources.derived import Derived
 from streamcluster.sources.memory import Decoded, rows_per_piece
 from streamcluster.storage.scratch import Scratch
@@ -19,7 +19,7 @@ def cache_for(source: Source, budget: Budget, client: Any) -> Any:
     """The class that should keep a source's rows, with their bytes reserved; None to stream."""
     if isinstance(source, Decoded):
         return None
-    if source.resident or budget.reserve(source, on_cluster=client is not None):
+    if source.place is Place.DECODED or budget.reserve(source, on_cluster=client is not None):
         return LocalCache if client is None else OnWorkers
     if source.spills and client is None and disk_can_hold(source.nbytes):
         return DiskCache
@@ -76,7 +76,7 @@ class DiskCache(Derived):
 
 
 class _OnDisk(Source):
-    local = True
+    place = Place.PROCESS
 
     def __init__(self, source: Source, scratch: Scratch, places: dict[int, Any]) -> None:
         self.name, self._scratch, self._places = source.name, scratch, places

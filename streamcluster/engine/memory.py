@@ -13,7 +13,7 @@ from dask.utils import parse_bytes
 
 from streamcluster.engine.scheduling import workers_of
 from streamcluster.errors import InputError
-from streamcluster.sources.base import Source
+from streamcluster.sources.base import Place, Source
 
 IN_FLIGHT = 128 << 20  # for chunks being read, granted whatever the limit
 _SCRATCH = 96 << 20  # for mini-batches, kept rows and labels, likewise
@@ -98,7 +98,7 @@ class Budget:
 
     def threads(self, source: Source, available: int) -> int:
         """How many chunks may be in flight at once."""
-        if source.resident:
+        if source.place is Place.DECODED:
             return available
         each = _in_flight(source)
         if each * available <= IN_FLIGHT:

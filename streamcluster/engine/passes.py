@@ -11,7 +11,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 from streamcluster.engine.native import reusing_buffers
 from streamcluster.engine.progress import listener
 from streamcluster.engine.scheduling import as_task, on_cluster, on_threads, on_worker
-from streamcluster.sources.base import Chunk, Source
+from streamcluster.sources.base import Chunk, Place, Source
 
 T = TypeVar("T")
 _TASK_BYTES = 256 << 20  # a task reads at most this, so that progress shows and little is redone
@@ -73,16 +73,16 @@ class Pass:
 
     def run(self, client: Any, threads: int) -> Any:
         """On a distributed client, or else on this many of Dask's threads."""
-        source = self.source
+        source, decoded = self.source, self.source.place is Place.DECODED
         if client is None and not source.needs(0):
             if source.n_chunks == 1:  # not as a task, so that the function may use all cores
                 return self._chunk(0, {})
-            if threads == 1 and source.resident:
+            if threads == 1 and decoded:
                 return self._read(range(source.n_chunks))
         token = uuid.uuid4().hex
         graph, chunks, shared = self.tasks(f"pass-{token}", chunks_a_task(source, threads))
         # Results wait in memory for their merge. Only where tasks are dear is that worth it.
-        level, fan_in = list(chunks), 8 if client is not None or source.resident else 2
+        level, fan_in = list(chunks), 8 if client is not None or decoded else 2
         while len(level) > 1:
             parts = [level[i : i + fan_in] for i in range(0, len(level), fan_in)]
             level = [(f"merge-{token}", len(graph) + i) for i in range(len(parts))]
@@ -97,7 +97,7 @@ class Pass:
                 report(done, source.n_rows)
 
         if client is None:
-            width = len(chunks) if source.resident else None
+            width = len(chunks) if decoded else None
             return on_threads(graph, level[0], threads, finished, width)
         return on_cluster(client, graph, level[0], list(chunks), finished)
 

@@ -10,7 +10,7 @@ from dask.task_spec import DataNode, Task
 
 from streamcluster.engine.passes import Pass
 from streamcluster.engine.rows import Rows
-from streamcluster.sources.base import Chunk, Source, spread
+from streamcluster.sources.base import Chunk, Place, Source, spread
 
 RowFunction = Callable[[Chunk], np.ndarray]
 
@@ -18,7 +18,7 @@ RowFunction = Callable[[Chunk], np.ndarray]
 def map_rows(rows: Rows, function: RowFunction, dtype: Any, width: int = 0) -> Any:
     """A value, or `width` values, for each row. Stored input is read when they are computed."""
     source, none = rows.origin, np.empty((0, width) if width else 0, dtype)
-    if source.given_in_memory or (source.local and rows.budget.client is not None):
+    if source.place <= (Place.MEMORY if rows.budget.client is None else Place.PROCESS):
         return _as_given(source, _gathered(rows, function, none))  # no worker could read it
     name = f"streamcluster-{uuid.uuid4().hex}"
     job = Pass(source, partial(Chunk.map, function=function, none=none), _stacked)
@@ -35,7 +35,7 @@ def known_rows(rows: Rows, values: np.ndarray) -> Any:
 
 
 def _as_given(source: Source, values: np.ndarray) -> Any:
-    if source.given_in_memory:
+    if source.place <= Place.MEMORY:
         return values
     name, graph = f"streamcluster-{uuid.uuid4().hex}", {}
     for number, part in enumerate(np.split(values, source.bounds[1:-1])):

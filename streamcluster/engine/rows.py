@@ -14,7 +14,7 @@ from streamcluster.engine.left_out import Kept, LeftOut, RowsLeftOut, Watching, 
 from streamcluster.engine.memory import Budget
 from streamcluster.engine.passes import Pass
 from streamcluster.engine.scheduling import local_threads
-from streamcluster.sources.base import Chunk, Source
+from streamcluster.sources.base import Chunk, Place, Source
 from streamcluster.sources.derived import Mapped
 from streamcluster.sources.gaps import REASONS
 from streamcluster.sources.memory import Decoded
@@ -58,7 +58,7 @@ class Rows:
         self.left_out: LeftOut | None = None
         self.counted = isinstance(source, Decoded)  # whether a pass has shown what is left out
         self.n_rows, self.n_features, self.dtype = source.n_rows, source.n_features, source.dtype
-        self.client = None if source.local else budget.client
+        self.client = budget.client if source.place >= Place.SHARED else None
         if self.client is not None and not budget.checked:
             check_workers(self.client, source.locations())
             budget.checked = True
@@ -127,7 +127,7 @@ class Rows:
     def can_hold_labels(self) -> bool:
         """Whether this process may keep every label, which spares a pass to recompute them."""
         few = self.client is None and self.n_rows <= _MOST_LABELS
-        return not self.in_job and (few or self.origin.given_in_memory or self.in_memory)
+        return not self.in_job and (few or self.origin.place <= Place.MEMORY or self.in_memory)
 
     def reduce(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T]) -> T:
         """One pass: apply a function to every chunk, and merge the results in chunk order."""
@@ -215,10 +215,12 @@ class Rows:
     def _threads(self, source: Source) -> int:
         if self.client is not None:
             return max(1, sum(self.client.nthreads().values()))
-        if source.n_chunks == 1 and source.resident:
+        if source.n_chunks == 1 and source.place is Place.DECODED:
             return 1
         cores = local_threads()
-        return self.budget.threads(source, 4 * cores if source.remote and cores > 1 else cores)
+        return self.budget.threads(
+            source, 4 * cores if source.place is Place.REMOTE and cores > 1 else cores
+        )
 
 
 class _MappedRows(Rows):

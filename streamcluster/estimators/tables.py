@@ -5,7 +5,7 @@ from typing import Any
 from streamcluster.engine.memory import Budget
 from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
-from streamcluster.sources.base import Source
+from streamcluster.sources.base import Place, Source
 from streamcluster.table_options import ScoringOptions, TableOptions
 
 
@@ -47,7 +47,7 @@ def as_features(
         return by_position(source, options, budget, getattr(model, "gap_fills_", None))
     if not source.is_table:
         by_width = {len(names): names for names in (features.considered, features.given)}
-        if not source.given_in_memory or source.n_features not in by_width:
+        if source.place > Place.MEMORY or source.n_features not in by_width:
             raise InputError(
                 "This model was fitted on a table: give it one with the columns "
                 f"{', '.join((features.considered or features.given)[:20])}."

@@ -299,4 +299,4 @@ class Featured(Derived):
             raise self._refusal(feature, start + bad.argmax(), what)
 
     def _refusal(self, feature: Feature, row: Any, what: str) -> InputError:
-        return InputError(f"{self.table.place(int(row))}: column {feature.name!r} {what}.")
+        return InputError(f"{self.table.locate(int(row))}: column {feature.name!r} {what}.")

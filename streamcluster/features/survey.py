@@ -321,7 +321,7 @@ def spelling_of(
             return []
         row, value = tally.examples[best]
         raise InputError(
-            f"{table.place(row)}: {value!r} in column {name!r} is not a {topic} like the others. "
+            f"{table.locate(row)}: {value!r} in column {name!r} is not a {topic} like the others. "
             "Mend it, add it to missing_values (--missing-values), or exclude the column "
             "(--exclude)."
         )
@@ -341,7 +341,7 @@ def spelling_of(
     if topic == "number" and "," not in value and (not table.semicolons or "e" in value.lower()):
         return ["."]
     raise InputError(
-        f"{table.place(row)}: {value!r} in column {name!r} can be read in two ways. "
+        f"{table.locate(row)}: {value!r} in column {name!r} can be read in two ways. "
         f"Set {_SETTINGS[topic]}."
     )
 
@@ -371,6 +371,6 @@ def _refuse_contradicted(name: str, tally: Tally, table: Table, options: TableOp
         if chosen and tally.misfits[chosen] and not all(map(tally.misfits.get, pair)):
             row, value = tally.examples[chosen]
             raise InputError(
-                f"{table.place(row)}: {value!r} in column {name!r} is not a {topic} spelt with "
+                f"{table.locate(row)}: {value!r} in column {name!r} is not a {topic} spelt with "
                 f"{chosen!r}. Set {_SETTINGS[topic]}, or exclude the column (--exclude)."
             )

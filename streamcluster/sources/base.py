@@ -3,6 +3,7 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from enum import IntEnum
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -77,13 +78,24 @@ def spread(values: np.ndarray, kept: np.ndarray) -> np.ndarray:
     return out
 
 
+class Place(IntEnum):
+    """Where a source's rows are, from near to far."""
+
+    DECODED = 1  # in this process's memory, as the kernels take them
+    MEMORY = 2  # in the user's hands, so results for each row fit in memory too
+    PROCESS = 3  # where only this process can read them
+    SHARED = 4  # where workers can
+    REMOTE = 5  # likewise, and reading is mostly waiting
+
+
 class Source(ABC):
     """Rows in chunks that can be read in any order, any number of times."""
 
     name: str
     bounds: np.ndarray  # chunk i holds rows bounds[i] to bounds[i + 1]; none is empty
-    n_features: int
+    n_features: int  # 0 for a table, until it is prepared
     dtype: np.dtype
+    place = Place.SHARED
     gaps = Gaps()
     column_names: list[str] | None = None  # of an array, if it has a coordinate for them
     row_names: list[str] | None = None  # likewise, which shows that it is transposed
@@ -92,10 +104,6 @@ class Source(ABC):
     features: Any = None  # if the rows are prepared from a table
     id_column: str | None = None
     spills = False  # rows that do not fit in memory are cheaper to keep on disk than to redo
-    remote = False  # reading it is mostly waiting
-    local = False  # only this process can read it
-    given_in_memory = False  # the user holds it, so per-row results fit in memory too
-    resident = False  # its chunks are in memory already
     ready: np.ndarray | None = None  # all rows, if they need no conversion
     part_rows = 0  # if `parts` splits chunks
     scratch_bytes = 0  # what reading a chunk needs beside the chunk
@@ -123,7 +131,7 @@ class Source(ABC):
     def set_gaps(self, gaps: Gaps) -> None:
         self.gaps = gaps
         if gaps.marks or gaps.policy == "fill":  # the rows are no longer the stored values
-            self.ready, self.resident = None, False
+            self.ready, self.place = None, max(self.place, Place.MEMORY)
 
     def read_into(self, out: np.ndarray, index: int, given: Given) -> Chunk:
         """A chunk that comes whole. Its rows may be decoded into `out`, which spares a copy."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamcluster.errors import InputError
-from streamcluster.sources.base import Chunk, Given, Source
+from streamcluster.sources.base import Chunk, Given, Place, Source
 from streamcluster.sources.gaps import Gaps
 
 
@@ -16,14 +16,14 @@ class Derived(Source):
     def __init__(self, parent: Source) -> None:
         self.parent, self.name, self.bounds = parent, parent.name, parent.bounds
         self.n_features, self.dtype = parent.n_features, parent.dtype
-        self.remote, self.gaps = parent.remote, parent.gaps
-        self.given_in_memory, self.part_rows = parent.given_in_memory, parent.part_rows
-        self.features = parent.features
-        self.id_column, self.column_names = parent.id_column, parent.column_names
-        self.spills = parent.spills
-        self.local = parent.local
-        self.scratch_bytes = parent.scratch_bytes
-        self.group = parent.group
+        self.place, self.gaps = max(parent.place, Place.MEMORY), parent.gaps
+        self.part_rows, self.scratch_bytes = parent.part_rows, parent.scratch_bytes
+        self.group, self.column_names = parent.group, parent.column_names
+        self.features, self.id_column, self.spills = (
+            parent.features,
+            parent.id_column,
+            parent.spills,
+        )
 
     def change(self, chunk: Chunk, index: int, given: Given) -> Chunk:
         """What becomes of the parent's chunk `index`, or of a part of it."""

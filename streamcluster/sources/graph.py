@@ -12,8 +12,6 @@ from streamcluster.sources.memory import Decoded
 
 
 class SparseGraph(Decoded):
-    given_in_memory = True
-
     def __init__(self, matrix: Any) -> None:
         self.name, self.dtype = "The adjacency matrix", np.dtype("f8")
         working_dtype(matrix.dtype, self.name)

@@ -7,6 +7,7 @@ from streamcluster.sources.base import (
     CHUNK_BYTES,
     Chunk,
     Given,
+    Place,
     Source,
     check_shape,
     checked_chunk,
@@ -26,18 +27,17 @@ def rows_per_piece(n_rows: int, row_bytes: int, most_bytes: int = 8 * CHUNK_BYTE
 class ArraySource(Source):
     """A NumPy array, converted chunk by chunk if it must be, and never copied whole."""
 
-    local = given_in_memory = True
-
     def __init__(self, array: np.ndarray, name: str = "X") -> None:
         check_shape(array.shape, name)
         self.array, self.name, self.n_features = array, name, array.shape[1]
         self.dtype = working_dtype(array.dtype, name)
-        self.resident = (
+        ready = (
             array.dtype == self.dtype and array.flags.c_contiguous and not np.ma.is_masked(array)
         )
-        self.ready = np.asarray(array) if self.resident else None
+        self.ready = np.asarray(array) if ready else None
+        self.place = Place.DECODED if ready else Place.MEMORY
         row_bytes = self.n_features * self.dtype.itemsize
-        step = rows_per_piece(len(array), row_bytes, CHUNK_BYTES * (8 if self.resident else 1))
+        step = rows_per_piece(len(array), row_bytes, CHUNK_BYTES * (8 if ready else 1))
         self.bounds = regular_bounds(len(array), step)
 
     def parts(self, index: int, given: Given) -> list[Chunk]:
@@ -48,7 +48,7 @@ class ArraySource(Source):
 class Decoded(Source):
     """Rows that are ready for the kernels, in chunks of `step`."""
 
-    local = resident = True
+    place = Place.DECODED
 
     def __init__(self, whole: Chunk, step: int, name: str = "the sample") -> None:
         self.whole = whole._replace(start=0)

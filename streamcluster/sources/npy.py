@@ -14,6 +14,7 @@ from streamcluster.sources.base import (
     CHUNK_BYTES,
     Chunk,
     Given,
+    Place,
     Source,
     changed,
     check_shape,
@@ -32,7 +33,7 @@ class NpySource(Source):
 
     def __init__(self, where: Location) -> None:
         self.where, self.name = where, str(where)
-        self.remote = not where.is_local
+        self.place = Place.SHARED if where.is_local else Place.REMOTE
         with self._reading():
             info = where.info()
             self._version, self._size = version_of(info), info["size"]

@@ -11,6 +11,7 @@ from streamcluster.sources.base import (
     CHUNK_BYTES,
     Chunk,
     Given,
+    Place,
     Source,
     changed,
     check_shape,
@@ -45,7 +46,7 @@ class SlicedSource(Source):
     """Per-row results come at once, as NumPy arrays, since the caller may then close the file."""
 
     name = "X"
-    local = given_in_memory = True
+    place = Place.MEMORY
 
     def __init__(self, array: Any, packing: Packing, band_bytes: int) -> None:
         check_shape(tuple(array.shape), self.name)

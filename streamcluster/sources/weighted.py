@@ -6,7 +6,7 @@ import numpy as np
 import xxhash
 
 from streamcluster.errors import InputError
-from streamcluster.sources.base import Chunk, Given, Source, changed
+from streamcluster.sources.base import Chunk, Given, Place, Source, changed
 from streamcluster.sources.dask_array import Blocks, with_known_chunks
 from streamcluster.sources.derived import Derived
 from streamcluster.sources.packing import Packing
@@ -22,7 +22,7 @@ def weighted(parent: Source, weights: Any, allow_missing: bool = False) -> Sourc
     if hasattr(weights, "to_dask_array"):
         weights = weights.to_dask_array()
     if hasattr(weights, "__dask_graph__"):
-        if not parent.local:
+        if parent.place >= Place.SHARED:
             return _DaskWeights(parent, with_known_chunks(weights), packing)
         weights = weights.compute()
     if hasattr(weights, "store_path"):
@@ -36,7 +36,7 @@ def weighted(parent: Source, weights: Any, allow_missing: bool = False) -> Sourc
 class _Weights(Derived):
     def __init__(self, parent: Source, weights: Any, packing: Packing) -> None:
         super().__init__(parent)
-        self.resident, self.ready, self._weights = parent.resident, parent.ready, weights
+        self.place, self.ready, self._weights = parent.place, parent.ready, weights
         self._packing = packing
         if weights.shape != (self.n_rows,) or weights.dtype.kind not in "biuf":
             raise InputError(

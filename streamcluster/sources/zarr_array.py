@@ -20,6 +20,7 @@ from streamcluster.sources.base import (
     CHUNK_BYTES,
     Chunk,
     Given,
+    Place,
     Source,
     changed,
     check_shape,
@@ -41,9 +42,11 @@ class ZarrSource(Source):
 
     def __init__(self, node: Any, allow_missing: bool, band_bytes: int) -> None:
         store, self.name = zarr_opening.base_store(node), zarr_opening.name_of(node)
-        self.local = not isinstance(store, LocalStore | FsspecStore) or "memory://" in self.name
-        self.remote = isinstance(store, FsspecStore)
-        with zarr_opening.opening(self.name, self.remote):
+        self._remote = isinstance(store, FsspecStore)
+        self.place = Place.REMOTE if self._remote else Place.SHARED
+        if not isinstance(store, LocalStore | FsspecStore) or "memory://" in self.name:
+            self.place = Place.PROCESS
+        with zarr_opening.opening(self.name, self._remote):
             array = zarr_opening.array_in(node) if isinstance(node, zarr.Group) else node
             self.array = array = zarr_opening.current(array)
             self.name = zarr_opening.name_of(array)
@@ -57,7 +60,7 @@ class ZarrSource(Source):
                 self.row_names = zarr_opening.names_along(array, 0)
 
         stored, row_bytes = array.chunks[0], self.n_features * self.dtype.itemsize
-        wanted = 2 * CHUNK_BYTES if self.remote else CHUNK_BYTES
+        wanted = 2 * CHUNK_BYTES if self._remote else CHUNK_BYTES
         step = stored * max(1, rows_within(wanted, row_bytes) // stored)
         slices = -(-min(step, array.shape[0]) * row_bytes // band_bytes)
         self.bounds = regular_bounds(array.shape[0], -(-min(step, array.shape[0]) // slices))
@@ -86,10 +89,10 @@ class ZarrSource(Source):
         try:
             values = self._readers[os.getpid()].get_basic_selection(slice(start, stop), out=out)
         except Exception as error:  # each codec has its own kind
-            if self.remote and attempt < 2:  # a connection may break after the answer has begun
+            if self._remote and attempt < 2:  # a connection may break after the answer has begun
                 time.sleep(0.2 * 4**attempt)
                 return self._decode(index, out, attempt + 1)
-            if self.remote:
+            if self._remote:
                 raise_if_outage(error, f"rows {start} to {stop - 1} of {self.name}")
             self.verify()
             raise InputError(self._describe_failure(start, stop, error)) from None

@@ -78,7 +78,9 @@ def _signed_throughout(where: Location) -> Location:
 def _in_zip(where: Location) -> tuple[ZipStore, str] | None:
     """For `a.zip` or `a.zip/array`: the store, and the path in it."""
     match = re.fullmatch(r"(.*\.zip)(/.*)?", without_query(where), re.IGNORECASE)
-    if not match or not where.fs.isfile(match[1] if match[2] else where.path):
+    if not match or not (file := Location(where.fs, match[1]) if match[2] else where).exists():
+        return None
+    if file.is_folder():
         return None
     if not where.is_local:
         raise InputError(f"{where} is zipped, and a zipped Zarr store must be a local file.")

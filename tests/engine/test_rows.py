@@ -11,7 +11,7 @@ from streamcluster import InputError, KMeans
 from streamcluster.engine import passes
 from streamcluster.engine.memory import Budget
 from streamcluster.engine.rows import Rows
-from streamcluster.sources.base import Chunk
+from streamcluster.sources.base import Chunk, Place
 from streamcluster.sources.memory import Decoded
 
 
@@ -59,7 +59,7 @@ def test_tasks_a_pass_depend_on_neither_k_nor_iteration(monkeypatch):
 
 def test_chunks_too_large_for_the_limit_are_refused():
     source = Decoded(Chunk(np.zeros((1, 1)), None, 0), 1)
-    source.resident, source.scratch_bytes = False, 2 << 30
+    source.place, source.scratch_bytes = Place.SHARED, 2 << 30
     with pytest.raises(InputError, match=r"2048 MiB.*memory_limit is 100 MiB"):
         Budget("100MiB").threads(source, 2)
 

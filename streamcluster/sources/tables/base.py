@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcluster.errors import InputError, suggestion
-from streamcluster.sources.base import Chunk, Given, Source, changed
+from streamcluster.sources.base import Chunk, Given, Place, Source, changed
 from streamcluster.storage.scratch import Scratch
 from streamcluster.table_options import TableOptions, name_key
 
@@ -58,7 +58,7 @@ class Table(Source):
     def find(self, name: str) -> str:
         return find_column(name, self.types, self.name)
 
-    def place(self, row: int) -> str:
+    def locate(self, row: int) -> str:
         """Where a user finds a row."""
         return f"{self.name}, row {row}"
 
@@ -113,7 +113,7 @@ def find_id(options: TableOptions, names: Collection[str], where: str) -> str | 
 class SpilledTable(Table):
     """For input that can only be read from start to end: one reading, kept on the local disk."""
 
-    local = True
+    place = Place.PROCESS
 
     def spill(self, pieces: Iterable[pa.Table]) -> list[int]:
         """Store the pieces as chunks, and return their sizes."""

@@ -36,7 +36,7 @@ class FileTable(Table):
         if not self.found.unchanged():
             raise changed(self.name)
 
-    def place(self, row: int) -> str:
+    def locate(self, row: int) -> str:
         starts = np.cumsum([0, *self.file_sizes])
         file = int(np.searchsorted(starts, row, side="right")) - 1
         return f"{self.found.files[file]}, data row {row - starts[file] + 1}"

@@ -8,7 +8,7 @@ import pyarrow as pa
 import xxhash
 
 from streamcluster.errors import InputError
-from streamcluster.sources.base import Given, regular_bounds
+from streamcluster.sources.base import Given, Place, regular_bounds
 from streamcluster.sources.tables.base import TABLE_BYTES, SpilledTable, Table, workable
 from streamcluster.storage.scratch import Scratch
 from streamcluster.table_options import name_key
@@ -48,7 +48,7 @@ def _column(values: Any) -> Any:
 
 
 class MemoryTable(Table):
-    local = given_in_memory = True
+    place = Place.MEMORY
 
     def __init__(self, frame: Any, index: str | None = None) -> None:
         self._table = _from_pandas(frame, index) if hasattr(frame, "iloc") else _from_arrow(frame)
@@ -73,7 +73,7 @@ class DaskTable(SpilledTable):
     the workers of a cluster, or else on the local disk.
     """
 
-    group, local = 1, False
+    group = 1
 
     def __init__(self, frame: Any, index: str | None) -> None:
         self._frame, self._index, self.reordered = frame, index, _is_shuffled(frame)
@@ -89,10 +89,11 @@ class DaskTable(SpilledTable):
         from dask.base import get_scheduler
 
         on_cluster = hasattr(getattr(get_scheduler(), "__self__", None), "scheduler_info")
-        self.local = self.reordered and not on_cluster
+        self._spilled = self.reordered and not on_cluster
+        self.place = Place.PROCESS if self._spilled else Place.SHARED
         parts = (frame.persist() if self.reordered and on_cluster else frame).to_delayed()
         self._graph, self._keys = {}, []
-        if self.local:
+        if self._spilled:
             self._scratch = Scratch()
             kept = dask.compute(*map(dask.delayed(self._keep), parts), scheduler="threads")
             self._places, sizes = [place for size, place in kept if size], [n for n, _ in kept]
@@ -124,7 +125,7 @@ class DaskTable(SpilledTable):
                 "follow. Give the weights as a column of that frame, or persist it first."
             )
         self._open(self._frame.assign(**{_WEIGHT: weights}))
-        if not self.local:
+        if not self._spilled:
             return np.concatenate(dask.compute(*(part[_WEIGHT] for part in self._parts)))
         return np.concatenate([self._stored(i)[_WEIGHT] for i in range(self.n_chunks)])
 
@@ -141,7 +142,7 @@ class DaskTable(SpilledTable):
         return self._keys[index : index + 1]
 
     def records(self, index: int, given: Given) -> list[pa.Table]:
-        if self.local:
+        if self._spilled:
             return [self._stored(index).select(self.wanted)]
         part = given[self._keys[index]]
         if _fingerprint(part) != self._seen[index]:

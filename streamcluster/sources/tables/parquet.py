@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamcluster.errors import InputError, raise_if_outage, redact
-from streamcluster.sources.base import Given, changed, runs_within
+from streamcluster.sources.base import Given, Place, changed, runs_within
 from streamcluster.sources.files import TableFiles
 from streamcluster.sources.tables.base import (
     TABLE_BYTES,
@@ -124,7 +124,8 @@ class ParquetTable(FileTable):
         repeating: set[str],
         ranges: list[dict[str, range]],
     ) -> None:
-        self.found, self._repeating, self.remote = found, repeating, not found.files[0].is_local
+        self.found, self._repeating = found, repeating
+        self.place = Place.SHARED if found.files[0].is_local else Place.REMOTE
         self._ranges = ranges
         places = [(file, number) for file, own in enumerate(groups) for number in range(len(own))]
         counts, nbytes = np.array([group for own in groups for group in own], int).reshape(-1, 2).T
