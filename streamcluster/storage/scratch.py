@@ -4,20 +4,48 @@ import os
 import tempfile
 import threading
 import weakref
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 from streamcluster.errors import StorageError
 
 _GIB = 1 << 30  # one read returns under 2 GiB
+_LARGE_FILES = "/var/tmp"  # which systems that keep /tmp in memory provide for large files
+
+
+@cache
+def _is_memory(folder: str) -> bool:
+    path = Path(folder).resolve()
+    mounts = [p for p in psutil.disk_partitions(all=True) if path.is_relative_to(p.mountpoint)]
+    # The deepest mount holds it, and of several at one place, the last.
+    mounts.sort(key=lambda mount: len(mount.mountpoint))
+    return bool(mounts) and mounts[-1].fstype in ("tmpfs", "ramfs", "devtmpfs")
+
+
+def _folder() -> str:
+    """The temporary folder, unless that is memory and the one for large files is a disk."""
+    usual = tempfile.gettempdir()
+    if _is_memory(usual) and os.access(_LARGE_FILES, os.W_OK) and not _is_memory(_LARGE_FILES):
+        return _LARGE_FILES
+    return usual
+
+
+def scratch_can_hold(nbytes: int) -> bool:
+    """Whether a `Scratch` would be on a disk, with room to spare."""
+    folder = _folder()
+    return not _is_memory(folder) and 2 * nbytes < psutil.disk_usage(folder).free
 
 
 class Scratch:
     """A nameless file in the temporary folder: even a kill leaves nothing behind."""
 
     def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._folder = _folder()
+        self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
         self._lock, self.size = threading.Lock(), 0
         weakref.finalize(self, self._file.close)
 
@@ -32,7 +60,7 @@ class Scratch:
                 self._file.flush()
             except OSError as error:
                 raise StorageError(
-                    f"Cannot write a temporary file in {tempfile.gettempdir()}: {error.strerror}. "
+                    f"Cannot write a temporary file in {self._folder}: {error.strerror}. "
                     "Point TMPDIR at a disk with more room."
                 ) from None
         return place
