@@ -3,7 +3,6 @@
 import tempfile
 from contextlib import suppress
 from functools import cached_property
-from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +21,15 @@ _SMALL = 64 << 20  # data that any process can hold: not worth asking the system
 
 
 def _process_limit() -> int:
-    """Dask knows containers' and `ulimit`'s limits. Importing its package would take 0.3 s."""
-    package: Any = find_spec("distributed")
-    spec: Any = spec_from_file_location("system", Path(package.origin).with_name("system.py"))
-    spec.loader.exec_module(system := module_from_spec(spec))
-    return system.memory_limit()
+    """The least of the machine's memory, a container's limits (cgroups 2 and 1) and `ulimit -m`."""
+    limits = [psutil.virtual_memory().total]
+    for name in ("max", "high", "limit_in_bytes", "soft_limit_in_bytes"):
+        folder = "/sys/fs/cgroup/memory" if name.endswith("bytes") else "/sys/fs/cgroup"
+        with suppress(OSError, ValueError):  # absent, or "max"
+            limits.append(int(Path(folder, f"memory.{name}").read_text()))
+    if psutil.LINUX:
+        limits.append(psutil.Process().rlimit(psutil.RLIMIT_RSS)[1])
+    return min(limit for limit in limits if limit > 0)
 
 
 def default_limit() -> int:
