@@ -41,10 +41,11 @@ def write_store(path, X, chunks, **options):
 
 
 def public(name):
-    """A file among the public data sets, or a skip."""
+    """A file among the public data sets, or a skip. CI may not skip."""
     path = Path(os.environ.get("STREAMCLUSTER_DATA", "absent"), name)
     if not path.exists():
-        pytest.skip("STREAMCLUSTER_DATA does not hold the public data sets")
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up(f"STREAMCLUSTER_DATA does not hold the public data set {name}")
     return path
 
 

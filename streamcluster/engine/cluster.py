@@ -14,6 +14,7 @@ from dask.system import CPU_COUNT
 
 from streamcluster.engine.scheduling import WITHOUT_WORKERS, connect, patience, workers_of
 from streamcluster.errors import ClusterError, InputError, redact
+from streamcluster.private import is_adaptive
 from streamcluster.storage.location import Location
 
 _PACKAGES = {"streamcluster": None, "numpy": 1, "zarr": 2, "dask": 2}  # version parts that count
@@ -42,11 +43,17 @@ def connected(
         yield
 
 
+def _unset_all_but(names: set[str]) -> None:
+    for name in set(os.environ) - names:
+        del os.environ[name]
+
+
 def _local_cluster(workers: int) -> Any:
     from distributed import LocalCluster
-    from distributed.system import memory_limit
 
     with ExitStack() as stack:
+        # Dask hands variables to its workers by setting them here, and leaves them set.
+        stack.callback(_unset_all_but, set(os.environ))
         if threading.current_thread() is threading.main_thread():
             # Workers inherit this, so that Ctrl-C reaches only us, and we stop them in order.
             stack.callback(
@@ -55,7 +62,7 @@ def _local_cluster(workers: int) -> Any:
         return LocalCluster(
             n_workers=workers,
             threads_per_worker=max(1, CPU_COUNT // workers),
-            memory_limit=memory_limit() // workers,
+            memory_limit=1 / workers,  # a share of what this process may use
             # Without all three, Dask serves HTTP on every interface.
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
@@ -89,7 +96,7 @@ def check_workers(client: Any, inputs: list[Location]) -> None:
 
 
 def _wait_for_a_worker(client: Any) -> None:
-    adaptive = getattr(client.cluster, "_adaptive", None)  # it may have to queue for machines
+    adaptive = is_adaptive(client.cluster)  # it may have to queue for machines
     try:
         client.wait_for_workers(1, timeout=max(patience(), WITHOUT_WORKERS if adaptive else 0))
     except TimeoutError:

@@ -13,17 +13,17 @@ from typing import Any, TypeVar
 
 import dask
 import dask.threaded
-from dask.local import get_async, synchronous_executor
 from dask.system import CPU_COUNT
 from dask.task_spec import Task
 
 from streamcluster.errors import ClusterError, redact
+from streamcluster.private import run_graph
 from streamcluster.sources.base import imported
 
 T = TypeVar("T")
 WITHOUT_WORKERS = 300  # seconds to wait for workers to be started or replaced
 _inside = threading.local()
-_joined: dict[str, Any] = {}  # clients by address
+_joined: dict[tuple[int, str], Any] = {}  # clients by process and address
 
 
 def on_worker() -> bool:
@@ -55,9 +55,10 @@ def current_client() -> Any:
         return None
     chosen = dask.config.get("scheduler", None)
     if isinstance(chosen, str) and "://" in chosen:
-        if chosen not in _joined or _joined[chosen].status != "running":
-            _joined[chosen] = connect(chosen)
-        return _joined[chosen]
+        key = os.getpid(), chosen
+        if key not in _joined or _joined[key].status != "running":
+            _joined[key] = connect(chosen)
+        return _joined[key]
     if not (distributed := imported("distributed")):
         return None
     if isinstance(chosen, str) and chosen.lower() in ("dask.distributed", "distributed"):
@@ -94,17 +95,15 @@ def as_task(function: Callable[..., T], *args: Any) -> T:
 
 
 def _pool(threads: int) -> ThreadPoolExecutor:
-    """Each calling thread has its own."""
-    pools = vars(_inside).setdefault("pools", {})
-    if threads not in pools:
-        pools[threads] = ThreadPoolExecutor(threads, "streamcluster")
-    return pools[threads]
+    """Each calling thread has its own. So has a forked child, which inherits no threads."""
+    pools, key = vars(_inside).setdefault("pools", {}), (os.getpid(), threads)
+    if key not in pools:
+        pools[key] = ThreadPoolExecutor(threads, "streamcluster")
+    return pools[key]
 
 
 def _forget_pools() -> None:
     """A forked child has lost their threads, and would hang. Lazy results use Dask's pools."""
-    vars(_inside).pop("pools", None)
-    _joined.clear()
     dask.threaded.default_pool = None
     dask.threaded.pools.clear()
 
@@ -128,11 +127,11 @@ def on_threads(
         if width is None or width > min(threads, next(submitted)):
             with suppress(RuntimeError):  # pools close when the main thread ends
                 return pool.submit(contextvars.copy_context().run, function, *args)
-        return synchronous_executor.submit(function, *args)
+        done: Future[T] = Future()
+        done.set_result(function(*args))
+        return done
 
-    hooks = [(None, None, None, lambda key, *_: finished(key), None)] if finished else []
-    # Given None, Dask would call the host's progress bars and profilers for each of our stages.
-    return get_async(submit, threads, graph, keys, callbacks=hooks)
+    return run_graph(submit, threads, graph, keys, finished)
 
 
 def _unfinished(futures: list[Any], finished: Callable[[Any], None]) -> list[Any]:

@@ -13,19 +13,21 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.core.registry import cpu_target
+
+from streamcluster.private import njit_uncounted, numba_target
 
 log = logging.getLogger(__name__)
 _compiling = threading.Lock()
+target_cpu = cache(numba_target)
 
 
 def inline(function: Callable[..., Any]) -> Any:
     """Mark a helper that is compiled into the kernels that call it. It may not allocate.
 
-    Without `_nrt=False` every call counts references to its arrays, which costs more than a row.
+    Counting references to its arrays at every call would cost more than a row.
     """
     options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return numba.njit(_nrt=False, error_model="numpy", **options)(function)
+    return njit_uncounted(function, error_model="numpy", **options)
 
 
 def kernel(*overwrites: str) -> Callable[[Callable[..., Any]], Any]:
@@ -50,12 +52,6 @@ def kernel(*overwrites: str) -> Callable[[Callable[..., Any]], Any]:
         return call
 
     return decorate
-
-
-@cache
-def target_cpu() -> tuple[str, str, str]:
-    """The triple, name and features of the processor that Numba compiles for."""
-    return cpu_target.target_context.codegen().magic_tuple()
 
 
 @cache

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from streamcluster.private import as_tasks, zarr_arrays_behind
 from streamcluster.sources.base import (
     CHUNK_BYTES,
     Chunk,
@@ -18,8 +19,6 @@ from streamcluster.sources.base import (
 from streamcluster.sources.packing import Packing
 from streamcluster.sources.sliced import check_dense
 
-_WRAPPED = ("value", "array", "_array")  # where Dask's and xarray's wrappers keep what they wrap
-
 
 def with_known_chunks(array: Any) -> Any:
     """Unknown lengths cost a pass; the user's array is left as it is."""
@@ -32,23 +31,9 @@ def _listing() -> Any:
     return zarr_listing
 
 
-def _zarr_arrays_behind(array: Any) -> list[tuple[Any, str | None]]:
-    """Those that `from_zarr` or xarray put in the graph, with their stamps."""
-    found = []
-    for name, layer in getattr(array.dask, "layers", {}).items():
-        for held in layer.values() if str(name).startswith("original-") else ():
-            while held is not None and not hasattr(held, "store_path"):
-                held = next((getattr(held, n) for n in _WRAPPED if hasattr(held, n)), None)
-            if held is not None:
-                found.append((held, _listing().stamp_of(held)))
-    return found
-
-
 def _renamed(graph: dict[Any, Any], suffix: str) -> dict[Any, Any]:
     """The same tasks under new keys. Dask's `clone` loses the inputs of slices and rechunks."""
-    from dask._task_spec import convert_legacy_graph
-
-    tasks = convert_legacy_graph(graph)
+    tasks = as_tasks(graph)
     keys = {
         key: (f"{key[0]}{suffix}", *key[1:]) if isinstance(key, tuple) else f"{key}{suffix}"
         for key in tasks
@@ -60,7 +45,7 @@ class Blocks:
     """The tasks of a Dask array, and the Zarr arrays that they read."""
 
     def __init__(self, array: Any) -> None:
-        self._stores = _zarr_arrays_behind(array)
+        self._stores = [(held, _listing().stamp_of(held)) for held in zarr_arrays_behind(array)]
         self.key = array.name
         self.graph = dict(array.__dask_optimize__(array.__dask_graph__(), array.__dask_keys__()))
         if self._stores:
@@ -87,7 +72,9 @@ class DaskSource(Source):
     group = 1  # all the blocks that a task needs are in memory at once
 
     def __init__(self, array: Any, packing: Packing) -> None:
-        check_dense(array._meta, self.name)
+        from dask.array.utils import meta_from_array
+
+        check_dense(meta_from_array(array), self.name)
         self._packing, self.dtype = packing, packing.dtype(array.dtype, self.name)
         if array.ndim == 2:
             array = with_known_chunks(array)

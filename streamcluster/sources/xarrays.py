@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from streamcluster.private import is_loaded
 from streamcluster.sources.groups import describing, main_array
 from streamcluster.sources.names import MOST_ROW_NAMES, names_in
 from streamcluster.sources.packing import Packing
@@ -12,7 +13,7 @@ from streamcluster.sources.packing import Packing
 
 def values_of(array: Any) -> Any:
     """A DataArray's values, as a Dask array if they are still on disk."""
-    stored = array.chunks is None and not array.variable._in_memory  # `data` would load all of it
+    stored = array.chunks is None and not is_loaded(array)  # `data` would load all of it
     return (array.chunk("auto") if stored else array).data
 
 

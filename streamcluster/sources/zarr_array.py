@@ -1,7 +1,6 @@
 """A Zarr array as a source."""
 
 import os
-import threading
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -11,10 +10,11 @@ from typing import Any
 import numpy as np
 import xxhash
 import zarr
-from zarr.core.buffer import default_buffer_prototype
+from zarr.buffer import default_buffer_prototype
 from zarr.storage import FsspecStore, LocalStore
 
 from streamcluster.errors import InputError, raise_if_outage, redact
+from streamcluster.private import base_store, on_zarrs
 from streamcluster.sources import zarr_listing, zarr_opening
 from streamcluster.sources.base import (
     CHUNK_BYTES,
@@ -31,8 +31,6 @@ from streamcluster.sources.names import MOST_ROW_NAMES
 from streamcluster.sources.packing import Packing
 from streamcluster.storage.location import Location
 
-_configuring = threading.Lock()
-
 
 class ZarrSource(Source):
     """Formats 2 and 3, with xarray's packing undone. A chunk is a band of whole stored chunks.
@@ -41,7 +39,7 @@ class ZarrSource(Source):
     """
 
     def __init__(self, node: Any, allow_missing: bool, band_bytes: int) -> None:
-        store, self.name = zarr_opening.base_store(node), zarr_opening.name_of(node)
+        store, self.name = base_store(node), zarr_opening.name_of(node)
         self._remote = isinstance(store, FsspecStore)
         self.place = Place.REMOTE if self._remote else Place.SHARED
         if not isinstance(store, LocalStore | FsspecStore) or "memory://" in self.name:
@@ -83,9 +81,8 @@ class ZarrSource(Source):
 
     def _decode(self, index: int, out: Any, attempt: int = 0) -> Chunk:
         start, stop = map(int, self.bounds[index : index + 2])
-        with _configuring:
-            if os.getpid() not in self._readers:
-                self._readers[os.getpid()] = _fastest_reader(self.array)
+        if os.getpid() not in self._readers:
+            self._readers[os.getpid()] = _fastest_reader(self.array)
         try:
             values = self._readers[os.getpid()].get_basic_selection(slice(start, stop), out=out)
         except Exception as error:  # each codec has its own kind
@@ -142,14 +139,8 @@ def _fastest_reader(array: Any) -> Any:
         return array
     if _process_of_zarrs() != os.getpid():
         return array
-    settings = {
-        "codec_pipeline.path": "zarrs.ZarrsCodecPipeline",
-        "codec_pipeline.strict": True,
-        "codec_pipeline.chunk_concurrent_maximum": 1,  # tasks are the parallelism
-        "codec_pipeline.chunk_concurrent_minimum": 1,
-    }
-    with zarr.config.set(settings), suppress(Exception):  # a codec that zarrs lacks
-        return zarr.Array(zarr.AsyncArray(array.metadata, array.store_path))
+    with suppress(Exception):  # a codec that zarrs lacks
+        return on_zarrs(array)
     return array
 
 

@@ -16,13 +16,13 @@ import xxhash
 import zarr
 from fsspec.implementations.local import LocalFileSystem
 from zarr.abc.store import RangeByteRequest, SuffixByteRequest
-from zarr.core.buffer import default_buffer_prototype
-from zarr.core.sync import sync
+from zarr.buffer import default_buffer_prototype
 from zarr.storage import FsspecStore, LocalStore, ZipStore
 
 from streamcluster.errors import InputError, raise_if_outage
+from streamcluster.private import base_store, on_zarr_loop
 from streamcluster.sources.base import CHUNK_BYTES, rows_within
-from streamcluster.sources.zarr_opening import base_store, current, name_of, on_web, opening
+from streamcluster.sources.zarr_opening import current, name_of, on_web, opening
 from streamcluster.storage.location import Location, version_of
 
 Entry = tuple[int | None, str | None] | None  # size and version, where known; None if absent
@@ -56,7 +56,7 @@ def _each(request: Callable[[str], Awaitable[Any]], keys: list[str]) -> list[Any
             results += await asyncio.gather(*map(request, keys[start : start + 64]))
         return results
 
-    return sync(run())
+    return on_zarr_loop(run())
 
 
 def _stat(path: str) -> Entry:
@@ -88,7 +88,7 @@ def _entries(array: Any, keys: list[str]) -> list[Entry]:
         infos = _each(ask, keys)
     else:
         store.fs.invalidate_cache()
-        listing = sync(store.fs._find(root, detail=True))
+        listing = on_zarr_loop(store.fs._find(root, detail=True))
         infos = [listing.get(root + key) for key in keys]
     return [info and (info["size"], version_of(info)) for info in infos]
 

@@ -8,23 +8,15 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 import zarr
-from zarr.core.group import AsyncGroup
-from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, StorePath, ZipStore
 
 from streamcluster.errors import InputError, StorageError, raise_if_outage, redact
+from streamcluster.private import base_store, on_zarr_loop
 from streamcluster.sources.groups import main_array
 from streamcluster.sources.listing import without_query
 from streamcluster.sources.names import names_in
 from streamcluster.storage.arrays import zarr_store
 from streamcluster.storage.location import Location
-
-
-def base_store(node: Any) -> Any:
-    store = node.store
-    while hasattr(store, "_store"):  # wrappers that log or count
-        store = store._store
-    return store
 
 
 def on_web(node: Any) -> bool:
@@ -94,7 +86,7 @@ def _in_zip(where: Location) -> tuple[ZipStore, str] | None:
 
 
 def _array_at(place: StorePath, like: Any) -> Any:
-    return zarr.Array(sync(zarr.AsyncArray.open(place, zarr_format=like.metadata.zarr_format)))
+    return zarr.Array(on_zarr_loop(zarr.AsyncArray.open(place, like.metadata.zarr_format)))
 
 
 def current(array: Any) -> Any:
@@ -116,8 +108,10 @@ def current(array: Any) -> Any:
 def array_in(group: Any) -> Any:
     """The group's main array."""
     if not on_web(group):
-        version = group.metadata.zarr_format
-        group = zarr.Group(sync(AsyncGroup.open(group.store_path, version, use_consolidated=False)))
+        afresh = zarr.AsyncGroup.open(
+            group.store_path, group.metadata.zarr_format, use_consolidated=False
+        )
+        group = zarr.Group(on_zarr_loop(afresh))
     members = group.members(None, use_consolidated_for_children=on_web(group))
     arrays = {path: node for path, node in members if isinstance(node, zarr.Array)}
     advice = "Add an array's name to the path."

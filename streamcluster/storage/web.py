@@ -1,6 +1,7 @@
 """Web servers, whose passing failures are retried and never taken for a missing file."""
 
 import asyncio
+import weakref
 from typing import Any
 
 import aiohttp
@@ -26,10 +27,6 @@ async def _retrying(request: Any, send: Any) -> Any:
     return await send(request)
 
 
-async def _session(**options: Any) -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(**{"middlewares": [_retrying], **options})
-
-
 def _unless_missing(error: Exception) -> None:
     if not isinstance(error, FileNotFoundError):
         raise error
@@ -39,7 +36,13 @@ class WebFileSystem(HTTPFileSystem):
     """fsspec's own answers "no such file" to every failure, and lists a failing folder as empty."""
 
     def __init__(self, **options: Any) -> None:
-        super().__init__(**{"get_client": _session, **options})
+        super().__init__(**{"get_client": self._connect, **options})
+
+    async def _connect(self, **options: Any) -> aiohttp.ClientSession:
+        session = aiohttp.ClientSession(**{"middlewares": [_retrying], **options})
+        if self.asynchronous:  # fsspec closes only the others, and Zarr none
+            weakref.finalize(self, self.close_session, asyncio.get_running_loop(), session)
+        return session
 
     async def _info(self, url: str, **options: Any) -> dict[str, Any]:
         try:

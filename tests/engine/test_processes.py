@@ -1,6 +1,7 @@
 """Inside other people's programs: forks, threads and pickles."""
 
 import pickle
+import subprocess
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ import pytest
 
 from streamcluster import InputError, KMeans, run_job
 from tests.customers import customers
-from tests.helpers import run_python
+from tests.helpers import ROOT, four_blobs, run_python, write_store
 
 FORKED = """
 import multiprocessing, numpy as np, zarr
@@ -78,3 +79,45 @@ def test_overlapping_jobs_all_refuse_too_few_distinct_rows(tmp_path):
     for run in runs:
         with pytest.raises(InputError, match="2 distinct rows"):
             run.result()
+
+
+HOST = """
+import csv, gc, logging, os, signal, sys, warnings
+# What these do to the process when they are imported is their own affair.
+import dask.array, dask.dataframe, distributed, duckdb, fsspec, matplotlib, numba, numpy as np
+import pandas, pyarrow, scipy.cluster, scipy.sparse.linalg, sklearn.cluster, threadpoolctl, zarr
+
+def state():
+    ours = logging.getLogger("streamcluster")
+    return {{f"{{name}}: {{value}}" for name, value in dict(
+        **os.environ,
+        warnings=warnings.filters,
+        logging=[(log.level, log.handlers) for log in (logging.root, ours)],
+        signals=[signal.getsignal(number) for number in signal.valid_signals()],
+        python=(gc.isenabled(), gc.get_freeze_count(), csv.field_size_limit(), sys.path),
+        numpy=(np.geterr(), np.random.get_state()[1].tobytes(), np.random.get_state()[2]),
+        blas=sorted((p["filepath"], p["num_threads"]) for p in threadpoolctl.threadpool_info()),
+        arrow=(pyarrow.cpu_count(), pyarrow.io_thread_count()),
+        dask={{**dask.config.config, "distributed": None}},  # a scheduler edits its own part
+        zarr=zarr.config.config,
+        fsspec=(fsspec.config.conf, fsspec.get_filesystem_class("http")),
+        matplotlib=(dict.copy(matplotlib.rcParams), "matplotlib.pyplot" in sys.modules),
+    ).items()}}
+
+before = state()
+type(zarr.config).set = None  # not even for a moment
+from streamcluster import KMeans, run_job
+for X in ({folder!r} + "/x.zarr", {url!r} + "/x.zarr", {folder!r} + "/t.csv"):
+    KMeans(3).fit(X).labels_.compute()
+run_job(dict(input={folder!r} + "/t.csv", output={folder!r} + "/out", n_clusters=3, workers=1))
+print(sorted(line.partition(":")[0] for line in state() ^ before))
+"""
+
+
+def test_the_host_program_is_left_as_it_was(tmp_path, web):
+    write_store(tmp_path / "x.zarr", four_blobs()[0], (500, 2))
+    customers(500)[0].to_csv(tmp_path / "t.csv", index=False)
+    code = HOST.format(folder=str(tmp_path), url=f"http://{web}")
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=ROOT)
+    assert done.stdout == "[]\n", done.stderr
+    assert "Unclosed" not in done.stderr
