@@ -19,6 +19,7 @@ _MOST_LEVELS = 50  # of a category that get a feature each
 # 1.4 apart on average. So splitting on a category never gains more than splitting on a number.
 _CATEGORY_SCALE = 2**0.5
 _ALIKE = 0.9  # the share of lists that have one length, from which the others are mistakes
+_BAND = 256  # entries of the sample's vectors at a time, as masked arrays make many copies
 _ID_NAME = re.compile(r"(^|[\W_])(?i:id|key|index|uuid|no|nr)$|[a-z](ID|Id)$|^Unnamed: |^column 1$")
 
 
@@ -158,10 +159,13 @@ def as_vector(column: Column, missing: list[str]) -> Feature | str:
     width = int(np.bincount(lengths[lengths > 0]).argmax())
     if (lengths[lengths >= 0] == width).mean() < _ALIKE:
         return "its lists differ in length"
-    vectors = vectors_in(lists.filter(lengths == width), width, missing).astype(np.float64)
-    vectors = np.ma.masked_invalid(vectors)
-    spread = float(np.sqrt(vectors.var(axis=0).filled(0).sum()))
-    fill = vectors.mean(axis=0).filled(0)
+    vectors = vectors_in(lists.filter(lengths == width), width, missing)
+    fill, variances = np.empty(width), np.empty(width)
+    for start in range(0, width, _BAND):
+        band = slice(start, start + _BAND)
+        values = np.ma.masked_invalid(vectors[:, band].astype(np.float64))
+        fill[band], variances[band] = values.mean(axis=0).filled(0), values.var(axis=0).filled(0)
+    spread = float(np.sqrt(variances.sum()))
     return Feature(column.name, "vector", f"vector of {width}", fill=fill, scale=spread)
 
 

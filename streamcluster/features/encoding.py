@@ -25,7 +25,7 @@ from streamcluster.kernels.rowwise import sum_of_squares
 from streamcluster.sources.base import LARGEST_VALUE, Chunk, Given, checked_chunk, describe_value
 from streamcluster.sources.derived import Derived
 from streamcluster.sources.gaps import Gaps
-from streamcluster.sources.tables.base import Table
+from streamcluster.sources.tables.base import PART_BYTES, Table
 
 RARE, UNSEEN = -1, -2  # codes of categories that have no feature of their own
 
@@ -210,10 +210,10 @@ class Featured(Derived):
         id: str | None,
         keeps_all: bool = False,
     ) -> None:
+        table.wanted = list(dict.fromkeys([*(name for name, _ in found), *([id] if id else [])]))
         super().__init__(table)
         self._keeps_all = keeps_all
         self.table, self.features, self.id_column, self.spills = table, features, id, True
-        table.wanted = list(dict.fromkeys([*(name for name, _ in found), *([id] if id else [])]))
         self._found = dict(zip((column.name for column in features.columns), found, strict=True))
         self._slots = np.cumsum([0, *(column.width for column in features.columns)])
         self._heights = np.array([column.weight / column.scale for column in features.columns])
@@ -223,6 +223,21 @@ class Featured(Derived):
         narrow = all(fits_float32(table.types[name]) for name, _ in found)
         unscaled = (self._heights == 1).all() and all(c.center == 0 for c in features.columns)
         self.dtype = np.dtype("f4" if narrow and unscaled else features.dtype)
+        # Numbers pass through float64, and a category has its codes and places.
+        passing = 8 * sum(1 if c.kind == "category" else c.width for c in features.columns)
+        row_bytes = max(self.n_features * self.dtype.itemsize, passing)
+        self.part_rows = max(1, min(table.part_rows, PART_BYTES // row_bytes))
+        self.scratch_bytes += passing * min(self.part_rows, int(np.diff(self.bounds).max()))
+
+    def parts(self, index: int, given: Given) -> Iterable[Chunk]:
+        """Narrow records can make wide rows, so they are cut by their size as features."""
+        for chunk in self.table.parts(index, given):
+            rows = len(chunk.X)
+            step = -(-rows // -(-rows // self.part_rows))  # even parts
+            for start in range(0, rows, step):
+                records = chunk.records[start : start + step] if step < rows else chunk.records
+                part = chunk.part(start, start + step)._replace(records=records)
+                yield self.change(part, index, given)
 
     def change(self, chunk: Chunk, index: int, given: Given) -> Chunk:
         raw, start, features = chunk.records, chunk.start, self.features

@@ -102,7 +102,7 @@ def _surveyed(
     def decided(seen: Survey) -> dict[str, Feature | str]:
         if not seen.n_rows:
             raise InputError(f"{table.name} has no row to cluster: all are left out for gaps.")
-        sample, columns = pa.concat_tables(seen.samples, promote_options="permissive"), []
+        sample, columns = seen.sample, []
         for name, tally in seen.tallies.items():
             own = overrides.get(name, ColumnOptions())
             columns.append(
@@ -113,7 +113,8 @@ def _surveyed(
         found = decide(columns, table, options, fills)
         for name in (name for name, why in found.items() if why == "constant"):
             values = text.coded(sample[name])[0]
-            constants[name] = values.filter(~gaps_in(values, missing)).to_pylist()
+            sampled = values.filter(~gaps_in(values, missing)).to_pylist()
+            constants[name] = sorted(seen.tallies[name].values(missing) or sampled)
         return found
 
     seen = survey(table, budget, categories, missing, Gaps(), size)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import xxhash
 
 from streamcluster.engine.memory import Budget
 from streamcluster.engine.rows import Rows
@@ -19,12 +20,22 @@ from streamcluster.features.vectors import written_lists
 from streamcluster.kernels.rowwise import uniform
 from streamcluster.sources.base import Chunk
 from streamcluster.sources.gaps import Gaps
-from streamcluster.sources.tables.base import Table, value_type
+from streamcluster.sources.tables.base import (
+    ARRAY_BYTES,
+    PART_BYTES,
+    Table,
+    decoded_bytes,
+    value_type,
+)
 from streamcluster.table_options import TableOptions
 
 MOST_LEVELS = 5000  # distinct values that are counted
 _LONG = 200  # bytes of text, more than any number, date or usual category has
 _LONG_ROWS = 5000  # of longer text that are sampled: enough for the mean of written vectors
+_LEVELS_BYTES = 8 << 20  # of a column's distinct values; more is free text
+_SAMPLE_BYTES = 128 << 20  # holds the usual sample, 5 million cells, even as text of 17 digits
+_VECTOR_COPIES = 4  # that finding the mean of the sample's vectors makes
+_TEXT_COPIES = 6  # that counting a column of text makes
 _SLIPS = 0.005  # the share of odd values up to which they are mistakes, and not codes
 SPELLINGS = (*text.NUMBER_SPELLINGS, *text.DATE_SPELLINGS)
 _SETTINGS = {
@@ -51,7 +62,7 @@ class Tally:
     levels: Counter[str] | None = field(default_factory=Counter)  # None if there are too many
     misfits: Counter[str] = field(default_factory=Counter)  # values that a spelling cannot read
     padded: int = 0  # whole numbers with leading zeros
-    words: frozenset[str] = frozenset()  # up to two values that are no numbers
+    words: frozenset[int] = frozenset()  # hashes of up to two values that are no numbers
     examples: dict[str, tuple[int, str]] = field(default_factory=dict)  # the first row and value
     lists: int = 0  # texts that are lists of numbers
 
@@ -74,13 +85,19 @@ class Tally:
             self.present + later.present,
             min(self.low, later.low),
             max(self.high, later.high),
-            levels if levels is None or len(levels) <= MOST_LEVELS else None,
+            _if_few(levels),
             self.misfits + later.misfits,
             self.padded + later.padded,
             frozenset(sorted(self.words | later.words)[:2]),
             later.examples | self.examples,
             self.lists + later.lists,
         )
+
+
+def _if_few(levels: Counter[str] | None) -> Counter[str] | None:
+    if levels is None or len(levels) > MOST_LEVELS or sum(map(len, levels)) > _LEVELS_BYTES:
+        return None
+    return levels
 
 
 def _tally_numbers(kind: str, numbers: np.ndarray) -> Tally:
@@ -153,16 +170,16 @@ def _tally_text(column: Any, missing: list[str], as_category: bool) -> Tally:
     values, places = text.coded(column)
     counts = np.bincount(places, minlength=len(values))
     used = np.flatnonzero(counts)
-    levels: Counter[str] = Counter()
-    for value, count in zip(
-        values.take(used[: MOST_LEVELS + 1]).to_pylist(), counts[used].tolist(), strict=False
-    ):
-        levels[value] += count
-    gaps = text.is_missing(values.take(used), missing, as_category)
-    present = used[~(gaps | gaps_in(values.take(used), missing) if missing else gaps)]
-    tally = Tally(
-        "text", int(counts[present].sum()), levels=levels if len(used) <= MOST_LEVELS else None
-    )
+    levels: Counter[str] | None = None
+    if len(used) <= MOST_LEVELS:
+        levels = Counter()
+        for value, count in zip(values.take(used).to_pylist(), counts[used].tolist(), strict=True):
+            levels[value] += count
+    found = values.take(used)
+    gaps = text.is_missing(found, missing, as_category)
+    present = used[~(gaps | gaps_in(found, missing) if missing else gaps)]
+    del found
+    tally = Tally("text", int(counts[present].sum()), levels=_if_few(levels))
     if as_category or not len(present):
         return tally
     values = values.take(present)
@@ -173,21 +190,23 @@ def _tally_text(column: Any, missing: list[str], as_category: bool) -> Tally:
             first = int(which.argmax())
             tally.examples[topic] = (
                 int((places == present[first]).argmax()),
-                values[first].as_py(),
+                values[first].as_py()[:_LONG],
             )
 
     readings = {}
     some = (
         values if len(values) <= 50 else values.take((uniform(0, 0, 50) * len(values)).astype(int))
     )
-    possible = _possible_spellings(frozenset(some.to_pylist()))
+    possible = _possible_spellings(frozenset(value[:_LONG] for value in some.to_pylist()))
     for spelling in SPELLINGS:
         unread = np.full(len(values), np.nan)
         readings[spelling] = text.read_as(values, spelling) if spelling in possible else unread
         tally.misfits[spelling] = int(counts[present] @ np.isnan(readings[spelling]))
         note(spelling, np.isnan(readings[spelling]))
     no_number = np.flatnonzero(np.isnan(readings["."]) & np.isnan(readings[","]))
-    tally.words = frozenset(values.take(no_number[:2]).to_pylist())
+    tally.words = frozenset(
+        map(xxhash.xxh3_64_intdigest, map(str.encode, values.take(no_number[:2]).to_pylist()))
+    )
     note("number", readings["."] != readings[","])
     note("date", readings["dmy"] != readings["mdy"])
     tally.padded = int(counts[present] @ text.to_numpy(pc.match_substring_regex(values, r"^0\d+$")))
@@ -206,11 +225,15 @@ class Survey(NamedTuple):
 
     n_rows: int
     tallies: dict[str, Tally]
-    samples: list[pa.Table]
+    sample: pa.Table
 
     def merged(self, later: "Survey") -> "Survey":
         tallies = {name: tally + later.tallies[name] for name, tally in self.tallies.items()}
-        return Survey(self.n_rows + later.n_rows, tallies, self.samples + later.samples)
+        sample = pa.concat_tables([self.sample, later.sample], promote_options="permissive")
+        pieces = sum(column.num_chunks for column in sample.columns)
+        if pieces > 4 * len(tallies) and 8 * ARRAY_BYTES * pieces > sample.get_total_buffer_size():
+            sample = sample.combine_chunks()  # pieces so short cost more than their values
+        return Survey(self.n_rows + later.n_rows, tallies, sample)
 
 
 def _few_values(column: Any) -> bool:
@@ -241,10 +264,25 @@ def may_leave_out(gaps: Gaps, tallies: list[Tally], n_rows: int) -> bool:
     return gaps.left_out(np.array([with_gaps]), len(tallies)) is not None
 
 
+class _Rates(NamedTuple):
+    """What the sample takes, for each row of the table."""
+
+    rows: float
+    long_rows: float
+    nbytes: float
+
+
 def _survey_chunk(
-    categories: set[str], missing: list[str], gaps: Gaps, rates: tuple[float, float], chunk: Chunk
+    categories: set[str], missing: list[str], gaps: Gaps, rates: _Rates, limit: int, chunk: Chunk
 ) -> Survey:
     records, kept = chunk.records, np.arange(len(chunk.X))
+    nbytes = decoded_bytes(records) if len(kept) == 1 else 0  # a large row is a part by itself
+    if _TEXT_COPIES * (nbytes - PART_BYTES) > limit:
+        raise InputError(
+            f"Row {chunk.start} of the table holds {nbytes >> 20} MiB and takes "
+            f"{_TEXT_COPIES * nbytes >> 20} MiB to examine, but memory_limit is {limit >> 20} MiB. "
+            "Raise it, or exclude the column with the large cell (--exclude)."
+        )
     for i, column in enumerate(records.schema):
         if pa.types.is_binary_view(column.type):
             records = records.set_column(i, column.name, records[i].cast(pa.large_binary()))
@@ -266,13 +304,39 @@ def _survey_chunk(
             topic: (chunk.start + int(kept[row]), value)
             for topic, (row, value) in tally.examples.items()
         }
-    picked = np.flatnonzero(draws < rates[0])
-    sample = plain(records.take(picked))
-    for i, column in enumerate(sample.columns):
-        if text.is_text(column.type):
-            spared = pc.and_(pc.greater(pc.binary_length(column), _LONG), draws[picked] >= rates[1])
-            sample = sample.set_column(i, sample.field(i), pc.if_else(spared, None, column))
-    return Survey(len(kept), tallies, [sample])
+    return Survey(len(kept), tallies, _sampled(records, tallies, draws, rates, missing))
+
+
+def _only_counted(tally: Tally, missing: list[str]) -> bool:
+    """Whether text can only become a category, or be dropped, so that it needs no sample."""
+    words = all(map(tally.misfits.get, SPELLINGS)) and not tally.lists
+    return tally.kind == "category" or (words and not tally.is_truth(missing))
+
+
+def _sampled(
+    records: pa.Table,
+    tallies: dict[str, Tally],
+    draws: np.ndarray,
+    rates: _Rates,
+    missing: list[str],
+) -> pa.Table:
+    """The `plain` rows with the lowest draws; fewer of them if they are large."""
+    picked = np.flatnonzero(draws < rates.rows)
+    draws, columns, nbytes = draws[picked], {}, 0
+    for (name, tally), whole in zip(tallies.items(), records.columns, strict=True):
+        kind = value_type(whole.type)
+        if text.is_text(kind) and _only_counted(tally, missing):
+            columns[name] = pa.nulls(len(picked), kind)
+            continue
+        column = whole.take(picked).cast(kind)
+        if text.is_text(kind):
+            spared = pc.and_(pc.greater(pc.binary_length(column), _LONG), draws >= rates.long_rows)
+            column = pc.if_else(spared, None, column) if pc.any(spared).as_py() else column
+        columns[name] = column
+        nbytes += column.nbytes * (_VECTOR_COPIES if tally.kind == "vector" or tally.lists else 1)
+    sample = pa.table(columns)
+    rate = rates.nbytes * len(picked) / (nbytes or 1)
+    return sample.filter(draws < rate) if nbytes and rate < min(1, rates.rows) else sample
 
 
 def plain(records: pa.Table) -> pa.Table:
@@ -288,8 +352,8 @@ def survey(
     gaps: Gaps,
     sample_rows: int,
 ) -> Survey:
-    rates = sample_rows / table.n_rows, _LONG_ROWS / table.n_rows
-    function = partial(_survey_chunk, categories, missing, gaps, rates)
+    rates = _Rates(*(size / table.n_rows for size in (sample_rows, _LONG_ROWS, _SAMPLE_BYTES)))
+    function = partial(_survey_chunk, categories, missing, gaps, rates, budget.limit)
     found = Rows(table, budget, cache=False).reduce(function, Survey.merged)
     table.surveys += 1
     return found

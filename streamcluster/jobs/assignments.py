@@ -1,23 +1,36 @@
-"""Questions about the ids in written assignments, answered out of core by DuckDB."""
+"""Questions about the ids in written assignments, answered by an external sort.
 
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+An id becomes a *key*: one word for an integer, which is exact, or else a 128-bit hash. Keys are
+spread evenly, so that equal ranges of their first word make partitions of equal size.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.dataset
 from pyarrow.dataset import field
 
 from streamcluster.errors import raise_if_outage
+from streamcluster.kernels.hashing import hash_strings
+from streamcluster.sources.base import runs_within
 from streamcluster.storage.location import Location
-from streamcluster.storage.locks import temporary_folder
 from streamcluster.storage.runs import ASSIGNMENTS_PART
+from streamcluster.storage.scratch import Scratch, scratch_can_hold
 
-_MOST_SORTED = 24_000_000  # whole-number ids that are sorted in memory, which is ten times faster
+_SORTED_BYTES = 8 << 20  # of keys that a thread sorts at once, which takes four times as much
+_DISKLESS_BYTES = 96 << 20  # of keys that are kept at once where no disk has room for all
+_THREADS = 2  # each holds a part of the assignments
+_ABSENT = 2**32 - 1  # in place of a segment, and above them all
+_SPREAD = np.uint64(0x9E3779B97F4A7C15)  # odd, so that no two integers have the same product
 _READAHEAD = {"fragment_readahead": 2, "batch_readahead": 2}  # PyArrow's own hold too much
+
+Reader = Callable[[Any], np.ndarray]  # from a file to rows of words: a key, then any segments
 
 
 def _files(run: Location) -> Any:
@@ -39,70 +52,142 @@ def count_clustered(run: Location) -> int | None:
         return None
 
 
-def _ids(schema: pa.Schema) -> Any:
-    """In a type that DuckDB reads."""
-    ids, kind = field(schema.names[0]), schema.types[0]
-    if pa.types.is_float16(kind):
-        return ids.cast(pa.float64())
-    return ids.cast(pa.string()) if pa.types.is_decimal(kind) else ids
+def _is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
-@contextmanager
-def _database(**runs: Location) -> Iterator[Any]:
-    """Each run is a view of `id` and `segment`, so that no user's text enters a query."""
-    import duckdb
+def _as_text(ids: pa.Array) -> pa.Array:
+    """So that an id reads the same in any type that can hold it."""
+    if isinstance(ids, pa.ExtensionArray):
+        ids = ids.storage
+    if _is_text(ids.type) or pa.types.is_fixed_size_binary(ids.type):
+        return ids
+    if pa.types.is_nested(ids.type):
+        return pa.array(map(repr, ids.to_pylist()), pa.large_string())
+    if pa.types.is_floating(ids.type):  # Arrow writes large whole numbers with an exponent
+        ids = ids.cast(pa.float64())
+        whole = pc.and_(pc.equal(pc.floor(ids), ids), pc.less(pc.abs(ids), 2.0**63))
+        digits = pc.if_else(whole, ids, 0).cast(pa.int64()).cast(pa.string())
+        return pc.if_else(whole, digits, ids.cast(pa.string()))
+    return ids.cast(pa.string())
 
-    with temporary_folder(Path(tempfile.gettempdir()), "streamcluster-") as folder:
-        settings: Any = {
-            "memory_limit": "300MB",
-            "threads": 2,
-            "temp_directory": str(folder / "spill"),
-            "preserve_insertion_order": False,
-        }
-        offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-        with duckdb.connect(config=settings | offline) as database:
-            database.execute("SET enable_progress_bar = false")
-            for name, run in runs.items():
-                files = _files(run)
-                columns = {"id": _ids(files.schema), "segment": field("segment")}
-                database.register(name, files.scanner(columns=columns, **_READAHEAD).to_reader())
-            yield database
+
+def _keys(ids: pa.Array, words: int, mixed: bool, spare: int = 0) -> np.ndarray:
+    """With `spare` words after each. `mixed` ids are to meet ids of another type."""
+    out = np.empty((len(ids), words + spare), np.uint64)
+    if words == 1:
+        np.multiply(ids.to_numpy(), _SPREAD, out=out[:, 0], dtype=np.uint64, casting="unsafe")
+    elif len(ids):
+        text = _as_text(ids).cast(pa.large_binary())
+        if mixed and not pa.types.is_integer(ids.type):
+            # One missing id makes pandas write the others as floats.
+            text = pc.replace_substring_regex(text, r"\.0+(Z?)$", r"\1")
+        _, offsets, content = text.buffers()
+        offsets = np.frombuffer(offsets, np.int64, len(text) + 1, 8 * text.offset)
+        hash_strings(np.frombuffer(content or b"", np.uint8), offsets, out)
+    return out
+
+
+def _with_ids(file: Any, *others: str) -> list[pa.Array]:
+    """The id and other columns, in the rows that have an id."""
+    table = file.to_table(columns=[file.physical_schema.names[0], *others], use_threads=False)
+    if table[0].null_count or pa.types.is_floating(table[0].type):
+        table = table.filter(pc.invert(pc.is_null(table[0], nan_is_null=True)))
+    return [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
+
+
+def _distinct(rows: np.ndarray, words: int) -> np.ndarray:
+    """One row for each key, in order, with the lowest of its segments."""
+    order = None if rows.shape[1] == 1 else rows[:, 0].argsort()
+    rows = np.sort(rows, axis=0) if order is None else rows.take(order, axis=0)
+    repeats = np.flatnonzero(rows[1:, 0] == rows[:-1, 0]) + 1
+    if words == 2 and (rows[repeats, 1] != rows[repeats - 1, 1]).any():  # half a hash is shared
+        rows = rows[np.lexsort((rows[:, 1], rows[:, 0]))]
+        repeats = repeats[rows[repeats, 1] == rows[repeats - 1, 1]]
+    if not len(repeats):
+        return rows
+    first = np.ones(len(rows), bool)
+    first[repeats] = False
+    kept, places = rows.compress(first, axis=0), repeats - np.arange(1, len(repeats) + 1)
+    for column in range(2 * words, 2 * rows.shape[1]):
+        np.minimum.at(
+            kept.view(np.uint32)[:, column], places, rows.view(np.uint32)[repeats, column]
+        )
+    return kept
+
+
+def _by_partition(
+    inputs: list[tuple[Any, Reader]], words: int, width: int, summary: Callable[[np.ndarray], Any]
+) -> Iterator[Any]:
+    """The `summary` of each partition's `_distinct` rows. Rows have `width` words."""
+    files = [(file, read) for dataset, read in inputs for file in dataset.get_fragments()]
+
+    def write(scratch: Scratch, edges: np.ndarray, run: list[int]) -> np.ndarray:
+        """Sort some files, and return where each partition of them starts, in bytes."""
+        rows = _distinct(np.concatenate([files[i][1](files[i][0]) for i in run]), words)
+        cuts = np.searchsorted(rows[:, 0] >> np.uint64(1), edges)
+        start, _ = scratch.append(rows[cuts[0] : cuts[-1]].ravel())
+        return start + 8 * width * (cuts - cuts[0])
+
+    def merge(scratch: Scratch, starts: list[np.ndarray], i: int) -> Any:
+        pieces = [scratch.read((own[i], own[i + 1] - own[i])) for own in starts]
+        return summary(_distinct(np.concatenate(pieces).view(np.uint64).reshape(-1, width), words))
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        sizes = list(pool.map(lambda own: 8 * width * own[0].count_rows(), files))
+        runs, nbytes = runs_within(sizes, _SORTED_BYTES), sum(sizes)
+        small = nbytes <= _DISKLESS_BYTES
+        rounds = 1 if small or scratch_can_hold(nbytes) else -(-nbytes // _DISKLESS_BYTES)
+        each = -(-nbytes // (rounds * _SORTED_BYTES))  # partitions in a round
+        for first in range(0, rounds * each, each or 1):
+            edges = [2**63 * i // (rounds * each) for i in range(first, first + each + 1)]
+            scratch = Scratch()
+            starts = list(pool.map(partial(write, scratch, np.array(edges, np.uint64)), runs))
+            yield from pool.map(partial(merge, scratch, starts), range(each))
 
 
 def id_problems(run: Location) -> dict[str, int]:
     """Rows without an id, and rows that repeat an earlier row's."""
     files = _files(run)
-    column, n_rows = files.schema[0], files.count_rows()
-    if pa.types.is_integer(column.type) and n_rows <= _MOST_SORTED:
-        ids, given = np.empty(n_rows, column.type.to_pandas_dtype()), 0
-        for batch in files.to_batches(columns={"id": field(column.name)}):
-            present = batch[0].drop_null()
-            ids[given : given + len(present)] = present
-            given += len(present)
-        ids = ids[:given]
-        ids.sort()
-        repeats = int(np.count_nonzero(ids[1:] == ids[:-1]))
-    else:
-        with _database(today=run) as database:
-            query = "SELECT count(id), count(id) - count(DISTINCT id) FROM today"
-            given, repeats = database.execute(query).fetchone()
-    return {"missing_ids": n_rows - given, "duplicate_ids": repeats}
+    words = 1 if pa.types.is_integer(files.schema.types[0]) else 2
+    counts = {}  # of each file's rows, and of its ids
+
+    def read(file: Any) -> np.ndarray:
+        (ids,) = _with_ids(file)
+        counts[file.path] = file.metadata.num_rows, len(ids)
+        return _keys(ids, words, mixed=False)
+
+    distinct = sum(_by_partition([(files, read)], words, words, len))
+    n_rows, given = map(sum, zip((0, 0), *counts.values(), strict=True))
+    return {"missing_ids": n_rows - given, "duplicate_ids": given - distinct}
 
 
 def migration(earlier: Location, run: Location) -> list[dict[str, Any]]:
     """Ids by their earlier and present segment; None stands for absent, or left out."""
-    with _database(before=earlier, today=run) as database:
-        kinds = {
-            str(database.execute(f"DESCRIBE {name}").fetchone()[1]) for name in ("before", "today")
-        }
-        # One missing id makes pandas write the others as floats.
-        key = "id" if len(kinds) == 1 else r"regexp_replace(id::VARCHAR, '\.0+$', '')"
-        side = (
-            "(SELECT {} AS key, min(segment) AS segment FROM {} "
-            "WHERE id IS NOT NULL AND segment >= 0 GROUP BY 1)"
-        )
-        found = database.execute(
-            f"SELECT a.segment, b.segment, count(*) FROM {side.format(key, 'before')} a "
-            f"FULL JOIN {side.format(key, 'today')} b USING (key) GROUP BY ALL ORDER BY ALL"
-        ).fetchall()
-    return [dict(zip(("from", "to", "rows"), row, strict=True)) for row in found]
+    sides = [_files(earlier), _files(run)]
+    kinds = {files.schema.types[0] for files in sides}
+    mixed = len(kinds) > 1 and not all(map(_is_text, kinds))
+    # The largest unsigned integers have the bits of negative ones.
+    exact = all(map(pa.types.is_integer, kinds)) and not (mixed and pa.uint64() in kinds)
+    words = 1 if exact else 2
+
+    def read(side: int, file: Any) -> np.ndarray:
+        ids, segments = _with_ids(file, "segment")
+        rows, segments = _keys(ids, words, mixed, spare=1), segments.to_numpy()
+        pairs = rows.view(np.uint32)[:, -2:]
+        pairs[:, side], pairs[:, 1 - side] = segments, _ABSENT
+        return rows[segments >= 0] if (segments < 0).any() else rows
+
+    def count(rows: np.ndarray) -> dict[tuple[int, ...], int]:
+        pairs, counts = np.unique(rows[:, -1], return_counts=True)
+        moves = map(tuple, pairs.view(np.uint32).reshape(-1, 2).tolist())
+        return dict(zip(moves, counts.tolist(), strict=True))
+
+    moves: Counter[tuple[int, ...]] = Counter()
+    inputs: Any = [(files, partial(read, side)) for side, files in enumerate(sides)]
+    for own in _by_partition(inputs, words, words + 1, count):
+        moves.update(own)
+    return [
+        {"from": None if a == _ABSENT else a, "to": None if b == _ABSENT else b, "rows": rows}
+        for (a, b), rows in sorted(moves.items())
+    ]

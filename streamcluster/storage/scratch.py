@@ -4,6 +4,7 @@ import os
 import tempfile
 import threading
 import weakref
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-from streamcluster.errors import StorageError
+from streamcluster.errors import InputError, StorageError
 
 _GIB = 1 << 30  # one read returns under 2 GiB
 _LARGE_FILES = "/var/tmp"  # which systems that keep /tmp in memory provide for large files
@@ -41,19 +42,34 @@ def scratch_can_hold(nbytes: int) -> bool:
 
 
 class Scratch:
-    """A nameless file in the temporary folder: even a kill leaves nothing behind."""
+    """A nameless file in the temporary folder: even a kill leaves nothing behind.
 
-    def __init__(self) -> None:
+    If there is only memory for it, it may take the bytes that `limit` returns.
+    """
+
+    def __init__(self, limit: Callable[[], int] | None = None) -> None:
         self._folder = _folder()
         self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
         self._lock, self.size = threading.Lock(), 0
+        self._limit = limit() if limit and _is_memory(self._folder) else None
         weakref.finalize(self, self._file.close)
+
+    @property
+    def held_bytes(self) -> int:
+        """Those that count against the limit."""
+        return 0 if self._limit is None else self.size
 
     def append(self, content: Any) -> tuple[int, int]:
         """Store a buffer, and return the place that `read` takes."""
         view = memoryview(content).cast("B")
         with self._lock:
             place, self.size = (self.size, len(view)), self.size + len(view)
+            if self._limit is not None and self.size > self._limit:
+                raise InputError(
+                    f"The table needs a temporary file of at least {-(-self.size >> 20)} MiB, but "
+                    f"{self._folder} is memory, and memory_limit is {self._limit >> 20} MiB. Point "
+                    "TMPDIR at a disk, raise the limit, or keep the table as Parquet."
+                )
             try:
                 self._file.seek(place[0])
                 self._file.write(view)

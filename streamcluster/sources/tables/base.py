@@ -2,12 +2,14 @@
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streamcluster.errors import InputError, suggestion
 from streamcluster.sources.base import Chunk, Given, Place, Source, changed
@@ -15,8 +17,12 @@ from streamcluster.storage.scratch import Scratch
 from streamcluster.table_options import TableOptions, name_key
 
 TABLE_BYTES = 16 << 20  # the decoded size that small pieces of a table are grouped up to
+PART_BYTES = 24 << 20  # that no part exceeds; the margin spares cutting ordinary pieces
+PART_ROWS = 1 << 20  # bounds the results for each row of a narrow table
+ARRAY_BYTES = 1 << 10  # what Arrow spends on a piece of a column, however short
 MOST_COLUMNS = 20_000
 _UNCOMPRESSED_BYTES = 128 << 20  # of a spilled table
+_STRINGS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 GAP_MARKS = ["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "\\n"]
 GAP_MARKS += ["-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", "."]
@@ -27,6 +33,8 @@ class Table(Source):
 
     is_table, n_features, dtype = True, 0, np.dtype("f4")
     from_index: Collection[str] = ()  # an id that the user holds as an index, not as a column
+    part_rows, scratch_bytes = PART_ROWS, 2 * TABLE_BYTES
+    held_bytes = 0  # of a temporary file that is in memory
     semicolons = False  # between the cells of some file, which goes with decimal commas
 
     def describe(self, name: str, schema: pa.Schema, sizes: Iterable[int]) -> None:
@@ -43,7 +51,7 @@ class Table(Source):
 
     def parts(self, index: int, given: Given) -> Iterable[Chunk]:
         start = int(self.bounds[index])
-        for records in self.records(index, given):
+        for records in chain.from_iterable(map(in_parts, self.records(index, given))):
             if start + len(records) > self.bounds[index + 1]:
                 raise changed(self.name)
             yield Chunk(np.empty((len(records), 0), self.dtype), None, start, records)
@@ -68,11 +76,33 @@ def value_type(kind: pa.DataType) -> pa.DataType:
     return kind.value_type if pa.types.is_dictionary(kind) else kind
 
 
+def decoded_bytes(records: pa.Table) -> int:
+    """With the values of dictionaries written out in each row."""
+    coded = [i for i, kind in enumerate(records.schema.types) if pa.types.is_dictionary(kind)]
+    if not coded:
+        return records.nbytes
+    nbytes = records.select(sorted(set(range(records.num_columns)).difference(coded))).nbytes
+    for piece in chain.from_iterable(records[i].chunks for i in coded):
+        nbytes += piece.indices.nbytes
+        if piece.type.value_type in _STRINGS:
+            nbytes += pc.sum(pc.binary_length(piece.dictionary).take(piece.indices)).as_py() or 0
+    return nbytes
+
+
+def in_parts(records: pa.Table) -> Iterator[pa.Table]:
+    """Halved until each is small enough when decoded, or is one row."""
+    if len(records) < 2 or (len(records) <= PART_ROWS and decoded_bytes(records) <= PART_BYTES):
+        yield records
+    else:
+        yield from in_parts(records[: len(records) // 2])
+        yield from in_parts(records[len(records) // 2 :])
+
+
 def workable(kind: pa.DataType) -> pa.DataType:
     """Few of Arrow's functions take the views in which Polars keeps text and bytes."""
     if pa.types.is_dictionary(kind) and pa.types.is_string_view(kind.value_type):
         return pa.dictionary(kind.index_type, pa.large_string())
-    if pa.types.is_decimal256(kind):  # which DuckDB lacks; text keeps every digit
+    if pa.types.is_decimal256(kind):  # which few other programs read; text keeps every digit
         return pa.decimal128(kind.precision, kind.scale) if kind.precision <= 38 else pa.string()
     if pa.types.is_binary_view(kind):
         return pa.large_binary()
@@ -115,43 +145,46 @@ class SpilledTable(Table):
 
     place = Place.PROCESS
 
-    def spill(self, pieces: Iterable[pa.Table]) -> list[int]:
+    def spill(self, pieces: Iterable[pa.Table], limit: Callable[[], int] | None) -> list[int]:
         """Store the pieces as chunks, and return their sizes."""
-        self._scratch, sizes = Scratch(), []
+        self._scratch, sizes = Scratch(limit), []
         stored: list[Future[tuple[int, int]]] = []
         with ThreadPoolExecutor(1) as writer:  # while the next pieces are parsed
             for chunk in grouped(pieces, TABLE_BYTES // 2):
                 for earlier in stored[-1:]:
                     earlier.result()
-                stored.append(writer.submit(self._store, chunk))
+                stored.append(writer.submit(store, self._scratch, chunk))
                 sizes.append(len(chunk))
         self._places = [future.result() for future in stored]
-        self.scratch_bytes = 2 * TABLE_BYTES
+        self.held_bytes = self._scratch.held_bytes
         return sizes
-
-    def _store(self, chunk: pa.Table) -> tuple[int, int]:
-        large = self._scratch.size > _UNCOMPRESSED_BYTES
-        options = pa.ipc.IpcWriteOptions(compression="lz4" if large else None, use_threads=False)
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, chunk.schema, options=options) as writer:
-            writer.write_table(chunk)
-        return self._scratch.append(sink.getvalue())
-
-    def _stored(self, index: int) -> pa.Table:
-        content = pa.py_buffer(self._scratch.read(self._places[index]))
-        options = pa.ipc.IpcReadOptions(use_threads=False)
-        return pa.ipc.open_stream(content, options=options).read_all()
 
     def records(self, index: int, given: Given) -> Iterable[pa.Table]:
         schema = pa.schema([(name, self.types[name]) for name in self.wanted])
-        return [self._stored(index).select(self.wanted).cast(schema)]
+        return [load(self._scratch, self._places[index]).select(self.wanted).cast(schema)]
+
+
+def store(scratch: Scratch, records: pa.Table) -> tuple[int, int]:
+    """Returns the place that `load` takes."""
+    tight = scratch.size > _UNCOMPRESSED_BYTES or scratch.held_bytes
+    options = pa.ipc.IpcWriteOptions(compression="lz4" if tight else None, use_threads=False)
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, records.schema, options=options) as writer:
+        writer.write_table(records)
+    return scratch.append(sink.getvalue())
+
+
+def load(scratch: Scratch, place: tuple[int, int]) -> pa.Table:
+    options = pa.ipc.IpcReadOptions(use_threads=False)
+    return pa.ipc.open_stream(pa.py_buffer(scratch.read(place)), options=options).read_all()
 
 
 def grouped(pieces: Iterable[pa.Table], enough_bytes: int) -> Iterable[pa.Table]:
     waiting, nbytes = [], 0
     for piece in filter(len, pieces):
         waiting.append(piece)
-        if (nbytes := nbytes + piece.nbytes) >= enough_bytes:
+        nbytes += max(piece.nbytes, ARRAY_BYTES * piece.num_columns)
+        if nbytes >= enough_bytes:
             yield pa.concat_tables(waiting)
             waiting, nbytes = [], 0
     if waiting:

@@ -5,7 +5,7 @@ import lzma
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,9 @@ _DAMAGED = (zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 class CsvTable(FileTable, SpilledTable):
     """Parsed once, when it is opened."""
 
-    def __init__(self, found: TableFiles, options: TableOptions) -> None:
+    def __init__(
+        self, found: TableFiles, options: TableOptions, limit: Callable[[], int] | None = None
+    ) -> None:
         if options.delimiter and (options.delimiter in '"\r\n\0' or ord(options.delimiter) > 127):
             raise InputError(f"delimiter cannot be {options.delimiter!r}.")
         self.found, self.file_sizes = found, []
@@ -49,7 +51,8 @@ class CsvTable(FileTable, SpilledTable):
         self._id: str | None = None
         self._whole_ids = True  # every id is a whole number that prints as it was written
         self._passed: Counter[str] = Counter()
-        sizes = self.spill(piece for file in found.files for piece in self._pieces(file, options))
+        pieces = (piece for file in found.files for piece in self._pieces(file, options))
+        sizes = self.spill(pieces, limit)
         kinds = [
             (name, pa.int64() if name == self._id and self._whole_ids else pa.string())
             for name in self._names

@@ -1,6 +1,7 @@
 """pandas, Arrow and Dask frames as tables."""
 
 import logging
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,14 @@ import xxhash
 
 from streamcluster.errors import InputError
 from streamcluster.sources.base import Given, Place, regular_bounds
-from streamcluster.sources.tables.base import TABLE_BYTES, SpilledTable, Table, workable
+from streamcluster.sources.tables.base import (
+    TABLE_BYTES,
+    SpilledTable,
+    Table,
+    load,
+    store,
+    workable,
+)
 from streamcluster.storage.scratch import Scratch
 from streamcluster.table_options import name_key
 
@@ -75,16 +83,18 @@ class DaskTable(SpilledTable):
 
     group = 1
 
-    def __init__(self, frame: Any, index: str | None) -> None:
+    def __init__(
+        self, frame: Any, index: str | None, limit: Callable[[], int] | None = None
+    ) -> None:
         self._frame, self._index, self.reordered = frame, index, _is_shuffled(frame)
         if self.reordered:
             log.warning(
                 "The Dask frame is shuffled, so each compute gives its rows in a new order. To "
                 "put labels beside its rows, fit frame.persist()."
             )
-        self._open(frame)
+        self._open(frame, limit)
 
-    def _open(self, frame: Any) -> None:
+    def _open(self, frame: Any, limit: Callable[[], int] | None) -> None:
         import dask
         from dask.base import get_scheduler
 
@@ -94,9 +104,10 @@ class DaskTable(SpilledTable):
         parts = (frame.persist() if self.reordered and on_cluster else frame).to_delayed()
         self._graph, self._keys = {}, []
         if self._spilled:
-            self._scratch = Scratch()
+            self._scratch = Scratch(limit)
             kept = dask.compute(*map(dask.delayed(self._keep), parts), scheduler="threads")
             self._places, sizes = [place for size, place in kept if size], [n for n, _ in kept]
+            self.held_bytes = self._scratch.held_bytes
         else:
             seen = dask.compute(*map(dask.delayed(_fingerprint), parts))
             self._keys = [part.key for part, (size, _) in zip(parts, seen, strict=True) if size]
@@ -108,7 +119,7 @@ class DaskTable(SpilledTable):
         self.describe("The Dask frame", pa.schema(unknown), filter(None, sizes))
 
     def _keep(self, part: Any) -> tuple[int, tuple[int, int]]:
-        return len(part), self._store(_from_pandas(part, self._index))
+        return len(part), store(self._scratch, _from_pandas(part, self._index))
 
     def in_order(self, weights: Any) -> Any:
         """A shuffled frame is computed again, now with its weights, so that they share an order."""
@@ -124,10 +135,12 @@ class DaskTable(SpilledTable):
                 "The Dask frame is shuffled, so its rows have no order for sample_weight to "
                 "follow. Give the weights as a column of that frame, or persist it first."
             )
-        self._open(self._frame.assign(**{_WEIGHT: weights}))
+        self._open(self._frame.assign(**{_WEIGHT: weights}), None)  # the limit allowed it once
         if not self._spilled:
             return np.concatenate(dask.compute(*(part[_WEIGHT] for part in self._parts)))
-        return np.concatenate([self._stored(i)[_WEIGHT] for i in range(self.n_chunks)])
+        return np.concatenate(
+            [np.array(load(self._scratch, place)[_WEIGHT]) for place in self._places]
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_graph": {}, "_frame": None, "_parts": []}
@@ -143,7 +156,7 @@ class DaskTable(SpilledTable):
 
     def records(self, index: int, given: Given) -> list[pa.Table]:
         if self._spilled:
-            return [self._stored(index).select(self.wanted)]
+            return [load(self._scratch, self._places[index]).select(self.wanted)]
         part = given[self._keys[index]]
         if _fingerprint(part) != self._seen[index]:
             raise InputError(

@@ -1,8 +1,10 @@
 """Parquet files as a table."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +18,9 @@ from streamcluster.sources.tables.base import (
     TABLE_BYTES,
     check_names,
     grouped,
+    in_parts,
+    load,
+    store,
     value_type,
     workable,
 )
@@ -25,12 +30,21 @@ from streamcluster.sources.tables.files import (
     partition_values,
     with_partitions,
 )
+from streamcluster.sources.tables.pages import page_bytes
 from streamcluster.storage.location import Location
+from streamcluster.storage.scratch import Scratch, scratch_can_hold
 from streamcluster.table_options import name_key
+
+_PAGES_BYTES = 64 << 20  # of the columns that are read side by side
+_BUFFERS_BYTES = 16 << 20  # that those columns share for reading ahead
+_DICTIONARY_BYTES = 4 << 20  # beyond this, writers have stopped adding to a dictionary
+# Text can be any size once decoded. Its batches grow from few rows, and never have so many that
+# a sudden run of long values would matter.
+_FIRST_ROWS, _MOST_ROWS, _GROWTH = 64, 16_384, 16
 
 
 @contextmanager
-def _opened(file: Location, **options: Any) -> Iterator[pq.ParquetFile]:
+def _opened(file: Location, **options: Any) -> Iterator[tuple[pq.ParquetFile, Any]]:
     try:
         with (
             pa.OSFile(file.path)
@@ -38,8 +52,14 @@ def _opened(file: Location, **options: Any) -> Iterator[pq.ParquetFile]:
             else file.fs.open(file.path, "rb", cache_type="none") as stream
         ):
             # In nanoseconds, the default, INT96 dates after 2262 wrap round.
-            yield pq.ParquetFile(
-                stream, page_checksum_verification=True, coerce_int96_timestamp_unit="us", **options
+            yield (
+                pq.ParquetFile(
+                    stream,
+                    page_checksum_verification=True,
+                    coerce_int96_timestamp_unit="us",
+                    **options,
+                ),
+                stream,
             )
     except InputError:
         raise
@@ -60,11 +80,13 @@ class _Footer(NamedTuple):
     groups: list[tuple[int, int]]  # each row group's rows and decoded bytes
     repeating: set[str]  # text that is best read as a dictionary
     ranges: dict[str, range]  # the id, if pandas stored only its first and last value
+    pages: Counter[str]  # the most that reading each column holds
 
 
 def _footer(file: Location, id_column: str | None) -> _Footer:
-    with _opened(file) as parquet:
-        schema, groups, repeating, deltas = parquet.schema_arrow, [], set(), set()
+    with _opened(file) as (parquet, stream):
+        schema, groups, repeating, varied = parquet.schema_arrow, [], set(), set()
+        names, pages = set(schema.names), Counter[str]()
         for group in map(parquet.metadata.row_group, range(parquet.num_row_groups)):
             columns = [group.column(i) for i in range(group.num_columns)]
             groups.append(
@@ -78,8 +100,20 @@ def _footer(file: Location, id_column: str | None) -> _Footer:
                 for c in columns
                 if c.physical_type == "BYTE_ARRAY" and c.total_uncompressed_size < 2 * c.num_values
             }
-            # Arrow cannot make a dictionary of these.
-            deltas |= {c.path_in_schema for c in columns if "DELTA" in "".join(c.encodings)}
+            # Arrow cannot make a dictionary of deltas, and would gather all of other text in one.
+            varied |= {
+                c.path_in_schema
+                for c in columns
+                if "DELTA" in "".join(c.encodings)
+                or c.total_uncompressed_size > 2 * c.num_values + _DICTIONARY_BYTES
+            }
+            held = Counter[str]()
+            for column in columns:
+                name = column.path_in_schema
+                while name not in names and "." in name:  # a leaf of a nested column
+                    name = name.rpartition(".")[0]
+                held[name] += page_bytes(column, stream, file.is_local)
+            pages |= held
         indexes = (schema.pandas_metadata or {}).get("index_columns", []) if id_column else []
         ranges = {
             str(index["name"]): values
@@ -96,7 +130,7 @@ def _footer(file: Location, id_column: str | None) -> _Footer:
         if not field.name.startswith("__index_level_") and field.name != "__null_dask_index__"
     ]
     plain += [(name, pa.int64()) for name in ranges]
-    return _Footer(pa.schema(plain), groups, repeating - deltas, ranges)
+    return _Footer(pa.schema(plain), groups, repeating - varied, ranges, pages)
 
 
 def _common_schema(found: TableFiles, schemas: list[pa.Schema]) -> pa.Schema:
@@ -113,6 +147,44 @@ def _common_schema(found: TableFiles, schemas: list[pa.Schema]) -> pa.Schema:
     return common
 
 
+def _batches(
+    parquet: pq.ParquetFile,
+    groups: list[int],
+    names: list[str],
+    most: int,
+    threads: bool,
+    enough_bytes: int = 3 * TABLE_BYTES // 4,
+) -> Iterator[pa.Table]:
+    """Of up to `most` rows, and fewer where the footer does not tell their size."""
+    kinds = map(dict(zip((own := parquet.schema_arrow).names, own.types, strict=True)).get, names)
+    if all(pa.types.is_primitive(kind) or pa.types.is_dictionary(kind) for kind in kinds):
+        yield from map(pa.table, parquet.iter_batches(most, groups, names, use_threads=threads))
+        return
+
+    def growing(rows: int) -> Iterator[pa.Table]:
+        for batch in parquet.iter_batches(rows, groups, names, use_threads=threads):
+            fitting = len(batch) * enough_bytes // (2 * batch.nbytes + 1)
+            rows = max(1, min(fitting, _GROWTH * rows, _MOST_ROWS, most))
+            parquet.reader.set_batch_size(rows)
+            yield pa.Table.from_batches([batch])
+
+    yield from grouped(growing(min(most, _FIRST_ROWS)), enough_bytes)
+
+
+def _side_by_side(bands: list[Iterator[pa.Table]]) -> Iterator[pa.Table]:
+    """Join streams of the same rows, whose pieces may differ in length."""
+    heads: list[Any] = [next(band, None) for band in bands]
+    while all(head is not None for head in heads):
+        rows = min(map(len, heads))
+        yield pa.table(
+            {n: c[:rows] for h in heads for n, c in zip(h.column_names, h.columns, strict=True)}
+        )
+        heads = [
+            head[rows:] if len(head) > rows else next(band, None)
+            for head, band in zip(heads, bands, strict=True)
+        ]
+
+
 class ParquetTable(FileTable):
     """A chunk is one or more whole row groups, which workers stream themselves."""
 
@@ -123,10 +195,11 @@ class ParquetTable(FileTable):
         groups: list[Any],
         repeating: set[str],
         ranges: list[dict[str, range]],
+        pages: Counter[str],
     ) -> None:
         self.found, self._repeating = found, repeating
         self.place = Place.SHARED if found.files[0].is_local else Place.REMOTE
-        self._ranges = ranges
+        self._ranges, self._pages = ranges, pages
         places = [(file, number) for file, own in enumerate(groups) for number in range(len(own))]
         counts, nbytes = np.array([group for own in groups for group in own], int).reshape(-1, 2).T
         runs = runs_within(np.where(counts, nbytes, 0), 2 * TABLE_BYTES)
@@ -141,7 +214,31 @@ class ParquetTable(FileTable):
         self._starts = [np.cumsum([0, *(rows for rows, _ in own)]) for own in groups]
         self.file_sizes = [sum(rows for rows, _ in own) for own in groups]
         self.part_rows = max(1, int((sizes * TABLE_BYTES // decoded).min()))
-        self.scratch_bytes = 3 * min(TABLE_BYTES, int(decoded.max()))
+        self._largest = int(decoded.max())
+
+    def _bands(self, names: list[str]) -> list[list[str]]:
+        """Columns whose pages are too much to hold at once take turns, through the disk."""
+        sizes = [self._pages[name] + 1 for name in names]
+        if sum(sizes) <= 2 * _PAGES_BYTES or not scratch_can_hold(self._largest):
+            return [names]
+        return [[names[i] for i in run] for run in runs_within(sizes, _PAGES_BYTES)]
+
+    @property
+    def scratch_bytes(self) -> int:  # type: ignore[override]
+        pages = max(sum(self._pages[name] for name in band) for band in self._bands(self.wanted))
+        return 3 * TABLE_BYTES + pages
+
+    def _read(
+        self, parquet: pq.ParquetFile, groups: list[int], names: list[str]
+    ) -> Iterator[pa.Table]:
+        read = partial(_batches, parquet, groups, most=self.part_rows, threads=self.n_chunks == 1)
+        if len(bands := self._bands(names)) == 1:
+            return read(names)
+        scratch = Scratch()
+        # A part has a piece of each band, so these must be small.
+        read = partial(read, enough_bytes=TABLE_BYTES // len(bands))
+        places = [[store(scratch, piece) for piece in read(band)] for band in bands]
+        return _side_by_side([map(partial(load, scratch), own) for own in places])
 
     def _pieces(self, index: int) -> Iterator[pa.Table]:
         for number, groups in self._chunks[index].items():
@@ -153,24 +250,24 @@ class ParquetTable(FileTable):
                 if len(self._chunks[index]) == 1
                 else None
             )
-            with _opened(
-                file, read_dictionary=coded, pre_buffer=False, buffer_size=1 << 20
-            ) as parquet:
+            buffer = min(1 << 20, _BUFFERS_BYTES // len(self.wanted))
+            buffer = buffer if file.is_local else max(buffer, 1 << 18)  # each is a request
+            options = {"read_dictionary": coded, "pre_buffer": False, "buffer_size": buffer}
+            with _opened(file, **options) as (parquet, _):
                 present = set(parquet.schema_arrow.names)
                 stored = [name for name in self.wanted if name in present]
                 if not set(self.wanted) <= present.union(values, ranges):
                     raise changed(self.name)
-                for batch in parquet.iter_batches(
-                    self.part_rows, groups, stored, use_threads=self.n_chunks == 1
-                ):
-                    records = with_partitions(pa.table(batch), values, len(batch))
+                for batch in self._read(parquet, groups, stored):
+                    records = with_partitions(batch, values, len(batch))
                     for name, ids in ranges.items():
                         own = ids.start + ids.step * np.arange(row, row + len(batch))
                         records = pa.table(
                             {name: own, **{n: records[n] for n in records.column_names}}
                         )
                     row += len(batch)
-                    yield self._conformed(records, bool(coded))
+                    for part in [records] if coded else in_parts(records):
+                        yield self._conformed(part, bool(coded))
 
     def records(self, index: int, given: Given) -> Iterable[pa.Table]:
         return grouped(self._pieces(index), TABLE_BYTES // 4)
@@ -193,11 +290,13 @@ class ParquetTable(FileTable):
 def open_parquet(found: TableFiles, id_column: str | None = None) -> ParquetTable:
     with ThreadPoolExecutor(16) as pool:  # footers are many small requests
         footers = pool.map(lambda file: _footer(file, id_column), found.files)
-        schemas, groups, repeating, ranges = zip(*footers, strict=True)
-    return ParquetTable(
-        found,
-        _common_schema(found, list(schemas)),
-        list(groups),
-        set.intersection(*repeating),
-        list(ranges),
-    )
+        schemas: list[pa.Schema] = []
+        groups, ranges, repeating, pages = [], [], None, Counter[str]()
+        for footer in footers:  # thousands of files may share a schema of thousands of columns
+            schemas.append(schemas[-1] if [footer.schema] == schemas[-1:] else footer.schema)
+            groups.append(footer.groups)
+            ranges.append(footer.ranges)
+            repeating = footer.repeating if repeating is None else repeating & footer.repeating
+            pages |= footer.pages
+    schema = _common_schema(found, schemas)
+    return ParquetTable(found, schema, groups, repeating or set(), ranges, pages)
