@@ -1,14 +1,22 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LOWEST := $(VENV)/lowest
+CORE := tests/test_private.py tests/estimators/test_kmeans.py tests/jobs/test_segments.py \
+	tests/storage/test_formats.py tests/engine/test_schedulers.py tests/features/test_tables.py \
+	$(filter-out %/test_table_files.py,$(wildcard tests/sources/test_*.py))
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-lowest lint bench
 
 demo: $(VENV)/.run
 	$(BIN)/streamcluster demo
 
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n 2
+
+# Old packages use what the newest versions of their own dependencies deprecate.
+test-lowest: $(LOWEST)/.installed
+	NUMBA_CACHE_DIR=$(LOWEST)/kernels $(LOWEST)/bin/pytest -q -W ignore::DeprecationWarning $(CORE)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -21,6 +29,15 @@ bench: $(VENV)/.bench
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
+
+# uv does not read pip's settings, so it is told pip's index, if there is one.
+$(LOWEST)/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q uv
+	$(BIN)/uv venv -q --clear -p $(BIN)/python $(LOWEST)
+	index=$${PIP_INDEX_URL:-$$($(BIN)/python -m pip config get global.index-url 2>/dev/null)}; \
+	env $${index:+UV_DEFAULT_INDEX=$$index} $(BIN)/uv pip install -q -p $(LOWEST) \
+		--resolution lowest-direct -e . "pytest>=8" "xarray>=2025.7"
+	touch $@
 
 $(VENV)/.run: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e .
