@@ -1,9 +1,14 @@
 """A Dask array as a source."""
 
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import dask
+import dask.threaded
 import numpy as np
+from dask.base import get_scheduler
+from dask.system import CPU_COUNT
 
 from streamcluster.private import as_tasks, zarr_arrays_behind
 from streamcluster.sources.base import (
@@ -20,9 +25,34 @@ from streamcluster.sources.packing import Packing
 from streamcluster.sources.sliced import check_dense
 
 
+class OwnThreads:
+    """Dask's threaded scheduler on a pool for one call: its shared pool hangs in a forked child."""
+
+    def __call__(self, graph: Any, keys: Any, **options: Any) -> Any:
+        threads = options.get("num_workers") or dask.config.get("num_workers", None) or CPU_COUNT
+        with ThreadPoolExecutor(threads) as own:
+            pool = dask.config.get("pool", None) or own
+            return dask.threaded.get(graph, keys, **{"pool": pool, **options})
+
+    def __eq__(self, other: object) -> bool:
+        # Dask computes collections together only if their default schedulers are equal.
+        return isinstance(other, OwnThreads) or other is dask.threaded.get
+
+
+def compute(*collections: Any) -> tuple[Any, ...]:
+    """`dask.compute`, safe before and after a fork."""
+    threaded = get_scheduler() in (None, dask.threaded.get)
+    return dask.compute(*collections, scheduler=OwnThreads() if threaded else None)
+
+
 def with_known_chunks(array: Any) -> Any:
     """Unknown lengths cost a pass; the user's array is left as it is."""
-    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+    if not np.isnan(array.shape).any():
+        return array
+    blocks, corner = array.to_delayed(), (0,) * (array.ndim - 1)
+    edges = [np.moveaxis(blocks, axis, -1)[corner] for axis in range(array.ndim)]
+    chunks = compute(*(tuple(b.shape[axis] for b in edge) for axis, edge in enumerate(edges)))
+    return type(array)(array.dask, array.name, chunks, meta=array)
 
 
 def _listing() -> Any:
