@@ -2,9 +2,9 @@ from .errors import HeldBackError as HeldBackError
 from .errors import InputError as InputError
 from .estimators.hierarchy import AgglomerativeClustering as AgglomerativeClustering
 from .estimators.kmeans import KMeans as KMeans
+from .estimators.kmeans import MiniBatchKMeans as MiniBatchKMeans
 from .estimators.kmeans import kmeans_parallel as kmeans_parallel
 from .estimators.loading import load_model as load_model
-from .estimators.minibatch import MiniBatchKMeans as MiniBatchKMeans
 from .estimators.robust import KMedians as KMedians
 from .estimators.robust import KMedoids as KMedoids
 from .estimators.selection import choose_k as choose_k

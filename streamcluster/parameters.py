@@ -8,7 +8,7 @@ import dataclasses
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
-from typing import Annotated, Any, Literal, get_type_hints
+from typing import Annotated, Any, ClassVar, Literal, get_type_hints
 
 from annotated_types import Ge, Gt, Le, Len
 
@@ -18,6 +18,7 @@ MOST_CLUSTERS = 1_000_000
 MOST_LANDMARKS = 10_000
 MOST_LEAVES = 100_000
 Count = Annotated[int, Ge(1)]
+SEEDINGS = ("k-means||", "k-means++", "farthest", "random")
 USUAL_KS = range(2, 21)  # that are compared
 
 
@@ -31,6 +32,8 @@ def parameter(
 
 @dataclass(eq=False, repr=False)
 class Parameters:
+    _model: ClassVar[str]  # the `Model` that these fit: its module in `algorithms`, and its name
+
     random_state: Any = parameter(
         None,
         "The same seed gives the same result, whatever the memory, workers or chunking. Commands "
@@ -76,6 +79,17 @@ class Parameters:
         "Whether a chunk missing from a Zarr store is an 'error' or means its 'fill' value.",
     )
 
+    @property
+    def geometry(self) -> Literal["plain", "sphere", "graph"]:
+        """What the rows are taken for: points, directions, or the links of nodes."""
+        return "plain"
+
+    @property
+    def clusters_wanted(self) -> int | None:
+        """None where the fit itself decides."""
+        wanted = vars(self).get("n_clusters")
+        return None if wanted == "auto" else wanted
+
 
 @dataclass(eq=False, repr=False)
 class ClustererParameters(Parameters):
@@ -86,6 +100,7 @@ class ClustererParameters(Parameters):
 
 @dataclass(eq=False, repr=False)
 class SeedingParameters(ClustererParameters):
+    _model = "kmeans.seeding.Seeds"
     oversampling: Annotated[float, Gt(0)] = parameter(2, "Candidates a round, for each cluster.")
     rounds: Count = parameter(5, "Rounds of drawing candidates.")
 
@@ -117,9 +132,14 @@ class MeansParameters(CenterParameters):
         True, "Whether to improve the seeded centres on a sample before iterating on all rows."
     )
 
+    @property
+    def geometry(self) -> Literal["plain", "sphere"]:
+        return "sphere" if self.metric == "cosine" else "plain"
+
 
 @dataclass(eq=False, repr=False)
 class KMeansParameters(MeansParameters):
+    _model = "kmeans.fit.KMeansModel"
     tol: Annotated[float, Ge(0)] | None = parameter(
         None,
         "Stop when moving the centres would lower the cost by less than this share of it. 0 runs "
@@ -129,6 +149,7 @@ class KMeansParameters(MeansParameters):
 
 @dataclass(eq=False, repr=False)
 class MiniBatchKMeansParameters(MeansParameters):
+    _model = "kmeans.minibatch.MiniBatchModel"
     max_iter: Count = parameter(5, "Most epochs: rows drawn, over the number of rows.")
     batch_size: Count | None = parameter(
         None, "Rows in a mini-batch; by default at least 1024, and 8 for each cluster."
@@ -164,9 +185,14 @@ class SpectralParameters(Parameters):
         "normalized", "'normalized' is I - D^-1/2 A D^-1/2, and 'unnormalized' D - A."
     )
 
+    @property
+    def geometry(self) -> Literal["plain", "graph"]:
+        return "graph" if self.affinity == "precomputed" else "plain"
+
 
 @dataclass(eq=False, repr=False)
 class SpectralEmbeddingParameters(SpectralParameters):
+    _model = "spectral.fit.Embedding"
     n_components: Annotated[int, Ge(1), Le(MOST_LANDMARKS // 8)] = parameter(
         2, "How many eigenvectors, the trivial first one included.", first=True
     )
@@ -174,6 +200,7 @@ class SpectralEmbeddingParameters(SpectralParameters):
 
 @dataclass(eq=False, repr=False)
 class SpectralClusteringParameters(SpectralParameters):
+    _model = "spectral.fit.SpectralClusters"
     n_clusters: Annotated[int, Ge(1), Le(MOST_LANDMARKS // 8)] | Literal["auto"] = parameter(
         8,
         "The number of clusters, or 'auto' for the eigengap's suggestion.",
@@ -184,6 +211,7 @@ class SpectralClusteringParameters(SpectralParameters):
 
 @dataclass(eq=False, repr=False)
 class KMediansParameters(CenterParameters):
+    _model = "robust.kmedians.KMediansModel"
     metric: Literal["manhattan"] = parameter("manhattan", "Always 'manhattan'.")
     tol: Annotated[float, Ge(0)] = parameter(
         0.0, "Stop at this relative fall in cost. 0 runs until the medians are exact."
@@ -192,6 +220,7 @@ class KMediansParameters(CenterParameters):
 
 @dataclass(eq=False, repr=False)
 class KMedoidsParameters(Parameters):
+    _model = "robust.kmedoids.KMedoidsModel"
     n_clusters: Annotated[int, Ge(1), Le(2000)] = parameter(
         8, "The number of clusters.", option="-", first=True
     )
@@ -206,6 +235,7 @@ class KMedoidsParameters(Parameters):
 
 @dataclass(eq=False, repr=False)
 class AgglomerativeParameters(Parameters):
+    _model = "hierarchy.fit.Hierarchy"
     n_clusters: Annotated[int, Ge(1), Le(MOST_LEAVES // 2)] | None = parameter(
         2, "The number of clusters.", option="-", first=True
     )
@@ -222,9 +252,14 @@ class AgglomerativeParameters(Parameters):
         2000, "The number of leaves above exact_limit."
     )
 
+    @property
+    def clusters_wanted(self) -> int | None:
+        return self.n_clusters if self.distance_threshold is None else None
+
 
 @dataclass(eq=False, repr=False)
 class ChoosingParameters(Parameters):
+    _model = "selection.fit.Choice"
     ks: Annotated[list[Annotated[int, Ge(1), Le(2000)]], Len(1, 1000)] = parameter(
         None, "The numbers of clusters to try."
     )
@@ -261,6 +296,12 @@ ALGORITHMS: dict[str, tuple[str, type[Parameters]]] = {
     "kmedoids": ("KMedoids", KMedoidsParameters),
     "agglomerative": ("AgglomerativeClustering", AgglomerativeParameters),
 }
+ESTIMATORS = {**dict(ALGORITHMS.values()), "SpectralEmbedding": SpectralEmbeddingParameters}
+
+
+def estimator_name(settings: Parameters) -> str:
+    names = (name for name, kind in ESTIMATORS.items() if isinstance(settings, kind))
+    return next(names, type(settings).__name__)
 
 
 @cache

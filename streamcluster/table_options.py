@@ -75,6 +75,11 @@ class TableOptions(Settings):
     date_order: Literal["dmy", "mdy"] | None = None
     features: dict[str, ColumnOptions] = {}
 
+    def as_given(self) -> dict[str, Any]:
+        """Without defaults, but for a `prepare` that was asked for: an array must refuse that."""
+        given = self.model_dump(include=set(TableOptions.model_fields), exclude_defaults=True)
+        return given | self.model_dump(include={"prepare"} & self.model_fields_set)
+
     def changed(self, names: Iterable[str]) -> list[str]:
         """Those of the settings that differ from their defaults."""
         return [n for n in names if getattr(self, n) != TableOptions.model_fields[n].default]

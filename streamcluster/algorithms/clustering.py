@@ -1,12 +1,19 @@
-"""What a fit around centres gives."""
+"""What a fit around centres gives, and the one way to measure finished centres."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamcluster.algorithms.groups import largest_first
-from streamcluster.kernels.nearest import COST, COUNT, MASS, TIES
+from streamcluster.engine.passes import add_each
+from streamcluster.engine.rows import Rows
+from streamcluster.indexes.base import Index, Tally
+from streamcluster.indexes.euclidean import Euclidean
+from streamcluster.sources.base import Chunk
+
+IndexKind = Callable[[np.ndarray, Any], Index]  # of centres and the rows' dtype
 
 
 class Clustering(NamedTuple):
@@ -14,20 +21,15 @@ class Clustering(NamedTuple):
     sizes: np.ndarray  # rows nearest each centre
     masses: np.ndarray  # and their weight
     cost: float  # of exactly these centres
-    n_iter: int
-    history: list[float]  # the cost at each iteration
-    labels: np.ndarray | None  # if they were kept
-    tied: bool = True  # whether some row may be equally near two centres
-    spherical: bool = False
+    ties: float  # above 0 if some row may be equally near two centres
+    labels: np.ndarray | None = None  # if they were kept
+    n_iter: int = 1
+    history: Any = ()  # the cost at each iteration
 
     @classmethod
-    def of(
-        cls, centers: np.ndarray, sums: np.ndarray, labels: np.ndarray | None = None
-    ) -> "Clustering":
-        """From one pass's sums of `kernels.nearest`."""
-        cost, sizes = max(0.0, float(sums[:, COST].sum())), sums[:, COUNT].astype(np.int64)
-        tied = bool(sums[:, TIES].any())
-        return cls(centers, sizes, sums[:, MASS].copy(), cost, 1, [cost], labels, tied)
+    def of(cls, centers: np.ndarray, tally: Any, labels: np.ndarray | None = None) -> "Clustering":
+        tally = Tally(*tally)
+        return cls(centers, *tally, labels, history=[tally.cost])
 
 
 def joined(labels: list[np.ndarray]) -> np.ndarray | None:
@@ -35,17 +37,29 @@ def joined(labels: list[np.ndarray]) -> np.ndarray | None:
     return np.concatenate(labels) if labels else None
 
 
+def _tally(index: Index, keep_labels: bool, chunk: Chunk) -> tuple[Any, ...]:
+    tally, labels = index.tally(chunk)
+    return *tally, [labels] if keep_labels else []
+
+
+def measure(rows: Rows, centers: np.ndarray, kind: IndexKind = Euclidean) -> Clustering:
+    """One pass: the sizes, cost and labels of finished centres."""
+    function = partial(_tally, kind(centers, rows.dtype), rows.keeps_labels)
+    *tally, labels = rows.reduce(function, add_each)
+    return Clustering.of(centers, tally, joined(labels))
+
+
 def by_falling_size(
-    result: Clustering, measure: Callable[[np.ndarray], Clustering]
+    rows: Rows, result: Clustering, kind: IndexKind = Euclidean
 ) -> tuple[Clustering, np.ndarray]:
-    """Renumber the clusters, and give their order. `measure` is a pass for other centres."""
+    """Renumber the clusters, and give their order. Ties cost a pass."""
     order = largest_first(result.sizes)
     if (np.diff(order) > 0).all():
         return result, order
     centers, sizes, masses = (values[order] for values in result[:3])
     labels = result.labels
-    if result.tied:  # ties go to the lower number, which may now be the other centre
-        again = measure(centers)
+    if result.ties:  # they go to the lower number, which may now be the other centre
+        again = measure(rows, centers, kind)
         sizes, masses, labels = again.sizes, again.masses, again.labels
     elif labels is not None:
         labels = np.argsort(order).astype(np.int32).take(labels)

@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamcluster.algorithms.pieces import held
+from streamcluster.engine.pieces import held
 from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
-from streamcluster.kernels.nearest import nearest
+from streamcluster.indexes.euclidean import Euclidean
 from streamcluster.kernels.rowwise import scattered, uniform
-from streamcluster.kernels.tiles import Panel, pack
 from streamcluster.sources.base import Chunk
 
 NO_WEIGHT = "sample_weight is zero for every row."
@@ -44,7 +43,7 @@ class Drawn(NamedTuple):
 class Draw(NamedTuple):
     """Priority sampling (Duffield, Lund and Thorup 2007) by weight * (distance^2 + floor)."""
 
-    panel: Panel | None  # the centres to measure from
+    index: Euclidean | None  # the centres to measure from
     floor: float
     seed: int
     most: int
@@ -53,7 +52,7 @@ class Draw(NamedTuple):
     def of(self, chunk: Chunk) -> list[Drawn]:
         n = len(chunk.X)
         scores = (
-            np.zeros(n) if self.panel is None else nearest(chunk.X, self.panel, distances=1).first
+            np.zeros(n) if self.index is None else self.index.search(chunk.X, distances=1).first
         )
         scores += self.floor
         if chunk.weights is not None:
@@ -88,8 +87,8 @@ def importance_sample(rows: Rows, survey: Chunk, rough: np.ndarray, size: int, s
     Half are drawn by squared distance to the rough centres, as in a k-means|| round, which finds
     rare far clusters; half by weight alone (Bachem, Lucic and Krause 2018).
     """
-    panel, weights = pack(rough, rows.dtype), survey.masses()
-    distances = nearest(survey.X, panel, distances=1).first
+    index, weights = Euclidean(rough, rows.dtype), survey.masses()
+    distances = index.search(survey.X, distances=1).first
     mean = float(weights @ distances / weights.sum()) if weights.any() else 0.0
     # If the survey saw only copies of the centres, any row that differs should be drawn.
     floor = mean or 1e-30 * (float(np.square(rough, dtype=np.float64).mean()) or 1.0)
@@ -98,7 +97,7 @@ def importance_sample(rows: Rows, survey: Chunk, rough: np.ndarray, size: int, s
     threshold = float(scores.sum()) / wanted
     for _ in range(8 if threshold else 0):  # rows that are certain to be drawn count only once
         threshold *= float(np.minimum(scores / threshold, 1).sum()) / wanted
-    draw = Draw(panel, floor, seed, size + size // 4, threshold)
+    draw = Draw(index, floor, seed, size + size // 4, threshold)
     drawn = draw.over(rows)
     if len(drawn.X) < size // 4 and threshold > 0:  # a few huge weights misled the survey
         draw = draw._replace(threshold=0.0)
@@ -117,7 +116,7 @@ def fair_sample(rows: Rows, size: int, rng: np.random.Generator) -> Chunk:
     return with_weight(Chunk(drawn.X, np.maximum(drawn.weights, least), 0))
 
 
-def thinned(sample: Chunk, size: int, rng: np.random.Generator) -> Chunk:
+def subsample(sample: Chunk, size: int, rng: np.random.Generator) -> Chunk:
     """A smaller importance sample of a sample, by distance to a few of its rows."""
     if len(sample.X) <= 2 * size:
         return sample
@@ -126,11 +125,10 @@ def thinned(sample: Chunk, size: int, rng: np.random.Generator) -> Chunk:
     return importance_sample(held(sample), survey, rough, size, int(rng.integers(1 << 62)))
 
 
-def masses_nearest(panel: Panel, chunk: Chunk) -> np.ndarray:
-    """The weight of the rows nearest each centre."""
-    labels = nearest(chunk.X, panel).labels
-    return np.bincount(labels, chunk.weights, len(panel.centers)).astype(np.float64)
+def _masses_nearest(index: Euclidean, chunk: Chunk) -> np.ndarray:
+    return np.bincount(index.labels(chunk), chunk.weights, index.n_clusters).astype(np.float64)
 
 
 def count_nearest(rows: Rows, centers: np.ndarray) -> np.ndarray:
-    return rows.reduce(partial(masses_nearest, pack(centers, rows.dtype)), np.add)
+    """One pass: the weight of the rows nearest each centre."""
+    return rows.reduce(partial(_masses_nearest, Euclidean(centers, rows.dtype)), np.add)

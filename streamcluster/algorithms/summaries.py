@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamcluster.algorithms.kmeans.seeding import seed_centers
 from streamcluster.algorithms.sampling import importance_sample, uniform_sample, with_weight
-from streamcluster.algorithms.seeding import seed_centers
 from streamcluster.engine.loop import Loop
 from streamcluster.engine.rows import Rows
 from streamcluster.kernels.rowwise import scattered
 from streamcluster.sources.base import Chunk
 
-_SAMPLE_VALUES = 12_000_000
-_ROUGH_CENTERS = 32
+_SAMPLE_VALUES = 12_000_000  # 48 MB of float32
+_ROUGH_CENTERS = 32  # enough to tell far rows from the bulk, and cheaper than decoding
 
 
 def base_size(d: int, k: int) -> int:
@@ -20,14 +20,9 @@ def base_size(d: int, k: int) -> int:
     return max(4 * k, min(max(64 * k, 4096, 1_600_000 // (d + 10)), _SAMPLE_VALUES // d))
 
 
-def search_size(d: int, k: int) -> int:
-    """Rows for the local search: few clusters need fewer."""
-    return min(base_size(d, k), max(12_000, 1200 * k))
-
-
-def sample_size(n: int, d: int, k: int) -> int:
-    """More rows to polish its result on, so that few centres have far to go on all rows."""
-    return max(base_size(d, k), min(n // 10, 6_000_000 // (d + 8)))
+def is_complete(n_rows: int, size: int) -> bool:
+    """Whether a sample would hold nearly all rows, and so may as well hold all."""
+    return n_rows <= size + size // 4
 
 
 class Summary(NamedTuple):
@@ -44,14 +39,14 @@ def summarize(rows: Rows, k: int, size: int, loop: Loop) -> Summary:
     def survey(count: int) -> Chunk:
         return Chunk(*loop.once("survey", lambda: uniform_sample(rows, count, loop.rng("survey"))))
 
-    if rows.n_rows <= size + size // 4:
+    if is_complete(rows.n_rows, size):
         everything = rows.whole() if rows.in_memory else survey(rows.n_rows)
         return Summary(with_weight(everything), everything.X[scattered(rows.n_rows, 2048)], True)
 
     def draw() -> Chunk:
         unweighted, few = seen._replace(weights=None), min(k, _ROUGH_CENTERS)
         rough = seed_centers(
-            unweighted, few, "k-means||", loop.inner("rough"), hurry=rows.n_features > 100
+            unweighted, few, "k-means||", loop.inner("rough"), quick=rows.n_features > 100
         )
         return importance_sample(rows, seen, rough, size, loop.stream("importance"))
 

@@ -15,18 +15,30 @@ from streamcluster.sources.memory import Decoded, rows_per_piece
 from streamcluster.storage.scratch import Scratch
 
 
-def cache_for(source: Source, budget: Budget, client: Any) -> Any:
-    """The class that should keep a source's rows, with their bytes reserved; None to stream."""
+class Cache(Derived):
+    """The source that a first pass reads. It keeps what goes by."""
+
+    def filled(self) -> Source:
+        """What later passes read."""
+        return self
+
+    def release(self) -> None:
+        """Let go of what the garbage collector cannot reach."""
+
+
+def cache_for(source: Source, budget: Budget, client: Any) -> Cache | None:
+    """With its bytes reserved; None to stream."""
     if isinstance(source, Decoded):
         return None
     if source.place is Place.DECODED or budget.reserve(source, on_cluster=client is not None):
-        return LocalCache if client is None else OnWorkers
-    if source.spills and client is None and disk_can_hold(source.nbytes):
-        return DiskCache
+        return LocalCache(source) if client is None else OnWorkers(source, client)
+    # A table's features are dearer to make again than to read back.
+    if source.featured() is not None and client is None and disk_can_hold(source.nbytes):
+        return DiskCache(source)
     return None
 
 
-class LocalCache(Derived):
+class LocalCache(Cache):
     """Gathers the chunks into one array as a pass reads them."""
 
     def __init__(self, parent: Source) -> None:
@@ -52,12 +64,12 @@ class LocalCache(Derived):
             self._weights[span], self._weighted = chunk.weights, True
         return chunk
 
-    def decoded(self) -> Decoded:
+    def filled(self) -> Decoded:
         whole = Chunk(self._X, self._weights if self._weighted else None, 0)
         return Decoded(whole, rows_per_piece(self.n_rows, self._X[0].nbytes), self.name)
 
 
-class DiskCache(Derived):
+class DiskCache(Cache):
     """Keeps each chunk in a temporary file as a pass reads it."""
 
     def __init__(self, parent: Source) -> None:
@@ -71,7 +83,7 @@ class DiskCache(Derived):
         ]
         return chunk
 
-    def decoded(self) -> Source:
+    def filled(self) -> Source:
         return _OnDisk(self, self._scratch, self._places)
 
 
@@ -89,22 +101,21 @@ class _OnDisk(Source):
         return [Chunk(X, weights[0].view(np.float64) if weights else None, int(self.bounds[index]))]
 
 
-class OnWorkers(Source):
+class OnWorkers(Cache):
     """Lists of `group` chunks held by a cluster, which reads them again if a worker dies."""
 
-    def __init__(self, source: Source, client: Any, threads: int) -> None:
-        self.name, self.bounds = source.name, source.bounds
-        self.n_features, self.dtype = source.n_features, source.dtype
-        self.group = chunks_a_task(source, threads)
+    def __init__(self, source: Source, client: Any) -> None:
+        super().__init__(source)
+        self.group = chunks_a_task(source, threads_of(client))
         reading = Pass(source, _without_records, operator.add)
-        tasks = reading.tasks(f"rows-{uuid.uuid4().hex}", self.group)
-        self._futures = client.get(tasks.graph, list(tasks.chunks), sync=False)
-        self._keys = [future.key for future in self._futures]
+        self._tasks = reading.tasks(f"rows-{uuid.uuid4().hex}", self.group)
+        self._keys, self._client, self._futures = list(self._tasks.chunks), client, list[Any]()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_futures": []}
+        return {**self.__dict__, **dict.fromkeys(("parent", "_tasks", "_client", "_futures"))}
 
     def graph(self) -> dict[Any, Any]:
+        self._futures = self._futures or self._client.get(self._tasks.graph, self._keys, sync=False)
         return {future.key: future for future in self._futures}
 
     def needs(self, index: int) -> list[Any]:
@@ -119,6 +130,10 @@ class OnWorkers(Source):
     def release(self) -> None:
         for future in self._futures:
             future.release()
+
+
+def threads_of(client: Any) -> int:
+    return max(1, sum(client.nthreads().values()))
 
 
 def _without_records(chunk: Chunk) -> list[Chunk]:

@@ -121,7 +121,7 @@ def _digest_chunk(chunk: Chunk) -> bytes:
 def fingerprint(rows: Rows) -> str:
     """Identify the data: by its files' versions, or else, at the cost of a pass, by content."""
     stamp = rows.origin.stamp()
-    if stamp and rows.origin.features is not None:  # the same files may be prepared differently
-        stamp += xxhash.xxh3_128_hexdigest(repr(rows.origin.features).encode())
+    if stamp and (table := rows.origin.featured()):  # the same files may be prepared differently
+        stamp += xxhash.xxh3_128_hexdigest(repr(table.features).encode())
     stamp = stamp or xxhash.xxh3_128_hexdigest(b"".join(rows.collect(_digest_chunk)))
     return f"{rows.origin.n_rows} {rows.n_features} {rows.dtype} {stamp}"

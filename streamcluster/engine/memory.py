@@ -68,6 +68,7 @@ class Budget:
     def __init__(self, limit: int | str | None, client: Any = None) -> None:
         self._limit = None if limit is None else _bytes(limit)
         self.client, self.held = client, 0
+        self.passes = 0  # reads of the input, by all that share this budget
         self.checked = False  # whether the workers were found fit
 
     @cached_property

@@ -1,8 +1,9 @@
 """Tell whoever listens how far the work has come."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
+from typing import Any
 
 
 class Listener:
@@ -41,3 +42,7 @@ def listening(new: Listener) -> Iterator[None]:
         yield
     finally:
         listener.reset(token)
+
+
+def listening_if(verbose: Any) -> AbstractContextManager[None]:
+    return listening(Printer()) if verbose else nullcontext()

@@ -8,12 +8,18 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from streamcluster.engine.caching import DiskCache, LocalCache, OnWorkers, cache_for
+from streamcluster.engine.caching import (
+    Cache,
+    LocalCache,
+    cache_for,
+    threads_of,
+)
 from streamcluster.engine.cluster import check_workers
 from streamcluster.engine.left_out import Kept, LeftOut, RowsLeftOut, Watching, by_reason, no_rows
-from streamcluster.engine.memory import Budget
+from streamcluster.engine.memory import IN_FLIGHT, Budget
 from streamcluster.engine.passes import Pass
 from streamcluster.engine.scheduling import local_threads
+from streamcluster.errors import InputError
 from streamcluster.sources.base import Chunk, Place, Source
 from streamcluster.sources.derived import Mapped
 from streamcluster.sources.gaps import REASONS
@@ -21,6 +27,7 @@ from streamcluster.sources.memory import Decoded
 
 T = TypeVar("T")
 _MOST_LABELS = 8_000_000  # kept for rows that are not, so that memory stays flat
+_MOST_KEPT = 256 << 20  # bytes that a pass brings back, beyond which searching them is no saving
 
 
 def search_work(n: int, d: int, k: int) -> int:
@@ -48,25 +55,29 @@ class Rows:
     """The rows that an algorithm works on.
 
     With `cache`, rows that fit the budget are decoded once and kept, on the workers if there is a
-    cluster. Use it as a context manager to release them.
+    cluster. Use it as a context manager to release them. `labels` says whether the caller wants
+    those that a fit finds on its way.
     """
 
-    def __init__(self, source: Source, budget: Budget, cache: bool = True) -> None:
+    def __init__(
+        self, source: Source, budget: Budget, cache: bool = True, labels: bool = False
+    ) -> None:
         self.origin, self.budget = source, budget
-        self.kept = source  # without the rows that are left out, once those are known
-        self.source = source  # that, until a cache takes its place
         self.left_out: LeftOut | None = None
-        self.counted = isinstance(source, Decoded)  # whether a pass has shown what is left out
-        self.n_rows, self.n_features, self.dtype = source.n_rows, source.n_features, source.dtype
+        self._counted = isinstance(source, Decoded)  # whether a pass has shown what is left out
+        self.n_features, self.dtype = source.n_features, source.dtype
         self.client = budget.client if source.place >= Place.SHARED else None
         if self.client is not None and not budget.checked:
             check_workers(self.client, source.locations())
             budget.checked = True
-        self.passes = 0  # reads of the origin
-        self.in_job = False  # a job labels in a pass of its own, and nobody reads its warnings
-        self._caching, self._held_before = cache, budget.held
-        self._cache = cache_for(source, budget, self.client) if cache else None  # yet to be filled
+        self._caching, self._wants_labels, self._held_before = cache, labels, budget.held
         self._children: list[Rows] = []
+        self._start_from(source)
+
+    def _start_from(self, kept: Source) -> None:
+        self._cache = cache_for(kept, self.budget, self.client) if self._caching else None
+        self.source: Source = kept if self._cache is None else self._cache  # of the next pass
+        self.n_rows, self._reads_input = kept.n_rows, True
 
     def __enter__(self) -> "Rows":
         return self
@@ -74,21 +85,17 @@ class Rows:
     def __exit__(self, *error: Any) -> None:
         for child in self._children:
             child.__exit__()
-        self._drop_cache()
-
-    def _drop_cache(self) -> None:
-        if isinstance(self.source, OnWorkers):
-            self.source.release()
-        self.source, self._cache = self.kept, None
+        if self._cache is not None:
+            self._cache.release()
+            self.source, self._cache, self._reads_input = self._cache.parent, None, True
 
     def leave_out(self, left_out: LeftOut) -> None:
         """From now on, these rows of the origin are no part of the rows."""
         if left_out.counts.sum() == self.origin.n_rows:
             raise no_rows(self.origin)
-        self.left_out, self.counted, self.kept = left_out, True, Kept(self.origin, left_out)
-        self._drop_cache()
-        self.n_rows, self.budget.held = self.kept.n_rows, self._held_before
-        self._cache = cache_for(self.kept, self.budget, self.client) if self._caching else None
+        self.__exit__()
+        self.left_out, self._counted, self.budget.held = left_out, True, self._held_before
+        self._start_from(Kept(self.origin, left_out))
 
     def attempt(self, work: Callable[[], T]) -> T:
         """Run work that makes passes, and once more if the first finds rows to leave out.
@@ -121,23 +128,38 @@ class Rows:
     @property
     def in_memory(self) -> bool:
         """Whether this process holds, or after one pass will hold, all rows."""
-        return self._cache is LocalCache or isinstance(self.source, Decoded)
+        return isinstance(self.source, LocalCache | Decoded)
 
     @property
-    def can_hold_labels(self) -> bool:
-        """Whether this process may keep every label, which spares a pass to recompute them."""
+    def keeps_results(self) -> bool:
+        """Whether the caller wants results for each row, and in memory, as the input is."""
+        return self._wants_labels and self.origin.place <= Place.MEMORY
+
+    @property
+    def keeps_labels(self) -> bool:
+        """Whether a pass should bring back every label, which spares a pass to recompute them."""
         few = self.client is None and self.n_rows <= _MOST_LABELS
-        return not self.in_job and (few or self.origin.place <= Place.MEMORY or self.in_memory)
+        return self.keeps_results or (self._wants_labels and (few or self.in_memory))
+
+    def room_to_keep(self, wanted: int) -> int:
+        """How many bytes of rows a pass may bring back, up to `wanted`."""
+        most = _MOST_KEPT if self.client is None else _MOST_KEPT // 8
+        # A third of what is spare: they arrive in pieces, are joined, and sit beside labels.
+        return self.budget.spare(3 * min(most, wanted)) // 3
+
+    def require(self, nbytes: int, purpose: str, remedy: str) -> None:
+        """Refuse a stage between passes that must hold more than the limit allows."""
+        if nbytes > self.budget.spare(nbytes) + IN_FLIGHT:
+            raise InputError(
+                f"{purpose} takes {nbytes / 1e6:,.0f} MB, but memory_limit is "
+                f"{self.budget.limit / 1e6:,.0f} MB. Raise that, or {remedy}."
+            )
 
     def reduce(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T]) -> T:
         """One pass: apply a function to every chunk, and merge the results in chunk order."""
-        source = self._next_source()
-        if self._cache is OnWorkers:
-            source = self.source = OnWorkers(source, self.client, self._threads(source))
-            self._cache = None
-        elif self._cache is not None:
-            source = self._cache(source)
-        if self.counted:
+        source = self.source
+        self.budget.passes += self._reads_input
+        if self._counted:
             result = self._run(source, function, merge)
         else:
             watching = Watching(function, merge)
@@ -145,9 +167,9 @@ class Rows:
             if marks:
                 self.leave_out(LeftOut.of(marks, self.origin.n_rows))
                 raise RowsLeftOut
-            self.counted = True
-        if isinstance(source, LocalCache | DiskCache):
-            self.source, self._cache = source.decoded(), None
+            self._counted = True
+        if isinstance(source, Cache):
+            self.source, self._reads_input = source.filled(), False
         return result
 
     def reduce_input(
@@ -157,9 +179,9 @@ class Rows:
 
         With `records`, a table's chunks have theirs.
         """
-        if self.counted and self.left_out is None and not (records and self.origin.features):
+        if self._counted and self.left_out is None and not (records and self.origin.featured()):
             return self.reduce(function, merge)
-        self.passes += 1
+        self.budget.passes += 1
         return self._run(self.origin, function, merge)
 
     def _run(self, source: Source, function: Callable[[Chunk], Any], merge: Any) -> Any:
@@ -189,7 +211,7 @@ class Rows:
 
     def whole(self) -> Chunk:
         """All rows as one chunk; without a copy if they are `in_memory`."""
-        if self._cache is LocalCache:
+        if isinstance(self.source, LocalCache):
             self.collect(len)
         if isinstance(self.source, Decoded):
             return self.source.whole
@@ -200,37 +222,25 @@ class Rows:
         parts = self.collect(operator.attrgetter("weights"))
         return None if parts[0] is None else np.concatenate(parts)
 
-    def derive(self, function: Callable[[Chunk], np.ndarray], width: int, dtype: Any) -> "Rows":
-        """The rows that a function makes of these, kept too if they fit."""
-        self._children.append(
-            _MappedRows(self, partial(Mapped, function=function, n_features=width, dtype=dtype))
-        )
-        return self._children[-1]
+    def gather(self, function: Callable[[Chunk], np.ndarray], width: int) -> np.ndarray:
+        """One pass over rows in this process: `width` float64 values for each."""
+        out = np.empty((self.n_rows, width))
+        self.collect(lambda chunk: np.copyto(out[chunk.start :][: len(chunk.X)], function(chunk)))
+        return out
 
-    def _next_source(self) -> Source:
-        """What a pass is about to read."""
-        self.passes += self.source is self.kept
-        return self.source
+    def derive(self, function: Callable[[Chunk], np.ndarray], width: int, dtype: Any) -> "Rows":
+        """After a first pass: the rows that a function makes of these, kept too if they fit."""
+        mapped = Mapped(self.source, function, width, dtype)
+        child = Rows(mapped, self.budget, labels=self.keeps_labels)
+        child._counted, child._reads_input = True, self._reads_input
+        self._children.append(child)
+        return child
 
     def _threads(self, source: Source) -> int:
         if self.client is not None:
-            return max(1, sum(self.client.nthreads().values()))
+            return threads_of(self.client)
         if source.n_chunks == 1 and source.place is Place.DECODED:
             return 1
         cores = local_threads()
-        return self.budget.threads(
-            source, 4 * cores if source.place is Place.REMOTE and cores > 1 else cores
-        )
-
-
-class _MappedRows(Rows):
-    """Made from the parent's cache, once it has one."""
-
-    def __init__(self, parent: Rows, mapped: Callable[[Source], Source]) -> None:
-        super().__init__(mapped(parent.kept), parent.budget)
-        self._parent, self._mapped, self.counted = parent, mapped, True
-
-    def _next_source(self) -> Source:
-        if self.source is not self.origin:
-            return self.source
-        return self._mapped(self._parent._next_source())
+        waits = source.place is Place.REMOTE and cores > 1
+        return self.budget.threads(source, 4 * cores if waits else cores)

@@ -1,92 +1,18 @@
-"""K-means and its seeding."""
+"""K-means, mini-batch k-means and their seeding."""
 
-from typing import Any, ClassVar
-from weakref import WeakKeyDictionary
+import warnings
+from typing import Any, Self
 
 import numpy as np
-import xxhash
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
-from streamcluster.algorithms import seeding
-from streamcluster.algorithms.kmeans import fit_kmeans
-from streamcluster.algorithms.labelling import NearestCenter
-from streamcluster.engine.loop import Loop
-from streamcluster.engine.per_row import map_rows
-from streamcluster.engine.rows import Rows
-from streamcluster.errors import InputError
-from streamcluster.estimators.base import Clusterer, Estimator, check_found
+from streamcluster.engine.progress import listening_if
+from streamcluster.errors import FewerClustersWarning
+from streamcluster.estimators.base import CenterClusterer
 from streamcluster.estimators.signatures import check_options
-from streamcluster.kernels.tiles import pack
-from streamcluster.parameters import KMeansParameters, SeedingParameters
-from streamcluster.sources.base import Source
-from streamcluster.sources.derived import Mapped, unit_rows
-
-# Packing many centres takes longer than labelling a few rows. Users may edit centres, so the key
-# is their content.
-_panels: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
-
-
-class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
-    """A clusterer whose model is its centres."""
-
-    _stored: ClassVar[tuple[str, ...]] = (
-        "cluster_centers_",
-        "cluster_sizes_",
-        "inertia_",
-        "n_iter_",
-        "cost_history_",
-    )
-    cluster_centers_: np.ndarray
-    metric: Any
-
-    def labeller(self, dtype: Any) -> Any:
-        centers = np.ascontiguousarray(self.cluster_centers_)
-        key = xxhash.xxh3_64_intdigest(centers.data), centers.shape, dtype
-        known, panel = _panels.get(self, (None, None))
-        if known != key:
-            _panels[self] = key, (panel := pack(centers, dtype))
-        return NearestCenter(panel, self.metric == "cosine")
-
-    def transform(self, X: Any) -> Any:
-        """Distances to every centre: a NumPy array for input in memory, else a lazy Dask array."""
-        rows = self.open_rows(X)
-        distances = self.labeller(rows.dtype).distances
-        return map_rows(rows, distances, rows.dtype, len(self.cluster_centers_))
-
-    @property
-    def _n_features_out(self) -> int:
-        return len(self.cluster_centers_)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
-
-    def prepared(self, source: Source) -> Source:
-        return Mapped(source, unit_rows) if self.metric == "cosine" else source
-
-    def _settings(self) -> Any:
-        settings = super()._settings()
-        init = getattr(settings, "init", seeding.METHODS[0])
-        if isinstance(init, str) and init in seeding.METHODS:
-            return settings
-        try:
-            settings.init = np.array(init, np.float64, order="C")
-        except (TypeError, ValueError):
-            names = ", ".join(map(repr, seeding.METHODS))
-            raise InputError(
-                f"init must be {names} or an array of centres; got {init!r}."
-            ) from None
-        if not np.isfinite(settings.init).all():
-            raise InputError(f"init must hold finite centres, without NaN; got {init!r:.80}.")
-        return settings
-
-    def _check_init(self, rows: Rows, settings: Any) -> None:
-        shape = (settings.n_clusters, rows.n_features)
-        if not isinstance(settings.init, str) and settings.init.shape != shape:
-            raise InputError(
-                f"init has shape {settings.init.shape}, but n_clusters and X need {shape}."
-            )
+from streamcluster.fitting.fits import fit_model, shortfall, update_model
+from streamcluster.fitting.opening import open_input
+from streamcluster.fitting.settings import validated
+from streamcluster.parameters import KMeansParameters, MiniBatchKMeansParameters, SeedingParameters
 
 
 class KMeans(KMeansParameters, CenterClusterer):
@@ -119,12 +45,43 @@ class KMeans(KMeansParameters, CenterClusterer):
         The seed used, and whether a checkpoint was.
     """
 
-    _parameters = KMeansParameters
 
-    def _fit(self, rows: Rows, settings: Any, loop: Loop) -> dict[str, Any]:
-        self._check_init(rows, settings)
-        result = fit_kmeans(rows, settings, loop)
-        return self._attributes(result)
+class MiniBatchKMeans(MiniBatchKMeansParameters, CenterClusterer):
+    """K-means by mini-batches: approximate centres, without iterating on all rows.
+
+    Every batch is drawn from the whole input, so the order of rows does not matter. `fit` starts
+    as `KMeans` does, anneals the step, and revives starved centres. Its last pass makes labels,
+    sizes and cost exact. Out of core it takes four passes if the batches fit `memory_limit`.
+
+    Parameters
+    ----------
+    {parameters}
+
+    Attributes
+    ----------
+    cluster_centers_, cluster_sizes_, labels_, inertia_, n_passes_
+        As for `KMeans`. After `partial_fit`, sizes, labels and cost describe its last input.
+    cluster_masses_ : (n_clusters,) float64
+        The weight that each centre remembers.
+    n_iter_, n_steps_ : int
+        The epochs of `fit`, and the batches of `partial_fit`.
+    """
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from more rows, of any size and kind. It continues after `save` and `load_model`.
+
+        Clusters keep their numbers, except that a centre which has become redundant moves to
+        where a new cluster appears. Set `half_life` to follow drifting data. `checkpoint`,
+        `callback` and `verbose` are for `fit` only.
+        """
+        settings = validated(self._parameters, self)
+        before = self._fit() if "_fitted" in vars(self) else None
+        preparation = before and before.preparation
+        opened = open_input(
+            X, settings, preparation, weights=sample_weight, cache=True, labels=True
+        )
+        with opened.rows:
+            return self._adopt(opened, *update_model(opened, settings, before))
 
 
 def kmeans_parallel(
@@ -145,16 +102,10 @@ def kmeans_parallel(
     """
     check_options(options, "kmeans_parallel")
     options |= {"oversampling": oversampling, "rounds": rounds, "random_state": random_state}
-    seeder = _Seeder(n_clusters=n_clusters, **options)
-    return seeder.fit(X, sample_weight=sample_weight).centers_
-
-
-class _Seeder(SeedingParameters, Estimator):
-    _parameters = SeedingParameters
-    centers_: np.ndarray
-
-    def _fit(self, rows: Rows, settings: Any, loop: Loop) -> dict[str, Any]:
-        k = settings.n_clusters
-        centers = seeding.kmeans_parallel(rows, k, loop, settings.oversampling, settings.rounds)
-        check_found(rows, k, len(centers))
-        return {"centers_": centers}
+    settings = validated(SeedingParameters, SeedingParameters(n_clusters, **options))
+    opened = open_input(X, settings, weights=sample_weight, cache=True)
+    with opened.rows, listening_if(settings.verbose):
+        centers = fit_model(opened, settings)[0].model.centers
+    if message := shortfall(settings, len(centers)):
+        warnings.warn(message, FewerClustersWarning, stacklevel=2)
+    return centers

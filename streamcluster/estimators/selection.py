@@ -1,32 +1,42 @@
 """Choosing k, and silhouettes."""
 
-import json
-import logging
 import operator
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from streamcluster.algorithms import choosing
-from streamcluster.algorithms.silhouette import EXACT_ROWS, Reference, label_counts, stratified
-from streamcluster.engine.loop import Loop
+from streamcluster.algorithms.selection.fit import Choice
+from streamcluster.algorithms.selection.silhouette import (
+    EXACT_ROWS,
+    Reference,
+    label_counts,
+    stratified,
+)
 from streamcluster.engine.native import one_blas_thread
-from streamcluster.engine.per_row import map_rows
+from streamcluster.engine.progress import listening_if
 from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
-from streamcluster.estimators.base import Estimator, draw_seed
 from streamcluster.estimators.kmeans import KMeans
 from streamcluster.estimators.signatures import check_options
-from streamcluster.parameters import USUAL_KS, ChoosingParameters, KMedoidsParameters, checked_value
+from streamcluster.fitting.fits import fit_model
+from streamcluster.fitting.opening import open_input
+from streamcluster.fitting.settings import draw_seed, validated
+from streamcluster.layouts.arrays import ArrayLayout
+from streamcluster.parameters import (
+    USUAL_KS,
+    ChoosingParameters,
+    KMeansParameters,
+    KMedoidsParameters,
+    Parameters,
+    checked_value,
+)
 from streamcluster.sources.dask_array import with_known_chunks
 from streamcluster.sources.gaps import Gaps
-from streamcluster.sources.opening import open_source
+from streamcluster.sources.opening import is_instance, open_source
 from streamcluster.sources.weighted import weighted
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -39,59 +49,17 @@ class KChoice:
     has_structure: bool
     verdict: str  # the same in words
     n_passes: int
+    _found: Choice = field(repr=False)
 
     def as_dict(self) -> dict[str, Any]:
         """For JSON."""
-        table = json.loads(self.table.to_json(orient="records", double_precision=15))
-        return {
-            "best_k": self.best_k,
-            "has_structure": self.has_structure,
-            "verdict": self.verdict,
-            "n_passes": self.n_passes,
-            "table": table,
-        }
+        return self._found.as_dict(self.n_passes)
 
     def plot(self) -> Any:
         """A Matplotlib figure of every measure against k."""
         from streamcluster.report.plots import plot_choice
 
         return plot_choice(self.table, self.best_k, self.verdict)
-
-
-class Chooser(ChoosingParameters, Estimator):
-    """`choose_k` as an estimator, so that jobs can run it on rows that they have opened."""
-
-    _parameters = ChoosingParameters
-    choice_: KChoice
-
-    def _fit(self, rows: Rows, settings: Any, loop: Loop) -> dict[str, Any]:
-        import pandas as pd
-
-        ks = sorted({k for k in settings.ks if k <= rows.n_rows})
-        sweep = choosing.sweep_ks(rows, ks, loop) if ks else None
-        if sweep is None:
-            raise InputError(
-                f"{rows.origin.name} has fewer distinct rows than the least k, {min(settings.ks)}."
-            )
-        best, reason = choosing.recommend(sweep, loop)
-        table = pd.DataFrame(sweep.measures).drop(columns="unexplained")
-        fit = choosing.stepped(rows, sweep, best)
-        if all(fit.cost >= later.cost for later in sweep.fits[best + 1 :]):
-            table.loc[best, "cost"] = fit.cost
-        table["knee"] = table["k"] == choosing.knee_of(
-            table["k"].to_numpy(), table["cost"].to_numpy()
-        )
-        k, structured = len(fit.centers), reason is not None
-        verdict = f"k={k} {reason or 'has the highest variance ratio'}."
-        if not structured:
-            verdict += " But the data shows no clear structure: one blob would split about as well."
-        elif k == ks[-1] > ks[0] and fit.cost:
-            verdict += " It is the largest that was tried, so try more."
-        log.log(logging.INFO if structured else logging.WARNING, verdict)
-        reading = ("memory_limit", "missing_chunks", "table", "missing_values", "gaps")
-        shared = {name: getattr(self, name) for name in reading}
-        model = KMeans(k).set_params(random_state=loop.seed, **shared).adopt(rows, fit, loop)
-        return {"choice_": KChoice(k, table, model, structured, verdict, rows.passes)}
 
 
 def choose_k(
@@ -111,10 +79,22 @@ def choose_k(
     but not used; Schubert (2023) explains why. `options` are `memory_limit`,
     `checkpoint`, `missing_chunks` and `table`, as for `KMeans`.
     """
+    import pandas as pd
+
     check_options(options, "choose_k")
     ks = list(islice(ks, 1001)) if isinstance(ks, Iterable) else ks
-    chooser = Chooser(ks=ks, random_state=random_state, **options)
-    return chooser.fit(X, sample_weight=sample_weight).choice_
+    given = ChoosingParameters(ks=ks, random_state=random_state, **options)
+    settings = validated(ChoosingParameters, given)
+    opened = open_input(X, settings, weights=sample_weight, cache=True, labels=True)
+    with opened.rows, listening_if(settings.verbose):
+        fit, result = fit_model(opened, settings)
+        found, k = fit.model, len(fit.model.best.cluster_sizes)
+        reading = {name: options[name] for name in options.keys() - {"checkpoint", "verbose"}}
+        model = KMeans(k).set_params(random_state=fit.seed, **reading)
+        best = replace(fit, settings=validated(KMeansParameters, model), model=found.best)
+        model._adopt(opened, best, result)
+    table = pd.DataFrame(found.table)
+    return KChoice(k, table, model, found.has_structure, found.verdict, fit.n_passes, found)
 
 
 class Silhouette(float):
@@ -128,12 +108,12 @@ def _reference(
 ) -> tuple[Rows, Any, np.ndarray, np.ndarray, Reference]:
     check_options(options, "A silhouette", unused=("checkpoint", "verbose"))
     metric = checked_value(KMedoidsParameters, "metric", metric)
-    rows = Estimator(**options).open_rows(X, fitting=True, cache=False)
-    if hasattr(labels, "store_path"):
+    rows = open_input(X, validated(Parameters, Parameters(**options))).rows
+    if is_instance(labels, "zarr", "Array"):
         import dask.array
 
         labels = dask.array.from_zarr(labels)
-    if not hasattr(labels, "map_blocks"):
+    if not is_instance(labels, "dask.array", "Array"):
         import pandas as pd
 
         labels = pd.factorize(np.asarray(labels), use_na_sentinel=False)[0].astype(np.int32)
@@ -149,8 +129,9 @@ def _sampled(
     """The clusters' names and sizes, and the rows that stand for them."""
     if rows.left_out is not None:
         labels = with_known_chunks(labels)[rows.left_out.kept(0, rows.origin.n_rows)]
-    with Rows(open_source(labels[:, None]), rows.budget) as column:
-        column.origin.set_gaps(Gaps("error"))
+    source = open_source(labels[:, None])
+    source.set_gaps(Gaps("error"))
+    with Rows(source, rows.budget) as column:
         counts = column.reduce(label_counts, operator.add)
         if not 1 < len(counts) < rows.n_rows or (len(counts) > 1000 and rows.n_rows > EXACT_ROWS):
             raise InputError(
@@ -190,8 +171,8 @@ def silhouette_samples(
     rows, labels, names, _, reference = _reference(X, labels, metric, random_state, options)
     codes = (
         labels.map_blocks(names.searchsorted, dtype=np.intp)
-        if hasattr(labels, "map_blocks")
+        if is_instance(labels, "dask.array", "Array")
         else names.searchsorted(labels)
     )
     labelled = Rows(weighted(rows.origin, codes), rows.budget, cache=False)
-    return map_rows(labelled, reference.values, np.float64)
+    return ArrayLayout(labelled).map(reference.values, np.float64)

@@ -213,7 +213,7 @@ class Featured(Derived):
         table.wanted = list(dict.fromkeys([*(name for name, _ in found), *([id] if id else [])]))
         super().__init__(table)
         self._keeps_all = keeps_all
-        self.table, self.features, self.id_column, self.spills = table, features, id, True
+        self.table, self.features, self.id_column = table, features, id
         self._found = dict(zip((column.name for column in features.columns), found, strict=True))
         self._slots = np.cumsum([0, *(column.width for column in features.columns)])
         self._heights = np.array([column.weight / column.scale for column in features.columns])
@@ -238,6 +238,9 @@ class Featured(Derived):
                 records = chunk.records[start : start + step] if step < rows else chunk.records
                 part = chunk.part(start, start + step)._replace(records=records)
                 yield self.change(part, index, given)
+
+    def featured(self) -> "Featured":
+        return self
 
     def change(self, chunk: Chunk, index: int, given: Given) -> Chunk:
         raw, start, features = chunk.records, chunk.start, self.features

@@ -355,7 +355,6 @@ def survey(
     rates = _Rates(*(size / table.n_rows for size in (sample_rows, _LONG_ROWS, _SAMPLE_BYTES)))
     function = partial(_survey_chunk, categories, missing, gaps, rates, budget.limit)
     found = Rows(table, budget, cache=False).reduce(function, Survey.merged)
-    table.surveys += 1
     return found
 
 

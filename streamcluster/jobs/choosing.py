@@ -3,24 +3,26 @@
 import logging
 from typing import Any
 
-from streamcluster.engine.rows import Rows
-from streamcluster.estimators.selection import Chooser
-from streamcluster.parameters import USUAL_KS
+from streamcluster.fitting.fits import Fit, fit_model
+from streamcluster.fitting.opening import Opened
+from streamcluster.parameters import USUAL_KS, ChoosingParameters
 from streamcluster.storage.location import Location
 
 log = logging.getLogger(__name__)
 _CLEARLY_BETTER = 1.05  # in variance ratio
 
 
-def settle_k(model: Any, rows: Rows, earlier: Any, checkpoint: Location) -> dict[str, Any] | None:
-    """Give the model a number of clusters: the earlier run's, unless another is clearly better."""
-    if model.n_clusters != "auto" or hasattr(model, "affinity"):  # which has its eigengap
-        return None
-    before = len(earlier.cluster_sizes_) if earlier else 0
-    ks = range(USUAL_KS.start, max(3, min(max(USUAL_KS.stop, before + 6), rows.n_rows // 4)))
-    chooser = Chooser(ks=list(ks)[-200:], random_state=model.random_state, checkpoint=checkpoint)
-    choice = chooser.fit_rows(rows).choice_
-    ratios, k = choice.table.set_index("k")["variance_ratio"], choice.best_k
+def settle_k(
+    opened: Opened, seed: Any, earlier: Fit | None, checkpoint: Location
+) -> tuple[int, dict[str, Any]]:
+    """The earlier run's number of clusters, unless another is clearly better; and what was seen."""
+    before = len(earlier.ids) if earlier else 0
+    most = max(3, min(max(USUAL_KS.stop, before + 6), opened.rows.n_rows // 4))
+    ks = list(range(USUAL_KS.start, most))[-200:]
+    fit = fit_model(opened, ChoosingParameters(ks=ks, random_state=seed, checkpoint=checkpoint))[0]
+    choice = fit.model
+    ratios = {own["k"]: own["variance_ratio"] for own in choice.table}
+    k = best = len(choice.best.cluster_sizes)
     if (
         before in ratios
         and k != before
@@ -28,5 +30,4 @@ def settle_k(model: Any, rows: Rows, earlier: Any, checkpoint: Location) -> dict
     ):
         log.info("Keeping k=%s: k=%s is not clearly better.", before, k)
         k = before
-    model.set_params(n_clusters=k)
-    return {**choice.as_dict(), "kept_earlier_k": k != choice.best_k}
+    return k, {**choice.as_dict(fit.n_passes), "kept_earlier_k": k != best}

@@ -14,7 +14,14 @@ from streamcluster.engine.cluster import connected
 from streamcluster.engine.memory import Budget
 from streamcluster.errors import InputError, StorageError
 from streamcluster.jobs.gates import Gates
-from streamcluster.parameters import CLUSTER_HELP, algorithm_named, algorithms_taking, checked_value
+from streamcluster.parameters import (
+    ALGORITHMS,
+    CLUSTER_HELP,
+    SpectralParameters,
+    algorithm_named,
+    algorithms_taking,
+    checked_value,
+)
 from streamcluster.storage.location import Location
 from streamcluster.table_options import Settings, TableOptions
 
@@ -95,11 +102,18 @@ class JobConfig(TableOptions, ClusterOptions):
 
     def estimator_parameters(self) -> dict[str, Any]:
         """For retraining. `table` is always a dict, so that a frame of numbers is prepared too."""
-        table = self.model_dump(include=set(TableOptions.model_fields), exclude_defaults=True)
-        if "prepare" in self.model_fields_set:  # an array must refuse it, though it is the default
-            table["prepare"] = self.prepare
-        shared = {"memory_limit": self.memory_limit, "table": table}
+        shared = {"memory_limit": self.memory_limit, "table": self.as_given()}
         return shared | {"n_clusters": self.n_clusters, "random_state": self.seed} | self.parameters
+
+    def estimator_settings(self) -> tuple[Any, bool]:
+        """Validated, and whether the job must choose k first, which spectral fits do themselves."""
+        from streamcluster.fitting.settings import validated
+
+        kind, given = ALGORITHMS[self.algorithm][1], self.estimator_parameters()
+        must_choose = given["n_clusters"] == "auto" and not issubclass(kind, SpectralParameters)
+        return validated(
+            kind, kind(**given | ({"n_clusters": 2} if must_choose else {}))
+        ), must_choose
 
 
 def load_config(config: Any, run_date: date | str | None = None) -> JobConfig:

@@ -7,7 +7,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
 from streamcluster.errors import InputError
-from streamcluster.estimators.loading import FunctionsNeededError, load_model
+from streamcluster.fitting.fits import Fit
+from streamcluster.fitting.saving import FunctionsNeededError, load_fit
 from streamcluster.storage.location import Location
 
 log = logging.getLogger(__name__)
@@ -50,20 +51,20 @@ def summary_of(run: Location) -> dict[str, Any]:
     raise damaged(run, "its summary.json is not what streamcluster wrote")
 
 
-def model_of(run: Location, parameters: dict[str, Any]) -> Any:
+def model_of(run: Location, parameters: dict[str, Any]) -> Fit:
     """The job's `parameters` supply any function that it was fitted with."""
     try:
-        model = load_model(run / "model.npz")
+        model = load_fit(run / "model.npz")
     except FunctionsNeededError as error:
         if absent := [name for name in error.needed if not callable(parameters.get(name))]:
             raise InputError(
                 f"The current run {run} was fitted with a function as its {absent[0]}. Give that "
                 "again under parameters, or choose another output."
             ) from None
-        model = load_model(run / "model.npz", **{name: parameters[name] for name in error.needed})
+        model = load_fit(run / "model.npz", **{name: parameters[name] for name in error.needed})
     except InputError as error:
         raise damaged(run, str(error)) from None
-    if not hasattr(model, "segments_"):
+    if model.segments is None:
         raise damaged(run, "its model.npz is not a job's")
     return model
 

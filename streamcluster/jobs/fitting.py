@@ -1,15 +1,18 @@
 """Fit a job's model, and give its clusters the numbers that they had before."""
 
 import logging
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn import clone
 
 from streamcluster.engine.progress import listener
-from streamcluster.engine.rows import Rows
+from streamcluster.errors import InputError
+from streamcluster.fitting.fits import Fit, Segments, fit_model, shortfall
+from streamcluster.fitting.opening import Opened
 from streamcluster.jobs import identity
 from streamcluster.jobs.strata import Sample, sample_segments
+from streamcluster.parameters import CenterParameters
 from streamcluster.sources.base import Chunk
 from streamcluster.storage.runs import RunFolder
 
@@ -17,13 +20,13 @@ log = logging.getLogger(__name__)
 _CLEARLY_BETTER = 0.98  # a fresh fit replaces the carried one below this share of its cost
 
 
-class Fitted(NamedTuple):
-    model: Any
-    fences: np.ndarray | None = None  # the distance beyond which a row is an outlier, by segment
+class Segmentation(NamedTuple):
+    """A fit with its `segments`, and how those came about."""
+
+    fit: Fit
     start: str = "fresh"
     drifts: dict[int, float] | None = None  # None if there was nothing to compare with
     migration: list[dict[str, Any]] | None = None
-    remembered: dict[str, Any] | None = None  # the `segments_` that these continue
     lost_columns: list[str] | None = None
 
 
@@ -38,51 +41,53 @@ def fences_of(sample: Sample, k: int) -> np.ndarray:
     return np.minimum(quartiles[:, 1] * (1 + 1e-6) + 3 * (quartiles[:, 1] - quartiles[:, 0]), 1e300)
 
 
-def retrain(model: Any, rows: Rows, earlier: Any, next_id: int, folder: RunFolder) -> Fitted:
-    model = model.set_params(checkpoint=folder.checkpoint).fit_rows(rows)
-    model.renumber(np.arange(len(model.cluster_sizes_)))
-    is_table = rows.origin.features is not None
+def _fitted(opened: Opened, settings: Any, **changes: Any) -> Fit:
+    fit = fit_model(opened, replace(settings, **changes))[0]
+    if message := shortfall(settings, len(fit.ids)):
+        raise InputError(message)
+    return replace(fit, settings=settings, segments=Segments(fit.ids))
+
+
+def retrain(
+    opened: Opened, settings: Any, earlier: Fit | None, next_id: int, folder: RunFolder
+) -> Segmentation:
+    fit, rows = _fitted(opened, settings, checkpoint=folder.checkpoint), opened.rows
+    k, is_table = len(fit.ids), opened.layout.features is not None
     if earlier is None and not is_table:
-        return Fitted(model)
+        return Segmentation(fit)
     listener.get().stage("sampling segments")
-    sample, weights = sample_segments(rows, model, with_records=earlier is not None)
-    past, start = earlier and identity.look_back(earlier, sample, rows), "fresh"
-    if past is None:
-        fences = fences_of(sample, len(model.cluster_sizes_))
-        if not (is_table and hasattr(earlier, "features_")):  # the first run on such input
-            return Fitted(model, fences)
-        model.renumber(next_id + np.arange(len(model.cluster_sizes_)))
-        return Fitted(model, fences, drifts={})
+    sample, weights = sample_segments(rows, fit.model, with_records=earlier is not None)
+    past, start = earlier and identity.look_back(earlier, sample, opened), "fresh"
+    if earlier is None or past is None:
+        # After a table that was unlike this one, every segment is new. Else this is a first run.
+        follows = is_table and earlier is not None and earlier.preparation.features is not None
+        segments = Segments(fit.ids + next_id * follows, fences_of(sample, k))
+        return Segmentation(replace(fit, segments=segments), drifts={} if follows else None)
 
-    if isinstance(getattr(model, "init", None), str):
-        centers = identity.carried_centers(past, sample, weights, model.cluster_centers_)
+    if isinstance(settings, CenterParameters) and isinstance(settings.init, str):
+        centers = identity.carried_centers(past, sample, weights, fit.model.cluster_centers)
         if centers is not None:
-            twin = clone(model.set_params(checkpoint=None)).set_params(init=centers)
-            carried = twin.set_params(checkpoint=folder.carried).fit_rows(rows)
-            log.info(
-                "Cost %.6g from the earlier centres, %.6g afresh.", carried.inertia_, model.inertia_
-            )
-            if model.inertia_ >= _CLEARLY_BETTER * carried.inertia_:
-                carried.resumed_ |= model.resumed_
-                model, start = carried.set_params(init=model.init), "carried"
+            carried = _fitted(opened, settings, init=centers, checkpoint=folder.carried)
+            costs = carried.model.inertia, fit.model.inertia
+            log.info("Cost %.6g from the earlier centres, %.6g afresh.", *costs)
+            if costs[1] >= _CLEARLY_BETTER * costs[0]:
+                fit, start = replace(carried, resumed=carried.resumed or fit.resumed), "carried"
 
-    def relabelled() -> Sample:
-        found = model.labeller(rows.dtype).measure(Chunk(sample.X, None, 0))
+    def labelled_by(model: Any) -> Sample:
+        found = model.index(rows.dtype).assign(Chunk(sample.X, None, 0))
         return sample._replace(labels=found.labels, distances=found.distances)
 
-    k = len(model.cluster_sizes_)
-    ids, drifts = identity.match(past, relabelled().labels, weights, k, next_id)
-    model.renumber(ids)
-    sample = relabelled()
-    migration = identity.estimated_migration(
-        past.ids[past.labels], model.segment_ids_[sample.labels], weights
-    )
-    return Fitted(model, fences_of(sample, k), start, drifts, migration, earlier.segments_)
+    ids, drifts = identity.match(past, labelled_by(fit.model).labels, weights, k, next_id)
+    model, ids = fit.model.reordered(np.argsort(ids)), np.sort(ids).astype(np.int32)
+    sample = labelled_by(model)
+    migration = identity.estimated_migration(past.ids[past.labels], ids[sample.labels], weights)
+    segments = Segments(ids, fences_of(sample, k), names=identity.segments_of(earlier).names)
+    return Segmentation(replace(fit, model=model, segments=segments), start, drifts, migration)
 
 
-def frozen(model: Any, rows: Rows) -> Fitted:
-    model.segment_ids_ = identity.ids_of(model)
-    fences = getattr(model, "segments_", {}).get("fences")
-    if fences is None and rows.origin.features is not None:  # a model saved from Python
-        fences = fences_of(sample_segments(rows, model, False)[0], len(model.cluster_sizes_))
-    return Fitted(model, fences, "frozen", remembered=getattr(model, "segments_", None))
+def frozen(opened: Opened, fit: Fit) -> Segmentation:
+    segments = identity.segments_of(fit)
+    if segments.fences is None and opened.layout.features is not None:  # saved from Python
+        sample = sample_segments(opened.rows, fit.model, False)[0]
+        segments = segments._replace(fences=fences_of(sample, len(fit.ids)))
+    return Segmentation(replace(fit, segments=segments), "frozen")

@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamcluster.algorithms.groups import weighted_means
-from streamcluster.algorithms.lloyd import on_sphere
+from streamcluster.algorithms.kmeans.lloyd import on_sphere
+from streamcluster.engine.memory import Budget
 from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
+from streamcluster.fitting.fits import Fit, Segments
+from streamcluster.fitting.opening import Opened
+from streamcluster.indexes.euclidean import distances_between, search
 from streamcluster.jobs.strata import Sample
-from streamcluster.kernels.nearest import nearest
-from streamcluster.kernels.pairwise import pairwise
-from streamcluster.kernels.tiles import pack
+from streamcluster.preparation.step import Request
 from streamcluster.sources.base import Chunk
 from streamcluster.sources.opening import open_source
 
@@ -36,43 +38,40 @@ class Past(NamedTuple):
     labels: np.ndarray  # positions among `ids`
 
 
-def ids_of(model: Any) -> np.ndarray:
-    return getattr(model, "segment_ids_", np.arange(len(model.cluster_sizes_), dtype=np.int32))
+def segments_of(fit: Fit) -> Segments:
+    return fit.segments or Segments(fit.ids)
 
 
-def look_back(earlier: Any, sample: Sample, rows: Rows) -> Past | None:
+def look_back(earlier: Fit, sample: Sample, opened: Opened) -> Past | None:
     """None if the earlier model has too little to do with these columns."""
     given: Any = sample.X
-    means = earlier.segments_["means"]
+    means = fitted_means = segments_of(earlier).means
+    features, later_steps = earlier.preparation.features, earlier.preparation.after_columns()
     try:
-        if (sample.extra is None) == hasattr(earlier, "features_"):
+        if (sample.extra is None) != (features is None):
             raise InputError("one run is on a table and the other on an array")
-        if sample.extra is not None:
+        if features is not None:
             from streamcluster.features.fitting import through_earlier
 
-            given, shared = through_earlier(earlier.features_, rows.origin.features, sample.extra)
+            given, shared = through_earlier(features, opened.layout.features, sample.extra)
             means = np.ascontiguousarray(means[:, shared])
         elif given.shape[1] != means.shape[1]:
             raise InputError(f"it had {means.shape[1]} columns")
-        source = open_source(given)
-        prepared = earlier.prepared(source)
-        X = Rows(prepared, rows.budget).whole().X
+        request = Request(earlier.settings, None, Budget(None))
+        X = Rows(later_steps.apply(open_source(given), request), request.budget).whole().X
     except InputError as error:
-        log.warning(
-            "No segment continues: the earlier run does not fit %s (%s).", rows.origin.name, error
-        )
+        name = opened.rows.origin.name
+        log.warning("No segment continues: the earlier run does not fit %s (%s).", name, error)
         return None
-    if means.shape == earlier.segments_["means"].shape:
-        return Past(ids_of(earlier), means, X, earlier.labeller(X.dtype).labels(Chunk(X, None, 0)))
-    if prepared is source:
-        return Past(ids_of(earlier), means, X, nearest(X, pack(means, X.dtype)).labels)
+    if means.shape == fitted_means.shape:
+        return Past(earlier.ids, means, X, earlier.model.index(X.dtype).labels(Chunk(X, None, 0)))
+    if not later_steps.steps:
+        return Past(earlier.ids, means, X, search(X, means).labels)
     # Unit rows of fewer columns: only the directions of the means still hold.
     directions = on_sphere(means, means)
-    labels = nearest(X, pack(directions, X.dtype)).labels
+    labels = search(X, directions).labels
     today = weighted_means(X, labels, np.ones(len(X)), len(means))[0]
-    return Past(
-        ids_of(earlier), directions * np.linalg.norm(today, axis=1, keepdims=True), X, labels
-    )
+    return Past(earlier.ids, directions * np.linalg.norm(today, axis=1, keepdims=True), X, labels)
 
 
 def carried_centers(
@@ -82,9 +81,7 @@ def carried_centers(
     means, masses = weighted_means(sample.X, past.labels, weights, len(past.ids))
     centers = means[masses > 0]
     while len(centers) < len(fresh):
-        centers = np.r_[
-            centers, fresh[[nearest(fresh, pack(centers, "f8"), distances=1).first.argmax()]]
-        ]
+        centers = np.r_[centers, fresh[[search(fresh, centers, distances=1).first.argmax()]]]
     return centers if len(centers) == len(fresh) else None
 
 
@@ -110,9 +107,8 @@ def match(
     from scipy.optimize import linear_sum_assignment
 
     means, masses = weighted_means(past.X, labels, weights, k)
-    panel = pack(past.means, "f8")
-    distances = pairwise(means, panel)
-    apart = np.sqrt(np.maximum(nearest(past.means, panel, distances=2).second, 0))
+    distances = distances_between(means, past.means)
+    apart = np.sqrt(np.maximum(search(past.means, past.means, distances=2).second, 0))
     # The root favours leaving most segments where they are over shifting them all along a chain.
     new, old = linear_sum_assignment(
         np.sqrt(np.minimum(distances, 2 * apart)) + 1e-3 * np.sqrt(distances)

@@ -8,17 +8,13 @@ import numpy as np
 
 from streamcluster.engine.cluster import check_output
 from streamcluster.engine.left_out import by_reason, count_reasons, warn_of
-from streamcluster.engine.memory import Budget
 from streamcluster.engine.progress import listener
-from streamcluster.engine.rows import Rows
-from streamcluster.engine.scheduling import current_client
-from streamcluster.estimators.gaps import apply_gaps, with_gaps
-from streamcluster.parameters import Parameters, checked_value
-from streamcluster.sources.base import Chunk, described, rows_within
-from streamcluster.sources.opening import open_source
+from streamcluster.fitting.opening import open_input
+from streamcluster.fitting.settings import validated
+from streamcluster.parameters import Parameters
+from streamcluster.sources.base import Chunk, rows_within
 from streamcluster.storage.arrays import ArrayWriter, Fragments
 from streamcluster.storage.location import Location, new_folder
-from streamcluster.table_options import TableOptions
 
 log = logging.getLogger(__name__)
 
@@ -39,25 +35,19 @@ def ingest(
     are, unless its settings (as for `KMeans`) have `prepare` true; the store's attributes name the
     columns. A row that would be left out keeps its place, as a row of NaN.
     """
-    budget, where = Budget(memory_limit, current_client()), Location.of(output)
-    missing_chunks = checked_value(Parameters, "missing_chunks", missing_chunks)
-    settings = TableOptions.parse({"prepare": False, **(table or {})}, "table")
-    options = with_gaps(settings, missing_values, gaps) or settings
-    source: Any = open_source(X, missing_chunks, budget.band_bytes, options)
-    log.info("Reading %s", described(source))
-    if not source.is_table:
-        options.check_for_array(source.name)
-        apply_gaps(source, options, budget)
-    else:
-        from streamcluster.features.fitting import fit_features
-
-        source = fit_features(source, options, budget)
-    names = source.features and {"columns": source.features.names()}
+    settings = Parameters(
+        memory_limit=memory_limit,
+        missing_chunks=missing_chunks,
+        table={"prepare": False, **(table or {})},
+        missing_values=missing_values,
+        gaps=gaps,
+    )
+    where, (rows, _, layout) = Location.of(output), open_input(X, validated(Parameters, settings))
+    source, names = rows.origin, layout.features and {"columns": layout.features.names()}
     shape = (source.n_rows, source.n_features)
     step = min(shape[0], rows_within(2 << 20, shape[1] * source.dtype.itemsize))
     listener.get().stage("ingesting")
     with new_folder(where) as draft:
-        rows = Rows(source, budget, cache=False)
         if rows.client is not None:
             check_output(rows.client, draft)
         writer = ArrayWriter(draft, shape, source.dtype, step, compress=False, attributes=names)

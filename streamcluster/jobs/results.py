@@ -1,6 +1,7 @@
 """Label the rows with a fitted model, and write what people read: profiles and the report."""
 
 import logging
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,14 @@ import numpy as np
 from streamcluster import __version__
 from streamcluster.engine.left_out import by_reason, warn_of
 from streamcluster.engine.progress import listener
-from streamcluster.engine.rows import Rows
+from streamcluster.fitting.saving import save_fit
 from streamcluster.jobs import identity, profiles
 from streamcluster.jobs import summary as findings
 from streamcluster.jobs.config import JobConfig
-from streamcluster.jobs.fitting import Fitted
+from streamcluster.jobs.fitting import Segmentation
 from streamcluster.jobs.labelling import label_rows
+from streamcluster.layouts.base import Layout
+from streamcluster.parameters import estimator_name
 from streamcluster.report.page import render_report
 from streamcluster.storage.location import Location
 
@@ -21,33 +24,37 @@ log = logging.getLogger(__name__)
 
 
 def write_results(
-    settings: JobConfig, fitted: Fitted, rows: Rows, draft: Location, last: dict[str, Any] | None
+    settings: JobConfig,
+    fitted: Segmentation,
+    layout: Layout,
+    draft: Location,
+    last: dict[str, Any] | None,
 ) -> dict[str, Any]:
     """Everything in a run but its summary, which is returned. `last` is the current run's."""
-    model, drifts, remembered = fitted.model, fitted.drifts, fitted.remembered or {}
-    ids, scoring = identity.ids_of(model), fitted.start == "frozen"
-    named = [*remembered.get("names", []), *settings.names.items()]
+    fit, drifts, rows = fitted.fit, fitted.drifts, layout.rows
+    known, ids, scoring = identity.segments_of(fit), fit.ids, fitted.start == "frozen"
+    named = [*known.names, *settings.names.items()]
     names = {segment: name for segment, name in named if segment in ids}
     for unknown in sorted(set(settings.names) - set(names)):
         log.warning("There is no segment %s to name %r.", unknown, settings.names[unknown])
-    totals, sample = label_rows(rows, model, fitted.fences, names, draft)
+    known = known._replace(names=list(names.items()))
+    totals, sample = label_rows(layout, replace(fit, segments=known), draft)
 
     listener.get().stage("profiling")
     means = totals.sums / np.maximum(totals.sizes, 1)[:, None]
     weights = sample.weights(totals.sizes)
-    if scoring and remembered:
-        moved = identity.drift_of(sample.X, sample.labels, weights, means, remembered["means"])
+    if known.means is None:
+        known = known._replace(means=means)
+    else:  # a job's model that is scored with
+        moved = identity.drift_of(sample.X, sample.labels, weights, means, known.means)
         drifts = dict(zip(ids.tolist(), (moved * (totals.sizes > 0)).tolist(), strict=True))
-        means = remembered["means"]
-    model.segments_ = {"means": means, "fences": fitted.fences, "names": list(names.items())}
-    model.save(draft / "model.npz")
+    save_fit(replace(fit, segments=known), draft / "model.npz")
 
-    traits = profiles.traits_of(totals, sample, rows.origin.features)
+    traits = profiles.traits_of(totals, sample, layout.features)
     phrases = profiles.what_sets_apart(traits, len(ids))
     segments = findings.describe_segments(ids, totals, names, phrases, drifts, last)
-    for key, attribute in (("medoid_row", "medoid_indices_"), ("medoid_id", "medoid_ids_")):
-        values = np.array(getattr(model, attribute, []), object).tolist()
-        for item, value in zip(segments, values, strict=False):
+    for key, values in fit.model.describe().items():
+        for item, value in zip(segments, values, strict=True):
             item[key] = value
     (draft / "profile.csv").write(profiles.profile_csv(segments, traits))
 
@@ -58,7 +65,7 @@ def write_results(
         "written_by": f"streamcluster {__version__}",
         "input": rows.origin.name,
         "mode": settings.mode,
-        "estimator": type(model).__name__,
+        "estimator": estimator_name(fit.settings),
         "read": {**rows.origin.provenance(), "rows": n_rows + sum(left_out.values())},
         "n_rows": n_rows,
         "left_out": left_out,
@@ -66,14 +73,14 @@ def write_results(
         "inertia": totals.cost,
         "distortion": totals.cost / n_rows,
         "sizes": totals.sizes.tolist(),
-        "n_iter": 0 if scoring else model.n_iter_,
-        "n_passes": rows.passes,
-        "seed": model.seed_,
-        "resumed": not scoring and model.resumed_,
+        "n_iter": 0 if scoring else fit.model.n_iter,
+        "n_passes": rows.budget.passes,
+        "seed": fit.seed,
+        "resumed": not scoring and fit.resumed,
         "start": fitted.start,
         "segments": segments,
         "next_segment": max(int(ids.max()) + 1, last["next_segment"] if last else 0),
-        **findings.describe_table(rows, totals, draft),
+        **findings.describe_table(layout, totals, draft),
     }
     if fitted.lost_columns:
         summary["lost_columns"] = fitted.lost_columns
@@ -82,6 +89,6 @@ def write_results(
         summary, comparable, fitted.migration, draft, Location.of(settings.output)
     )
     summary["held_back"] = list(settings.gates.failures(summary, last))
-    page = render_report(summary, traits, sample.X, sample.labels, weights, model)
+    page = render_report(summary, traits, sample.X, sample.labels, weights, fit.attributes())
     (draft / "report.html").write(page.encode())
     return summary

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import time
+from dataclasses import replace
 from datetime import date
 from typing import Any
 
@@ -13,14 +14,17 @@ import xxhash
 from streamcluster import __version__
 from streamcluster.engine.cluster import check_output
 from streamcluster.errors import HeldBackError, InputError
-from streamcluster.estimators.loading import estimator_class, load_model
+from streamcluster.fitting.fits import Fit
+from streamcluster.fitting.opening import open_input
+from streamcluster.fitting.saving import content_of, load_fit
 from streamcluster.jobs import earlier as last_run
 from streamcluster.jobs import fitting, identity, scoring
 from streamcluster.jobs import summary as findings
 from streamcluster.jobs.choosing import settle_k
 from streamcluster.jobs.config import JobConfig, load_config
 from streamcluster.jobs.results import write_results
-from streamcluster.parameters import ALGORITHMS, CLUSTER_HELP
+from streamcluster.layouts.base import Layout
+from streamcluster.parameters import CLUSTER_HELP
 from streamcluster.sources.opening import stamp_of
 from streamcluster.storage.location import Location
 from streamcluster.storage.runs import RUN_NAME, RunFolder
@@ -37,7 +41,7 @@ def run_job(config: Any, *, run_date: date | str | None = None) -> dict[str, Any
     fails a gate raises `HeldBackError`, and the last good one stays current.
     """
     began, settings = time.monotonic(), load_config(config, run_date)
-    given = settings.model is not None and scoring.prepare(load_model(settings.model), settings)
+    given = None if settings.model is None else scoring.prepare(load_fit(settings.model), settings)
     folder = RunFolder(Location.of(settings.output))
     stamp = stamp_of(settings.input)
     paths = (settings.input, settings.model)
@@ -45,7 +49,7 @@ def run_job(config: Any, *, run_date: date | str | None = None) -> dict[str, Any
     with folder.draft() as draft:
         current = folder.current()
         last = last_run.summary_of(current) if current else None
-        model = given or _model(settings, current)
+        model = given or _current_model(settings, current)
         request = _request(settings, stamp, model)
         earlier = None
         if current and last:
@@ -75,9 +79,10 @@ def run_job(config: Any, *, run_date: date | str | None = None) -> dict[str, Any
     return {**summary, "path": str(run), "skipped": False}
 
 
-def _model(settings: JobConfig, current: Location | None) -> Any:
+def _current_model(settings: JobConfig, current: Location | None) -> Fit | None:
+    """To score with."""
     if settings.mode == "retrain":
-        return estimator_class(ALGORITHMS[settings.algorithm][0])()
+        return None
     if current is None:
         raise InputError(
             f"There is no model to score with: set model, as {Location.of(settings.output)} has "
@@ -86,26 +91,23 @@ def _model(settings: JobConfig, current: Location | None) -> Any:
     return scoring.prepare(last_run.model_of(current, settings.parameters), settings)
 
 
-def _request(settings: JobConfig, stamp: str | None, model: Any) -> str | None:
+def _request(settings: JobConfig, stamp: str | None, model: Fit | None) -> str | None:
     """Identifies all that shapes the result; None where that cannot be known."""
     if stamp is None or any(map(callable, settings.parameters.values())):
         return None
     shaping = settings.model_dump(
         exclude={"input", "output", "model", "memory_limit", "keep_runs", *CLUSTER_HELP}
     )
-    fitted = []
-    if settings.mode == "score":
-        names = ("features_", "gap_fills_", "column_names_", "segments_", *model._stored)
-        parameters = {**model.get_params(), "memory_limit": None, "random_state": model.seed_}
-        fitted = [parameters, identity.ids_of(model), *(getattr(model, n, None) for n in names)]
+    fitted = None
+    if model is not None:  # all but what differs between two saves of one model
+        same = replace(model.settings, memory_limit=None, random_state=model.seed)
+        fitted = content_of(replace(model, settings=same, segments=identity.segments_of(model)))
     return xxhash.xxh3_128_hexdigest(
         json.dumps([shaping, stamp, fitted, __version__], default=_plain).encode()
     )
 
 
 def _plain(value: Any) -> Any:
-    if hasattr(value, "stored"):
-        return value.stored()
     if not hasattr(value, "__array__"):
         return repr(value)
     array = np.asarray(value)
@@ -116,48 +118,50 @@ def _plain(value: Any) -> Any:
     )
 
 
-def _check_reading(settings: JobConfig, source: Any) -> None:
+def _check_reading(settings: JobConfig, layout: Layout) -> None:
     """A model may carry settings that this input has no use for, but the job's own must apply."""
-    if source.features is None:
+    source = layout.rows.origin
+    if layout.features is None:
         settings.check_for_array(source.name)
     elif (given := settings.changed(CSV_SETTINGS)) and source.provenance()["format"] != "csv":
         raise InputError(f"{source.name} is not a CSV file, so {given[0]} does not apply.")
+    if settings.id and not layout.id_column:
+        raise InputError(f"{source.name} has no column {settings.id!r}.")
+    if layout.id_column in ("segment", "distance", "outlier", "segment_name"):
+        raise InputError(
+            f"The id column may not be named {layout.id_column!r}: the assignments use that."
+        )
 
 
 def _write_run(
     settings: JobConfig,
-    model: Any,
+    frozen: Fit | None,
     folder: RunFolder,
     draft: Location,
     last: dict[str, Any] | None,
-    earlier: Any,
+    earlier: Fit | None,
 ) -> dict[str, Any]:
-    retraining = settings.mode == "retrain"
-    parameters = settings.estimator_parameters() if retraining else {}
-    wanted = parameters.pop("n_clusters", None)  # it may be "auto" until the rows are open
-    model.set_params(**parameters)
-    features = getattr(earlier, "features_", None)
-    with model.open_rows(settings.input, fitting=retraining, earlier=features) as rows:
-        _check_reading(settings, rows.origin)
-        if settings.id and not rows.origin.id_column:
-            raise InputError(f"{rows.origin.name} has no column {settings.id!r}.")
-        if rows.origin.id_column in findings.RESERVED_COLUMNS:
-            raise InputError(
-                f"The id column may not be named {rows.origin.id_column!r}: the assignments use "
-                "that."
-            )
-        rows.in_job = True
+    features = earlier and earlier.preparation.features
+    if frozen is None:
+        parameters, must_choose = settings.estimator_settings()
+        opened = open_input(settings.input, parameters, earlier=features, cache=True)
+    else:
+        opened = open_input(settings.input, frozen.settings, frozen.preparation)
+    choice, layout = None, opened.layout
+    with opened.rows as rows:
+        _check_reading(settings, layout)
         if rows.client is not None:
             check_output(rows.client, draft)
-        next_id = last["next_segment"] if last else 0
-        choice = None
-        if retraining:
-            choice = settle_k(model.set_params(n_clusters=wanted), rows, earlier, folder.choosing)
-            fitted = fitting.retrain(model, rows, earlier, next_id, folder)
-            lost = findings.lost_columns(features, rows.origin.features, settings)
-            fitted = fitted._replace(lost_columns=lost)
+        if frozen is not None:
+            fitted = fitting.frozen(opened, frozen)
         else:
-            fitted = fitting.frozen(model, rows)
-        summary = write_results(settings, fitted, rows, draft, last)
+            if must_choose:
+                k, choice = settle_k(opened, parameters.random_state, earlier, folder.choosing)
+                parameters = replace(parameters, n_clusters=k)
+            next_id = last["next_segment"] if last else 0
+            fitted = fitting.retrain(opened, parameters, earlier, next_id, folder)
+            lost = findings.lost_columns(features, layout.features, settings)
+            fitted = fitted._replace(lost_columns=lost)
+        summary = write_results(settings, fitted, layout, draft, last)
         rows.origin.verify()
     return summary | {"choice": choice}

@@ -2,33 +2,36 @@
 
 import dataclasses
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from streamcluster.errors import InputError
+from streamcluster.fitting.fits import Fit
+from streamcluster.fitting.settings import validated
 from streamcluster.jobs.config import JobConfig
-from streamcluster.parameters import ALGORITHMS, algorithm_named, checked_value
+from streamcluster.parameters import ALGORITHMS, algorithm_named, checked_value, estimator_name
 from streamcluster.table_options import TableOptions, name_key
 
 _READING = {"missing_chunks", "missing_values", "gaps"}
 
 
-def prepare(model: Any, settings: JobConfig) -> Any:
+def prepare(fit: Fit, settings: JobConfig) -> Fit:
     """The model, set to read the job's input as it read its own, but for what is given anew."""
-    algorithms = {estimator: name for name, (estimator, _) in ALGORITHMS.items()}
-    if (algorithm := algorithms.get(type(model).__name__)) is None:
-        raise InputError(f"A {type(model).__name__} has no segments to score with.")
-    if settings.gates.max_drift is not None and not hasattr(model, "segments_"):
+    algorithms = {own: name for name, (own, _) in ALGORITHMS.items()}
+    if (algorithm := algorithms.get(estimator := estimator_name(fit.settings))) is None:
+        raise InputError(f"A {estimator} has no segments to score with.")
+    if settings.gates.max_drift is not None and fit.segments is None:
         raise InputError("max_drift needs the model of a job; this one was saved from Python.")
-    fitted = TableOptions.parse(model.table, "The model's table")
+    fitted = TableOptions.parse(fit.settings.table, "The model's table")
     kind = algorithm_named(algorithm, settings.parameters)[1]
     given = {name: checked_value(kind, name, value) for name, value in settings.parameters.items()}
     free = {field.name for field in dataclasses.fields(kind) if not field.metadata["shapes_result"]}
     applied = {name: given.pop(name) for name in free | _READING if name in given}
 
-    compared = [(name, value, getattr(model, name)) for name, value in given.items()]
-    for name, asked, found in [*compared, *_frozen_settings(model, settings, algorithm, fitted)]:
+    compared = [(name, value, getattr(fit.settings, name)) for name, value in given.items()]
+    for name, asked, found in [*compared, *_frozen_settings(fit, settings, algorithm, fitted)]:
         if not np.array_equal(np.array(asked, object), np.array(found, object)):
             raise InputError(
                 f"mode: score cannot change {name}: the model has {found!r:.200}, and the settings "
@@ -44,22 +47,24 @@ def prepare(model: Any, settings: JobConfig) -> Any:
     table = TableOptions.parse(fitted.model_dump() | anew, "table").model_dump(
         exclude_defaults=True
     )
-    return model.set_params(
-        **{"memory_limit": settings.memory_limit, "table": table or (model.table and {}), **applied}
+    table = table or (fit.settings.table and {})
+    changed = replace(
+        fit.settings, **{"memory_limit": settings.memory_limit, "table": table, **applied}
     )
+    return replace(fit, settings=validated(kind, changed))
 
 
 def _frozen_settings(
-    model: Any, settings: JobConfig, algorithm: str, fitted: TableOptions
+    fit: Fit, settings: JobConfig, algorithm: str, fitted: TableOptions
 ) -> Iterator[tuple[str, Any, Any]]:
     """Those given that the fit has settled: the name, what is asked, and what the model has."""
-    given, features = settings.model_fields_set, getattr(model, "features_", None)
+    given, features = settings.model_fields_set, fit.preparation.features
     if "algorithm" in given:
         yield "algorithm", settings.algorithm, algorithm
     if settings.n_clusters not in (None, "auto"):
-        yield "n_clusters", str(settings.n_clusters), str(len(model.cluster_sizes_))
+        yield "n_clusters", str(settings.n_clusters), str(len(fit.ids))
     if "seed" in given:
-        yield "seed", settings.seed, model.seed_
+        yield "seed", settings.seed, fit.seed
     if "features" in given:
         asked, found = (
             options.model_dump(exclude_defaults=True).get("features", {})

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamcluster.algorithms.groups import members_of
-from streamcluster.algorithms.labelling import Labelled, Labeller
 from streamcluster.engine.rows import Rows
+from streamcluster.indexes.base import Assignment, Index
 from streamcluster.kernels.rowwise import uniform
 from streamcluster.sources.base import Chunk
 
@@ -41,12 +41,12 @@ class Strata:
     """Keeps the rows of lowest random draw in each segment, whatever the chunking."""
 
     def __init__(self, model: Any, rows: Rows) -> None:
-        expected = model.cluster_sizes_ * (rows.n_rows / model.cluster_sizes_.sum())
+        expected = model.cluster_sizes * (rows.n_rows / model.cluster_sizes.sum())
         self.k, self.expected_sizes = len(expected), expected
         self.each = max(3, min(_MOST_ROWS, _MOST_VALUES // (self.k * rows.n_features)))
         self._rates = (1.1 * self.each + 10) / np.maximum(expected, 1)
 
-    def pick(self, chunk: Chunk, found: Labelled) -> tuple[np.ndarray, Sample]:
+    def pick(self, chunk: Chunk, found: Assignment) -> tuple[np.ndarray, Sample]:
         if chunk.numbers is None:
             draws = uniform(1, chunk.start, len(chunk.X))
         else:
@@ -80,16 +80,14 @@ class Strata:
         return sample.take(np.sort(np.concatenate(kept)))
 
 
-def measured(labeller: Labeller, chunk: Chunk) -> Labelled:
+def assigned(index: Index, chunk: Chunk) -> Assignment:
     """Of a chunk in which no row may be left."""
-    return labeller.measure(chunk) if len(chunk.X) else Labelled(np.empty(0, "i4"), np.empty(0), 0)
+    return index.assign(chunk) if len(chunk.X) else Assignment(np.empty(0, "i4"), np.empty(0), 0)
 
 
-def _sample_chunk(
-    strata: Strata, labeller: Labeller, with_records: bool, chunk: Chunk
-) -> list[Sample]:
+def _sample_chunk(strata: Strata, index: Index, with_records: bool, chunk: Chunk) -> list[Sample]:
     chunk = chunk.kept()
-    which, sample = strata.pick(chunk, measured(labeller, chunk))
+    which, sample = strata.pick(chunk, assigned(index, chunk))
     if with_records and chunk.records is not None:
         from streamcluster.features.survey import plain
 
@@ -100,6 +98,6 @@ def _sample_chunk(
 def sample_segments(rows: Rows, model: Any, with_records: bool) -> tuple[Sample, np.ndarray]:
     """One pass: a sample by the model's clusters, and its weights."""
     strata = Strata(model, rows)
-    function = partial(_sample_chunk, strata, model.labeller(rows.dtype), with_records)
+    function = partial(_sample_chunk, strata, model.index(rows.dtype), with_records)
     sample = strata.finish(rows.reduce_input(function, strata.merge, records=with_records))
     return sample, sample.weights(strata.expected_sizes)

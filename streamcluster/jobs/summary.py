@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from streamcluster.engine.rows import Rows
 from streamcluster.jobs.config import JobConfig
 from streamcluster.jobs.identity import DRIFT_FLAG
 from streamcluster.jobs.labelling import Totals
+from streamcluster.layouts.base import Layout
 from streamcluster.storage.location import Location
 from streamcluster.table_options import name_key
 
 log = logging.getLogger(__name__)
-RESERVED_COLUMNS = ("segment", "distance", "outlier", "segment_name")
 
 
 def describe_segments(
@@ -48,9 +47,9 @@ def describe_segments(
     ]
 
 
-def describe_table(rows: Rows, totals: Totals, draft: Location) -> dict[str, Any]:
+def describe_table(layout: Layout, totals: Totals, draft: Location) -> dict[str, Any]:
     """What was done to each column, and what is odd about the ids and categories."""
-    features, id_column = rows.origin.features, rows.origin.id_column
+    features, id_column = layout.features, layout.id_column
     if features is None:
         return {}
     pairs = zip(features.columns, totals.columns, strict=True)

@@ -3,11 +3,31 @@
 import numpy as np
 
 from streamcluster.kernels.jit import kernel
+from streamcluster.kernels.tiles import padded_for_quads
 from streamcluster.kernels.vectors import load_quad, load_tail, prefetch, quad, store, total
 
 
-@kernel("pulls", "masses")
 def sum_beyond(
+    X: np.ndarray,
+    rows: np.ndarray | None,
+    weights: np.ndarray,
+    labels: np.ndarray,
+    normals: np.ndarray,
+    points: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The weighted sum, and the weight, of the `rows` that lie beyond their cluster's plane."""
+    padded = padded_for_quads(normals)
+    pulls, masses = np.zeros_like(padded), np.zeros(len(padded))
+    rows, offsets = (
+        np.empty(0, np.int64) if rows is None else rows,
+        np.einsum("ij,ij->i", normals, points),
+    )
+    _sum_beyond(X, rows, weights, labels, padded, offsets, pulls, masses)
+    return pulls[:, : X.shape[1]], masses
+
+
+@kernel("pulls", "masses")
+def _sum_beyond(
     X: np.ndarray,
     rows: np.ndarray,
     weights: np.ndarray,

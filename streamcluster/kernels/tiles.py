@@ -48,14 +48,21 @@ class Panel(NamedTuple):
     longest: float  # the largest squared length
 
 
+def padded_for_quads(points: np.ndarray) -> np.ndarray:
+    """A float64 copy whose width is a multiple of four, for direct differences."""
+    k, d = points.shape
+    padded = np.zeros((k, d + -d % 4))
+    padded[:, :d] = points
+    return padded
+
+
 def pack(centers: np.ndarray, dtype: Any) -> Panel:
     """Lay out (k, d) centres for rows of `dtype`, float32 or float64."""
     k, d = centers.shape
     blocks = -(-k // BLOCK)
     shift, norms = np.empty(d, dtype), np.full(blocks * BLOCK, np.finfo(dtype).max / 2, dtype)
     factors = np.zeros((blocks, d, BLOCK), dtype)
-    padded = np.zeros((k, d + -d % 4))
-    padded[:, :d] = centers
+    padded = padded_for_quads(centers)
     coarse = blocks * (FAST_PAIRS and d >= 16 and k * shift.itemsize >= 160)
     pairs = np.zeros((coarse, (d + 1) // 2, BLOCK), np.int32)
     steps = np.zeros(coarse * BLOCK, dtype)

@@ -90,14 +90,14 @@ def cut_height(linkage: np.ndarray, k: int) -> float:
     return float(np.r_[0, linkage[:, 2], linkage[-1, 2]][len(linkage) - k + 1 :][:2].mean())
 
 
-def dendrogram(model: Any) -> dict[str, Any] | None:
+def dendrogram(model: dict[str, Any]) -> dict[str, Any] | None:
     """The top of a hierarchy, and the height at which it was cut."""
-    linkage = getattr(model, "linkage_matrix_", None)
+    linkage = model.get("linkage_matrix_")
     if linkage is None or not len(linkage):
         return None
     from scipy.cluster.hierarchy import dendrogram
 
-    k, heights = len(model.cluster_sizes_), linkage[:, 2]
+    k, heights = len(model["cluster_sizes_"]), linkage[:, 2]
     tree = dendrogram(linkage, min(max(30, 2 * k), 200), "lastp", no_plot=True)
     xs, ys, top = np.array(tree["icoord"]), np.array(tree["dcoord"]), heights.max()
     x = _fitted(xs.ravel(), WIDTH, xs.min(), xs.max())

@@ -60,9 +60,9 @@ def render_report(
     X: np.ndarray,
     labels: np.ndarray,
     weights: np.ndarray,
-    model: Any,
+    model: dict[str, Any],
 ) -> str:
-    """`X`, `labels` and `weights` are a sample of the rows."""
+    """`X`, `labels` and `weights` are a sample of the rows. `model` has the attributes."""
     segments = [
         {**item, "at": i, "color": figures.color(item["segment"])}
         for i, item in enumerate(summary["segments"])
@@ -82,7 +82,7 @@ def render_report(
         widest=largest[0]["size"],
         traits=telling,
         points=figures.scatter(X, labels, weights, segments),
-        convergence=figures.curve(getattr(model, "cost_history_", [])),
+        convergence=figures.curve(model.get("cost_history_", [])),
         tree=figures.dendrogram(model),
         moves=moves,
         origins=sorted({a for a, _ in moves if a is not None})[:_MOST_SEGMENTS],

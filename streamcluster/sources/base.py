@@ -99,11 +99,6 @@ class Source(ABC):
     gaps = Gaps()
     column_names: list[str] | None = None  # of an array, if it has a coordinate for them
     row_names: list[str] | None = None  # likewise, which shows that it is transposed
-    is_table = False
-    surveys = 0  # passes that were spent on learning a table's columns
-    features: Any = None  # if the rows are prepared from a table
-    id_column: str | None = None
-    spills = False  # rows that do not fit in memory are cheaper to keep on disk than to redo
     ready: np.ndarray | None = None  # all rows, if they need no conversion
     part_rows = 0  # if `parts` splits chunks
     scratch_bytes = 0  # what reading a chunk needs beside the chunk
@@ -120,6 +115,15 @@ class Source(ABC):
     @property
     def nbytes(self) -> int:
         return self.n_rows * self.n_features * self.dtype.itemsize
+
+    @property
+    def is_table(self) -> bool:
+        """Whether its chunks hold only records, and no numbers yet."""
+        return not self.n_features
+
+    def featured(self) -> Any:
+        """The `Featured` table that these rows were made from, if any."""
+        return None
 
     @abstractmethod
     def parts(self, index: int, given: Given) -> Iterable[Chunk]:

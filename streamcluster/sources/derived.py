@@ -19,11 +19,6 @@ class Derived(Source):
         self.place, self.gaps = max(parent.place, Place.MEMORY), parent.gaps
         self.part_rows, self.scratch_bytes = parent.part_rows, parent.scratch_bytes
         self.group, self.column_names = parent.group, parent.column_names
-        self.features, self.id_column, self.spills = (
-            parent.features,
-            parent.id_column,
-            parent.spills,
-        )
 
     def change(self, chunk: Chunk, index: int, given: Given) -> Chunk:
         """What becomes of the parent's chunk `index`, or of a part of it."""
@@ -35,6 +30,9 @@ class Derived(Source):
     def set_gaps(self, gaps: Gaps) -> None:
         super().set_gaps(gaps)
         self.parent.set_gaps(gaps)
+
+    def featured(self) -> Any:
+        return self.parent.featured()
 
     def graph(self) -> dict[Any, Any]:
         return self.parent.graph()

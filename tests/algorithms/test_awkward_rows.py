@@ -7,8 +7,8 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 import streamcluster as sc
-from streamcluster.algorithms.batches import Batches
-from streamcluster.algorithms.pieces import held
+from streamcluster.engine.batches import Batches
+from streamcluster.engine.pieces import held
 from streamcluster.kernels.rowwise import scattered
 from streamcluster.sources.base import Chunk
 

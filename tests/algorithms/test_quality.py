@@ -3,7 +3,7 @@ import pytest
 import sklearn.cluster
 
 from streamcluster import KMeans
-from streamcluster.algorithms.hartigan import transferred
+from streamcluster.algorithms.kmeans.hartigan import transferred
 from streamcluster.sources.base import Chunk
 from tests.helpers import blobs, labelled, spambase, write_store
 

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from streamcluster import InputError, KMeans
+from streamcluster.fitting.opening import open_input
 from streamcluster.sources.opening import open_source
 from tests.customers import customers
 
@@ -21,7 +22,7 @@ def saved(frame=FRAME, **options):
 
 def features(tmp_path, content, **table):
     (tmp_path / "t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-    rows = KMeans(table=table).open_rows(tmp_path / "t.csv", fitting=True)
+    rows = open_input(tmp_path / "t.csv", KMeans(table=table)).rows
     return rows.whole().X
 
 

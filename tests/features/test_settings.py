@@ -16,8 +16,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from streamcluster import InputError, KMeans, KMedoids, MiniBatchKMeans, load_model
-from streamcluster.estimators.tables import check_more_rows
 from streamcluster.features.encoding import Features
+from streamcluster.fitting.opening import open_input
 from tests.features.test_gaps import featured, only_chunk, shop
 
 RNG = np.random.default_rng(0)
@@ -27,7 +27,7 @@ DOCS = pd.DataFrame({"v": list(VECTORS), "rating": RNG.normal(size=120)})
 
 
 def rows_of(model, given):
-    return model.open_rows(given).whole().X
+    return open_input(given, model, model._fitted.preparation).rows.whole().X
 
 
 def test_a_pipeline_gives_the_same_with_frames_between_its_steps():
@@ -77,13 +77,13 @@ def test_a_column_that_varies_only_in_later_frames():
 def test_a_dropped_column_that_begins_to_vary_is_refused(was, now):
     first = shop(120).assign(late=was)
     model = MiniBatchKMeans(2).partial_fit(first)
-    check_more_rows(model, model.open_rows(first))
+    model.partial_fit(first)
     with pytest.raises(InputError, match=r"column 'late' was (constant|empty)"):
-        check_more_rows(model, model.open_rows(first.assign(late=now)))
+        model.partial_fit(first.assign(late=now))
     with pytest.raises(InputError, match="column 'new' was not in the first rows"):
-        check_more_rows(model, model.open_rows(first.assign(new=now)))
+        model.partial_fit(first.assign(new=now))
     model.set_params(table={"exclude": ["late", "new"]})
-    check_more_rows(model, model.open_rows(first.assign(late=now, new=now)))
+    model.partial_fit(first.assign(late=now, new=now))
 
 
 def test_a_model_of_an_array_fills_a_frame_with_its_own_medians():
@@ -192,7 +192,7 @@ def test_a_column_that_is_gone_can_be_excluded():
     model = KMeans(2, table={"exclude": ["age", "spend2"]})
     earlier = KMeans(2).fit(shop().assign(spend2=range(60))).features_
     for _ in range(2):
-        earlier = model.open_rows(shop(), fitting=True, earlier=earlier).origin.features
+        earlier = open_input(shop(), model, earlier=earlier).layout.features
         assert earlier.names() == featured(shop()).features.names()
 
 

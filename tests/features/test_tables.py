@@ -9,6 +9,7 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 from streamcluster import InputError, KMeans, load_model
+from streamcluster.fitting.opening import open_input
 from streamcluster.sources.opening import open_source
 from tests.customers import customers, groups
 from tests.helpers import four_blobs
@@ -147,7 +148,9 @@ def test_features_turn_back_into_the_tables_units():
     frame = customers(600)[0].assign(day=pd.date_range("2024-01-01", periods=600, unit="s"))
     frame.loc[0, "age"] = 400
     model = KMeans(3).fit(frame)
-    back = model.features_.inverse_transform(model.open_rows(frame).whole().X)
+    back = model.features_.inverse_transform(
+        open_input(frame, model, model._fitted.preparation).rows.whole().X
+    )
     np.testing.assert_allclose(back[["spend", "age"]], frame[["spend", "age"]], 1e-3, 1e-3)
     assert back.channel.tolist() == frame.channel.tolist()
     assert (back.day - frame.day).abs().max() < pd.Timedelta(1, "min")

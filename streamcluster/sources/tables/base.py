@@ -31,7 +31,7 @@ GAP_MARKS += ["-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", "."]
 class Table(Source):
     """Chunks have no numeric columns yet, only `records`."""
 
-    is_table, n_features, dtype = True, 0, np.dtype("f4")
+    n_features, dtype = 0, np.dtype("f4")
     from_index: Collection[str] = ()  # an id that the user holds as an index, not as a column
     part_rows, scratch_bytes = PART_ROWS, 2 * TABLE_BYTES
     held_bytes = 0  # of a temporary file that is in memory

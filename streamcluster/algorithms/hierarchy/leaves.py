@@ -1,0 +1,62 @@
+"""The *leaves* of a hierarchy: the rows themselves, or micro-clusters of them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamcluster.algorithms.clustering import joined
+from streamcluster.algorithms.kmeans.lloyd import means_of
+from streamcluster.algorithms.kmeans.seeding import quick_fit
+from streamcluster.algorithms.kmeans.skipping import sweep
+from streamcluster.algorithms.sampling import subsample, with_weight
+from streamcluster.algorithms.summaries import summarize
+from streamcluster.engine.loop import Loop
+from streamcluster.engine.rows import Rows
+from streamcluster.indexes.euclidean import search
+from streamcluster.indexes.sums import Sums
+from streamcluster.parameters import AgglomerativeParameters
+
+
+class Leaves(NamedTuple):
+    points: np.ndarray  # a row belongs to the leaf of the nearest
+    means: np.ndarray
+    sizes: np.ndarray
+    masses: np.ndarray
+    spreads: np.ndarray  # the mean squared distance of its rows from its mean
+
+
+def find_leaves(
+    rows: Rows, settings: AgglomerativeParameters, loop: Loop
+) -> tuple[Leaves, np.ndarray | None]:
+    """One pass for exact leaves, else three. Also each row's leaf, if there is room for that."""
+    if rows.n_rows <= settings.exact_limit:
+        everything = rows.whole()
+        kept = with_weight(everything)
+        n, points = len(kept.X), kept.X.astype(np.float64)
+        own = np.arange(n, dtype=np.int32)
+        if kept is not everything:
+            own = search(everything.X, points).labels
+        sizes = np.bincount(own, minlength=n)
+        return Leaves(points, points, sizes, kept.masses().copy(), np.zeros(n)), own
+
+    count = min(rows.n_rows, max(settings.n_micro_clusters, 2 * (settings.n_clusters or 0)))
+    sample = summarize(
+        rows, count, max(2 * count, min(20 * count, 12_000_000 // rows.n_features)), loop
+    ).sample
+
+    def micro_centers() -> np.ndarray:
+        few = subsample(sample, 4 * count, loop.rng("thinning"))
+        return quick_fit(sample, count, loop, 4, 1e-2, seeds=few).centers
+
+    def assign() -> Sums:
+        swept = sweep(rows, points, rows.keeps_labels)
+        labels.extend(swept.labels)
+        return swept.sums
+
+    points = loop.once("micro-clusters", micro_centers)
+    labels: list[np.ndarray] = []
+    sums = Sums(*loop.once("assigning", assign))
+    means, masses = means_of(points, sums), sums.masses.copy()
+    spreads = np.maximum(sums.costs / masses - np.square(means - points).sum(axis=1), 0)
+    leaves = Leaves(points, means, sums.counts.astype(np.int64), masses, spreads)
+    return leaves, joined(labels)

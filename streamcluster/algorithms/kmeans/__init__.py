@@ -1,0 +1,1 @@
+"""K-means: a search on samples, then Lloyd steps on all rows. Start at `fit`."""

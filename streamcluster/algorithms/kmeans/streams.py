@@ -1,0 +1,80 @@
+"""K-means on an endless stream, whose past is known only through the centres and their masses."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamcluster.algorithms.kmeans.annealing import absorb, survey_batch
+from streamcluster.algorithms.kmeans.lloyd import means_of
+from streamcluster.algorithms.kmeans.search import best_splits, cheapest_merges, take_census
+from streamcluster.engine.batches import Batches
+from streamcluster.engine.loop import Loop
+from streamcluster.engine.pieces import held
+from streamcluster.engine.rows import Rows
+from streamcluster.sources.base import Chunk
+
+
+class Stream(NamedTuple):
+    centers: np.ndarray
+    masses: np.ndarray
+    batches: int = 0
+    distortion: float = 0.0  # the last batch's cost for each unit of weight
+    done: bool = False  # with the rows at hand
+
+
+def follow(
+    rows: Rows, state: Stream, loop: Loop, size: int, half_life: float | None, spherical: bool
+) -> Stream:
+    """Learn from every row once. Without forgetting, a centre is the mean of all it has won."""
+    first = state.batches
+    batches = Batches(rows, size, rows.n_rows, lambda name: loop.rng(f"{name} {first}"))
+
+    def step(state: Stream) -> Stream:
+        centers, masses, t, distortion, _ = state
+        block, positions = batches[t - first]
+        sums = survey_batch(block, positions, centers)[0]
+        surprised = sums.cost > 1.5 * distortion * sums.masses.sum()
+        if len(centers) > 1 and (surprised or t % 16 == 0):
+            for attempt in range(8):
+                before, rng = centers, loop.rng(f"room {t} {attempt}")
+                centers, masses = _make_room(block.select(positions), centers, masses, rng)
+                if (centers == before).all():
+                    break
+                sums = survey_batch(block, positions, centers)[0]
+        keep = 0.5 ** (len(positions) / half_life) if half_life else 1.0
+        distortion = float(sums.cost / (sums.masses.sum() or 1))
+        moved = absorb(centers, masses, sums, keep, spherical)
+        return Stream(*moved, t + 1, distortion, t + 1 == first + batches.per_epoch)
+
+    return loop.run("mini-batches", step, state)
+
+
+def _make_room(
+    batch: Chunk, centers: np.ndarray, masses: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Merge centres where that costs past and present rows under half of what this batch gains."""
+    rows = held(batch, len(centers))
+    census = take_census(rows, centers)
+    _, targets, gains = best_splits(rows, census, rng)
+    # Rows far from the centre that won them may be a new cluster, rather than half of one.
+    means, won = means_of(centers, census.sums), census.sums.masses
+    apart = (
+        masses * (won / np.maximum(masses + won, 1e-300)) * np.square(means - centers).sum(axis=1)
+    )
+    targets = np.where((apart > gains)[:, None], means, targets)
+    gains = np.maximum(apart, gains)
+    partners, losses = cheapest_merges(centers, masses + won)
+    centers, masses, busy = centers.copy(), masses.copy(), set()
+    needy = np.argsort(gains, kind="stable").tolist()
+    for j in np.argsort(losses, kind="stable").tolist():
+        i, partner = needy[-1], int(partners[j])
+        if not gains[i] > 2 * losses[j]:
+            break
+        if j != i and j not in busy and (partner not in busy or masses[j] + won[j] == 0):
+            masses[partner] += masses[j]
+            centers[partner] += (centers[j] - centers[partner]) * (
+                masses[j] / (masses[partner] or 1)
+            )
+            centers[j], masses[j] = targets[i], 0
+            busy |= {j, partner, needy.pop()}
+    return centers, masses

@@ -1,0 +1,1 @@
+"""K-medians and k-medoids, which outliers hardly move."""

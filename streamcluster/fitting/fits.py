@@ -1,0 +1,152 @@
+"""Run an algorithm on opened input. A `Fit` is all that comes of it, and all that is saved."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+
+from streamcluster.algorithms.model import ClusterModel, Result, check_enough_rows
+from streamcluster.engine.loop import Loop, fingerprint
+from streamcluster.engine.native import one_blas_thread
+from streamcluster.engine.rows import Rows
+from streamcluster.fitting.opening import Opened
+from streamcluster.fitting.settings import draw_seed, table_options
+from streamcluster.indexes.base import Index, Renumbered
+from streamcluster.parameters import SpectralParameters, estimator_name
+from streamcluster.preparation.steps import Preparation
+from streamcluster.storage.checkpoints import Checkpoints
+from streamcluster.storage.location import Location
+from streamcluster.table_options import TableOptions
+
+
+class Segments(NamedTuple):
+    """What a job knows of a model's clusters, which it keeps in the order of rising `ids`."""
+
+    ids: np.ndarray  # their lasting numbers
+    fences: np.ndarray | None = None  # the distance beyond which a row of a table is an outlier
+    means: Any = None  # of their rows, once those are labelled
+    names: Any = ()  # pairs of id and name
+
+    def attributes(self) -> dict[str, Any]:
+        rest = {"means": self.means, "fences": self.fences, "names": list(self.names)}
+        return {"segment_ids_": self.ids, "segments_": rest}
+
+
+@dataclass(frozen=True)
+class Fit:
+    settings: Any
+    preparation: Preparation
+    model: Any
+    seed: int
+    n_passes: int
+    n_left_out: int
+    resumed: bool = False
+    segments: Segments | None = None
+
+    @property
+    def ids(self) -> np.ndarray:
+        """The number that each cluster goes by."""
+        k = len(self.model.cluster_sizes)
+        return np.arange(k, dtype=np.int32) if self.segments is None else self.segments.ids
+
+    def index(self, dtype: Any) -> Index:
+        """Its labels are `ids`."""
+        index, ids = self.model.index(dtype), self.ids
+        return index if ids[-1] == len(ids) - 1 else Renumbered(index, ids)
+
+    def attributes(self) -> dict[str, Any]:
+        """Those of an estimator, but for the preparation's."""
+        own = {"seed_": self.seed, "n_passes_": self.n_passes, "n_left_out_": self.n_left_out}
+        segments = {} if self.segments is None else self.segments.attributes()
+        return own | self.model.attributes() | segments
+
+
+def model_class(settings: Any) -> Any:
+    module, _, name = settings._model.rpartition(".")
+    return getattr(import_module(f"streamcluster.algorithms.{module}"), name)
+
+
+def fit_model(opened: Opened, settings: Any) -> tuple[Fit, Result]:
+    """`settings` must be validated."""
+    rows, kind = opened.rows, model_class(settings)
+
+    def work() -> tuple[Loop, Result]:
+        loop = _loop(rows, settings)
+        loop.share_left_out(rows)
+        if issubclass(kind, ClusterModel):
+            check_enough_rows(rows, settings.clusters_wanted)
+        return loop, kind.fit(rows, settings, loop)
+
+    return _finished(opened, settings, work)
+
+
+def update_model(opened: Opened, settings: Any, before: Fit | None) -> tuple[Fit, Result]:
+    """As `fit_model`, for a model that learns from one input after another."""
+    loop = Loop(draw_seed(settings.random_state) if before is None else before.seed)
+    if before is not None and before.preparation.features is not None:
+        from streamcluster.features.fitting import check_no_late_columns
+
+        options = table_options(settings, before.preparation) or TableOptions()
+        table = opened.rows.origin.featured().table
+        check_no_late_columns(table, before.preparation.features, options, opened.rows.budget)
+    learn = partial(model_class(settings).learn, before and before.model, opened.rows, settings)
+    fit, result = _finished(opened, settings, lambda: (loop, learn(loop)))
+    return replace(fit, segments=before and before.segments), result
+
+
+def _finished(
+    opened: Opened, settings: Any, work: Callable[[], tuple[Loop, Result]]
+) -> tuple[Fit, Result]:
+    rows = opened.rows
+    with one_blas_thread():
+        loop, result = rows.attempt(work)
+    model = result.model.with_ids(opened.layout)
+    rows.origin.verify()
+    resumed = loop.checkpoints is not None and loop.checkpoints.resumed
+    counts = rows.budget.passes, sum(rows.reasons().values())
+    return Fit(settings, opened.preparation, model, loop.seed, *counts, resumed), result
+
+
+def shortfall(settings: Any, found: int) -> str | None:
+    """A message, if there are fewer clusters than were asked for."""
+    wanted = settings.clusters_wanted
+    if wanted is None or found >= wanted:
+        return None
+    what = "the spectral embedding" if isinstance(settings, SpectralParameters) else "the data"
+    few = "1 distinct row" if found == 1 else f"{found} distinct rows"
+    return (
+        f"n_clusters={wanted}, but {what} has only {few} (rows of zero weight aside), which is as "
+        "many clusters as it can have."
+    )
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return xxhash.xxh3_128_hexdigest(value.tobytes())
+    if callable(value):
+        from dask.base import tokenize
+
+        return tokenize(value)
+    return repr(value)
+
+
+def _loop(rows: Rows, settings: Any) -> Loop:
+    seed = draw_seed(settings.random_state)
+    callback = vars(settings).get("callback")
+    if settings.checkpoint is None:
+        return Loop(seed, callback=callback)
+    values = {**vars(settings), "random_state": None if settings.random_state is None else seed}
+    # Defaults are left out, so that a later version's new parameters do not count as changes.
+    shaping = {
+        f"parameters ({field.name})": _describe(values[field.name])
+        for field in dataclasses.fields(settings)
+        if field.metadata["shapes_result"] and repr(values[field.name]) != repr(field.default)
+    }
+    identity = {"data": fingerprint(rows), "estimator": estimator_name(settings), **shaping}
+    checkpoints = Checkpoints(Location.of(settings.checkpoint), identity, seed)
+    return Loop(checkpoints.seed, checkpoints, callback)

@@ -1,0 +1,1 @@
+"""Find the nearest centre of each row. Only these modules call the search kernels."""

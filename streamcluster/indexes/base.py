@@ -1,0 +1,93 @@
+"""What every index offers. An index is light enough to send to workers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from streamcluster.sources.base import Chunk
+
+
+class Assignment(NamedTuple):
+    labels: np.ndarray
+    distances: np.ndarray  # to each row's own cluster
+    cost: float  # the chunk's share of `inertia_`
+
+
+class Tally(NamedTuple):
+    """What is summed over all rows to describe finished clusters."""
+
+    sizes: np.ndarray
+    masses: np.ndarray
+    cost: float
+    ties: float  # above 0 if some row may be equally near two centres
+
+
+def total(chunk: Chunk, values: np.ndarray) -> float:
+    return float((values if chunk.weights is None else values * chunk.weights).sum())
+
+
+class Index(ABC):
+    """Assigns rows of one dtype to clusters."""
+
+    n_clusters: int
+
+    @abstractmethod
+    def assign(self, chunk: Chunk) -> Assignment: ...
+
+    def labels(self, chunk: Chunk) -> np.ndarray:
+        return self.assign(chunk).labels
+
+    def label_unchecked(self, X: np.ndarray, labels: np.ndarray) -> bool:
+        """Overwrite `labels`, and say that all values were fit to cluster, if that can be told."""
+        return False
+
+    def distances(self, chunk: Chunk, portable: bool = False) -> np.ndarray:
+        """To every centre. `portable` ones have the same bits on every processor."""
+        raise TypeError(f"{type(self).__name__} has no centres to measure from")
+
+    def cost(self, chunk: Chunk) -> float:
+        return self.assign(chunk).cost
+
+    def tally(self, chunk: Chunk) -> tuple[Tally, np.ndarray]:
+        """With the chunk's labels."""
+        labels, _, cost = self.assign(chunk)
+        sizes = np.bincount(labels, minlength=self.n_clusters)
+        return Tally(sizes, np.bincount(labels, chunk.masses(), len(sizes)), cost, 1), labels
+
+
+class Through(Index):
+    """Another index, on the rows that a function makes of the given ones."""
+
+    def __init__(self, function: Callable[[Chunk], np.ndarray], inner: Index) -> None:
+        self.function, self.inner, self.n_clusters = function, inner, inner.n_clusters
+
+    def _mapped(self, chunk: Chunk) -> Chunk:
+        return chunk._replace(X=self.function(chunk))
+
+    def assign(self, chunk: Chunk) -> Assignment:
+        return self.inner.assign(self._mapped(chunk))
+
+    def labels(self, chunk: Chunk) -> np.ndarray:
+        return self.inner.labels(self._mapped(chunk))
+
+    def distances(self, chunk: Chunk, portable: bool = False) -> np.ndarray:
+        return self.inner.distances(self._mapped(chunk), portable)
+
+
+class Renumbered(Index):
+    """Another index, whose cluster i is called `numbers[i]`."""
+
+    def __init__(self, inner: Index, numbers: np.ndarray) -> None:
+        self.inner, self.numbers, self.n_clusters = inner, numbers, int(numbers.max()) + 1
+
+    def labels(self, chunk: Chunk) -> np.ndarray:
+        return self.numbers[self.inner.labels(chunk)]
+
+    def assign(self, chunk: Chunk) -> Assignment:
+        found = self.inner.assign(chunk)
+        return found._replace(labels=self.numbers[found.labels])
+
+    def distances(self, chunk: Chunk, portable: bool = False) -> np.ndarray:
+        return self.inner.distances(chunk, portable)

@@ -1,0 +1,71 @@
+"""What a search adds up for each cluster: all that a Lloyd step needs."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamcluster.indexes.base import Tally
+from streamcluster.kernels.means import GRAIN, moved_centers
+from streamcluster.kernels.nearest import COST, COUNT, MASS, TIES
+
+
+def _column(place: int) -> Any:
+    return property(lambda sums: sums.table[:, place])
+
+
+class Sums(NamedTuple):
+    """Its parts are views of one table, so that merging two is one addition."""
+
+    table: np.ndarray
+    n_features: int
+
+    counts = _column(COUNT)
+    masses = _column(MASS)
+    costs = _column(COST)  # weighted squared distances from the centre
+
+    @property
+    def pulls(self) -> np.ndarray:
+        """The weighted differences of the rows from their centre."""
+        return self.table[:, : self.n_features]
+
+    @property
+    def cost(self) -> float:
+        return max(0.0, float(self.costs.sum()))
+
+    def __add__(self, other: Any) -> "Sums":  # type: ignore[override]
+        return Sums(self.table + other.table, self.n_features)
+
+    def __sub__(self, other: "Sums") -> "Sums":
+        return Sums(self.table - other.table, self.n_features)
+
+    def copy(self) -> "Sums":
+        return Sums(self.table.copy(), self.n_features)
+
+    def without_pulls(self) -> np.ndarray:
+        """A small table, for `Sums(table, 0)`."""
+        return self.table[:, COUNT:].copy()
+
+    def tally(self) -> Tally:
+        ties = float(self.table[:, TIES].sum())
+        return Tally(self.counts.astype(np.int64), self.masses.copy(), self.cost, ties)
+
+    def clear(self, which: np.ndarray) -> None:
+        """Leave some clusters nothing but their counts."""
+        counts = self.counts[which]
+        self.table[which] = 0
+        self.counts[which] = counts
+
+    def means(self, centers: np.ndarray, masses: np.ndarray | None = None) -> np.ndarray:
+        """Each centre, moved by its pull over its mass or over the given one."""
+        return moved_centers(centers, self.table, self.masses if masses is None else masses)
+
+    def fall_in_cost(self, moves: np.ndarray) -> np.ndarray:
+        """By cluster, if its centre moves and its rows stay."""
+        pull = np.einsum("ij,ij->i", self.pulls, moves)
+        return 2 * pull - self.masses * np.einsum("ij,ij->i", moves, moves)
+
+    def within_rounding(self, before: np.ndarray, after: np.ndarray, spherical: bool) -> bool:
+        """Whether no centre has moved by more than `means` rounds."""
+        radii = np.sqrt(np.abs(self.costs) / self.masses)[:, None]
+        rounding = 2 * np.abs(np.spacing(after)) + 4 * GRAIN * radii + (4e-16 if spherical else 0)
+        return bool((np.abs(after - before) <= rounding).all())

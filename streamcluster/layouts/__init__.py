@@ -1,0 +1,1 @@
+"""The way back: results for each row, in the shape of the input."""

@@ -1,0 +1,34 @@
+"""A job's results for an array: `labels.zarr` and `distances.zarr`."""
+
+from typing import Any
+
+import numpy as np
+
+from streamcluster.engine.rows import Rows
+from streamcluster.layouts.base import Layout, Writer
+from streamcluster.sources.base import CHUNK_ROWS, Chunk
+from streamcluster.storage.location import Location
+
+
+class ArrayLayout(Layout):
+    def writer(self, folder: Location, names: dict[int, str]) -> Writer:
+        return _Stores(self.rows, folder)
+
+
+class _Stores(Writer):
+    def __init__(self, rows: Rows, folder: Location) -> None:
+        from streamcluster.storage.arrays import ArrayWriter  # only a job needs Zarr here
+
+        shape, step = (rows.origin.n_rows,), min(CHUNK_ROWS, int(np.diff(rows.source.bounds).max()))
+        self.labels = ArrayWriter(folder / "labels.zarr", shape, np.int32, step)
+        self.distances = ArrayWriter(folder / "distances.zarr", shape, rows.dtype, step)
+
+    def write(
+        self, chunk: Chunk, segments: np.ndarray, distances: np.ndarray, far: np.ndarray
+    ) -> Any:
+        return self.labels.write(chunk.start, segments), self.distances.write(
+            chunk.start, distances
+        )
+
+    def merge(self, a: Any, b: Any) -> Any:
+        return self.labels.merge(a[0], b[0]), self.distances.merge(a[1], b[1])

@@ -1,0 +1,126 @@
+"""Results with an entry for each row: NumPy arrays for input in memory, else Dask arrays."""
+
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from dask.task_spec import DataNode, Task
+
+from streamcluster.engine.memory import Budget
+from streamcluster.engine.passes import Pass
+from streamcluster.engine.rows import Rows
+from streamcluster.indexes.base import Index
+from streamcluster.sources.base import Chunk, Place, Source, checked_chunk, spread
+from streamcluster.sources.memory import Decoded
+from streamcluster.storage.location import Location
+
+RowFunction = Callable[[Chunk], np.ndarray]
+_WORTH_FUSING = 10_000  # rows, from which a separate check for bad values adds half the time
+
+
+class Writer(ABC):
+    """Writes a job's result for every row, on the workers."""
+
+    @abstractmethod
+    def write(
+        self, chunk: Chunk, segments: np.ndarray, distances: np.ndarray, far: np.ndarray
+    ) -> Any:
+        """Values cover the rows that are left out too. Returns what must wait for `merge`."""
+
+    def merge(self, a: Any, b: Any) -> Any:
+        return None
+
+
+class Layout(ABC):
+    """A row that is left out gets -1 or NaN."""
+
+    features: Any = None  # a table's
+    id_column: str | None = None
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows = rows
+
+    @abstractmethod
+    def writer(self, folder: Location, names: dict[int, str]) -> Writer:
+        """Into a run's folder. Segments may have `names`."""
+
+    def ids_at(self, numbers: np.ndarray) -> list[Any] | None:
+        """Of some rows of the input, if it has ids."""
+        return None
+
+    def map(self, function: RowFunction, dtype: Any, width: int = 0) -> Any:
+        """A value, or `width` values, for each row. Stored input is read when they are computed."""
+        rows, none = self.rows, np.empty((0, width) if width else 0, dtype)
+        source = rows.origin
+        if source.place <= (Place.MEMORY if rows.budget.client is None else Place.PROCESS):
+            return _as_given(source, _gathered(rows, function, none))  # no worker could read it
+        name = f"streamcluster-{uuid.uuid4().hex}"
+        job = Pass(source, partial(Chunk.map, function=function, none=none), _stacked)
+        graph, _, shared = job.tasks(name, 1, (0,) if width else ())
+        graph[shared] = Task(shared, _verified, job)
+        return _dask_array(source, graph, name, none)
+
+    def known(self, values: np.ndarray) -> Any:
+        """As `map`, for results that this process has for the clustered rows."""
+        if (left_out := self.rows.left_out) is not None:
+            values = spread(values, left_out.kept(0, self.rows.origin.n_rows))
+        return _as_given(self.rows.origin, values)
+
+    def labels(self, index: Index) -> Any:
+        source = self.rows.origin
+        if source.ready is None or source.n_rows < _WORTH_FUSING:
+            return self.map(index.labels, np.int32)
+        labels = np.empty(source.n_rows, np.int32)
+
+        def fill(chunk: Chunk) -> None:
+            own = labels[chunk.start : chunk.start + len(chunk.X)]
+            if not index.label_unchecked(chunk.X, own):
+                own[:] = checked_chunk(chunk.X, source, chunk.start).map(index.labels, own[:0])
+
+        unchecked = Decoded(Chunk(source.ready, None, 0), int(source.bounds[1]))
+        Rows(unchecked, Budget(None), cache=False).collect(fill)
+        return labels
+
+
+def _as_given(source: Source, values: np.ndarray) -> Any:
+    if source.place <= Place.MEMORY:
+        return values
+    name, graph = f"streamcluster-{uuid.uuid4().hex}", {}
+    for number, part in enumerate(np.split(values, source.bounds[1:-1])):
+        key = (name, number, 0)[: values.ndim + 1]
+        graph[key] = DataNode(key, part)
+    return _dask_array(source, graph, name, values[:0])
+
+
+def _gathered(rows: Rows, function: RowFunction, none: np.ndarray) -> np.ndarray:
+    if rows.source.n_chunks == rows.origin.n_chunks == 1:
+        mapped = partial(Chunk.map, function=function, none=none)
+        return rows.reduce_input(mapped, _stacked).astype(none.dtype, copy=False)
+    out = np.empty((rows.origin.n_rows, *none.shape[1:]), none.dtype)
+    step = max(1024, (1 << 18) // out[0].size)  # results stay in the cache until copied
+
+    def fill(chunk: Chunk) -> None:
+        for part in chunk.tiles(step) if chunk.left_out is None else [chunk]:
+            out[part.start : part.start + len(part.X)] = part.map(function, none)
+
+    rows.reduce_input(fill, lambda *_: None)
+    return out
+
+
+def _dask_array(source: Source, graph: dict[Any, Any], name: str, meta: np.ndarray) -> Any:
+    import dask.array
+
+    chunks = (tuple(np.diff(source.bounds).tolist()), *zip(meta.shape[1:]))
+    return dask.array.Array(graph, name, chunks, meta=meta)
+
+
+def _stacked(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.concatenate([a, b])
+
+
+def _verified(job: Pass) -> Pass:
+    job.source.verify()
+    return job

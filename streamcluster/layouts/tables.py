@@ -1,0 +1,78 @@
+"""A job's results for a table: Parquet files in which each id stands beside its segment."""
+
+import operator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamcluster.engine.rows import Rows
+from streamcluster.layouts.base import Layout, Writer
+from streamcluster.sources.base import Chunk
+from streamcluster.sources.tables.base import value_type
+from streamcluster.storage.location import Location
+
+
+class TableLayout(Layout):
+    def __init__(self, rows: Rows) -> None:
+        super().__init__(rows)
+        table = rows.origin.featured()
+        self.features, self.id_column = table.features, table.id_column
+
+    def writer(self, folder: Location, names: dict[int, str]) -> Writer:
+        return _Assignments(folder / "assignments", self.id_column, names)
+
+    def ids_at(self, numbers: np.ndarray) -> list[Any] | None:
+        if not self.id_column:
+            return None
+        function = partial(_ids_at, self.id_column, numbers)
+        ids = self.rows.reduce_input(function, operator.or_, records=True)
+        return [ids[number] for number in numbers.tolist()]
+
+
+def _ids_at(column: str, numbers: np.ndarray, chunk: Chunk) -> dict[int, Any]:
+    """By row number, as values that JSON can hold."""
+    inside = numbers[(numbers >= chunk.start) & (numbers < chunk.start + len(chunk.X))]
+    ids = chunk.records.raw[column].take(inside - chunk.start).to_pylist()
+    plain = [value if isinstance(value, int | float | None) else str(value) for value in ids]
+    return dict(zip(inside.tolist(), plain, strict=True))
+
+
+@dataclass(frozen=True)
+class _Assignments(Writer):
+    folder: Location
+    id_column: str | None
+    names: dict[int, str]
+
+    def write(
+        self, chunk: Chunk, segments: np.ndarray, distances: np.ndarray, far: np.ndarray
+    ) -> None:
+        import pyarrow.parquet as pq
+
+        # The id comes from the very records that were labelled, so it cannot meet another's
+        # segment.
+        ids: Any = chunk.row_numbers()
+        if self.id_column:
+            ids = chunk.records.raw[self.id_column]
+            ids = ids.cast(value_type(ids.type))
+        columns = {
+            self.id_column or "row": ids,
+            "segment": segments,
+            "distance": distances,
+            "outlier": far,
+        }
+        if any(self.names.values()):
+            places = pc.index_in(segments, pa.array(self.names, pa.int32()))
+            columns["segment_name"] = pa.array(self.names.values(), pa.string()).take(places)
+        sink = pa.BufferOutputStream()
+        pq.write_table(
+            pa.table(columns),
+            sink,
+            use_dictionary=["segment", "segment_name"],
+            compression={"segment": "snappy"},
+        )
+        part = self.folder / f"part-{chunk.start:013d}.parquet"
+        part.write(sink.getvalue(), flush=False)  # publishing flushes them all at once

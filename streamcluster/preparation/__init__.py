@@ -1,0 +1,1 @@
+"""From the input to rows of numbers, by the same steps for fitting and predicting."""

@@ -1,0 +1,116 @@
+"""An array's columns: their number, their names, and what fills their gaps."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from streamcluster.engine.memory import Budget
+from streamcluster.engine.rows import Rows
+from streamcluster.errors import InputError
+from streamcluster.kernels.rowwise import uniform
+from streamcluster.parameters import estimator_name
+from streamcluster.preparation.step import Request, Step
+from streamcluster.sources.base import Chunk, Source
+from streamcluster.sources.gaps import Gaps
+from streamcluster.sources.names import matched
+from streamcluster.storage.shapes import Shapes, need
+from streamcluster.table_options import TableOptions
+
+_SAMPLE_ROWS, _SAMPLE_VALUES = 100_000, 5_000_000  # as for the medians of a table
+
+
+@dataclass(frozen=True)
+class ArrayColumns(Step):
+    width: int
+    names: list[str] | None
+    fills: np.ndarray | None
+
+    @classmethod
+    def fit(cls, source: Source, request: Request) -> tuple[Self, Source] | None:
+        if source.is_table or source.featured():
+            return None
+        if request.options:
+            request.options.check_for_array(source.name)
+            _apply_gaps(source, request.options, request.budget)
+        return cls(source.n_features, source.column_names, source.gaps.fills), source
+
+    def apply(self, source: Source, request: Request) -> Source:
+        options, budget = request.options, request.budget
+        if options and options.gaps == "fill" and self.fills is None:
+            raise InputError("gaps='fill' needs a model that was fitted with it.")
+        if source.is_table:
+            from streamcluster.features.fitting import by_position
+
+            source = by_position(source, options or TableOptions(), budget, self.fills)
+        else:
+            source = matched(source, self.names)
+        if source.n_features != self.width:
+            raise InputError(
+                f"X has {source.n_features} features, but {estimator_name(request.settings)} is "
+                f"expecting {self.width} features as input."
+            )
+        if options and not source.featured():
+            _apply_gaps(source, options, budget, self.fills)
+        return source
+
+    @classmethod
+    def restore(cls, content: dict[str, Any], settings: Any, shapes: Shapes) -> Self | None:
+        if "features" in content:
+            return None
+        step = cls(
+            content["n_features_in_"], content.get("column_names_"), content.get("gap_fills_")
+        )
+        shapes.check("n_features_in_", step.width, "count")
+        shapes["d"] = step.width
+        shapes.check("column_names_", step.names, "?list d")
+        shapes.check("gap_fills_", step.fills, "?f d")
+        need(step.width and all(isinstance(name, str) for name in step.names or ()), "its columns")
+        return step
+
+    def stored(self) -> dict[str, Any]:
+        parts = {
+            "n_features_in_": self.width,
+            "column_names_": self.names,
+            "gap_fills_": self.fills,
+        }
+        return {name: value for name, value in parts.items() if value is not None}
+
+
+def _apply_gaps(
+    array: Source, options: TableOptions, budget: Budget, fills: np.ndarray | None = None
+) -> None:
+    """Filling gaps without given `fills` takes a pass to find them."""
+    try:
+        marks = tuple(map(float, options.missing_values))
+    except ValueError:
+        raise InputError(
+            f"{array.name} is an array, so missing_values must be numbers; got "
+            f"{options.missing_values}."
+        ) from None
+    array.set_gaps(Gaps(options.gaps, marks))
+    if options.gaps == "fill":
+        array.set_gaps(Gaps("fill", marks, _medians(array, budget) if fills is None else fills))
+
+
+def _sample(rate: float, chunk: Chunk) -> tuple[list[np.ndarray], np.ndarray]:
+    picked = uniform(0, chunk.start, len(chunk.X)) < rate
+    if chunk.left_out is not None:
+        picked &= chunk.left_out == 0
+    return [chunk.X[picked]], np.fmin.reduce(chunk.kept().X, axis=0, initial=np.inf)
+
+
+def _merge(a: Any, b: Any) -> tuple[list[np.ndarray], np.ndarray]:
+    return a[0] + b[0], np.fmin(a[1], b[1])
+
+
+def _medians(source: Source, budget: Budget) -> np.ndarray:
+    """One pass: each column's median in a sample."""
+    rate = min(_SAMPLE_ROWS, _SAMPLE_VALUES / source.n_features) / source.n_rows
+    parts, least = Rows(source, budget, cache=False).reduce_input(partial(_sample, rate), _merge)
+    sample = np.concatenate(parts).astype(np.float64)
+    seen = ~np.isnan(sample).all(axis=0)
+    fills = np.where(np.isfinite(least), least, 0.0).astype(np.float64)  # if the sample has none
+    fills[seen] = np.nanmedian(sample[:, seen], axis=0) if seen.any() else 0
+    return fills

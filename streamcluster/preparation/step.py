@@ -1,0 +1,43 @@
+"""One step of a preparation."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple, Self
+
+from streamcluster.engine.memory import Budget
+from streamcluster.sources.base import Source
+from streamcluster.storage.shapes import Shapes
+from streamcluster.table_options import TableOptions
+
+
+class Request(NamedTuple):
+    """What a step may consult."""
+
+    settings: Any  # the estimator's parameters
+    options: TableOptions | None  # its table settings, with `missing_values` and `gaps`
+    budget: Budget  # for passes
+    earlier: Any = None  # the `Features` of the last run on a table like this
+
+
+class Step(ABC):
+    """Fitted once, stored in the model, and applied to all later input."""
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, source: Source, request: Request) -> tuple[Self, Source] | None:
+        """The step and the rows that it makes, or None if it is not called for."""
+
+    @abstractmethod
+    def apply(self, source: Source, request: Request) -> Source: ...
+
+    @classmethod
+    @abstractmethod
+    def restore(cls, content: dict[str, Any], settings: Any, shapes: Shapes) -> Self | None:
+        """From a model file, checked. `shapes["d"]` is left as the width of the rows it makes."""
+
+    def stored(self) -> dict[str, Any]:
+        """Its part of a model file."""
+        return {}
+
+    def attributes(self) -> dict[str, Any]:
+        """What an estimator shows of it."""
+        return self.stored()

@@ -1,0 +1,97 @@
+"""A table's columns as features. Arrow is imported only once there is a table."""
+
+import math
+from dataclasses import dataclass, fields
+from functools import cache
+from typing import Any, Self
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from streamcluster.errors import InputError
+from streamcluster.preparation.step import Request, Step
+from streamcluster.sources.base import Place, Source
+from streamcluster.storage.shapes import Shapes, need
+from streamcluster.table_options import TableOptions
+
+
+@dataclass(frozen=True)
+class TableColumns(Step):
+    features: Any
+
+    @classmethod
+    def fit(cls, source: Any, request: Request) -> tuple[Self, Source] | None:
+        if not source.is_table:
+            return None
+        from streamcluster.features.fitting import fit_features
+        from streamcluster.features.values import holds_numbers
+        from streamcluster.sources.tables.frames import DaskTable, MemoryTable
+
+        options, is_frame = (
+            request.options or TableOptions(),
+            isinstance(source, MemoryTable | DaskTable),
+        )
+        plain = request.settings.table is None and is_frame
+        if plain := plain and all(map(holds_numbers, source.types.values())):  # as in scikit-learn
+            options = options.model_copy(update={"prepare": False})
+        featured = fit_features(source, options, request.budget, request.earlier, medians=plain)
+        return cls(featured.features), featured
+
+    def apply(self, source: Any, request: Request) -> Source:
+        from streamcluster.features.fitting import apply_features
+        from streamcluster.sources.tables.frames import MemoryTable
+
+        features, options = self.features, request.options or TableOptions()
+        if not source.is_table:
+            by_width = {len(names): names for names in (features.considered, features.given)}
+            if source.place > Place.MEMORY or source.n_features not in by_width:
+                raise InputError(
+                    "This model was fitted on a table: give it one with the columns "
+                    f"{', '.join((features.considered or features.given)[:20])}."
+                )
+            columns = np.asanyarray(source.array).T
+            source = MemoryTable(dict(zip(by_width[source.n_features], columns, strict=True)))
+            options = options.model_copy(update={"id": None})
+        return apply_features(source, features, options, request.budget)
+
+    @classmethod
+    def restore(cls, content: dict[str, Any], settings: Any, shapes: Shapes) -> Self | None:
+        if "features" not in content:
+            return None
+        from streamcluster.features.encoding import Features
+
+        features = Features.of(content["features"])
+        _check(features)
+        shapes["d"] = sum(column.width for column in features.columns)
+        need(shapes["d"], "features")
+        return cls(features)
+
+    def stored(self) -> dict[str, Any]:
+        return {"features": self.features.stored(), "n_features_in_": len(self.features.given)}
+
+    def attributes(self) -> dict[str, Any]:
+        names = np.array(self.features.given, object)
+        return {
+            "features_": self.features,
+            "feature_names_in_": names,
+            "n_features_in_": len(names),
+        }
+
+
+_adapter: Any = cache(TypeAdapter)
+
+
+def _check(features: Any) -> None:
+    for holder in (features, *features.columns):
+        for field in fields(holder):
+            if field.name != "columns":
+                _adapter(field.type).validate_python(getattr(holder, field.name), strict=True)
+    need(features.dtype in ("f4", "f8"), "features")
+    need(len({column.name for column in features.columns}) == len(features.columns), "features")
+    for column in features.columns:
+        numbers = [column.weight, column.knee, column.center, column.scale, column.limit or 0]
+        if column.kind == "vector":
+            Shapes().check(column.name, column.fill, "f width")
+        elif column.fill is not None:
+            numbers.append(column.fill)
+        need(all(map(math.isfinite, numbers)) and column.scale > 0 < column.weight, column.name)
