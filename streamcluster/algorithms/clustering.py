@@ -9,7 +9,7 @@ import numpy as np
 from streamcluster.algorithms.groups import largest_first
 from streamcluster.engine.passes import add_each
 from streamcluster.engine.rows import Rows
-from streamcluster.indexes.base import Index, Tally
+from streamcluster.indexes.base import Index
 from streamcluster.indexes.euclidean import Euclidean
 from streamcluster.sources.base import Chunk
 
@@ -28,8 +28,8 @@ class Clustering(NamedTuple):
 
     @classmethod
     def of(cls, centers: np.ndarray, tally: Any, labels: np.ndarray | None = None) -> "Clustering":
-        tally = Tally(*tally)
-        return cls(centers, *tally, labels, history=[tally.cost])
+        sizes, masses, cost, ties = tally
+        return cls(centers, sizes, masses, cost, ties, labels, history=[cost])
 
 
 def joined(labels: list[np.ndarray]) -> np.ndarray | None:

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -37,10 +36,9 @@ class Model:
         raise TypeError(f"{cls.__name__} is abstract")
 
     @classmethod
-    @cache
     def forms(cls) -> dict[str, Any]:
         """By field; None for a parameter."""
-        return {field.name: field.metadata.get("form") for field in dataclasses.fields(cls)}
+        return {name: own.metadata.get("form") for name, own in cls.__dataclass_fields__.items()}
 
     @classmethod
     def of(cls, attributes: Mapping[str, Any], settings: Any) -> Self:
@@ -80,7 +78,7 @@ class ClusterModel(Model):
 
     def reordered(self, order: np.ndarray) -> Self:
         """With cluster `order[i]` as cluster i."""
-        changes = {}
+        changes: dict[str, Any] = {}
         for name, form in self.forms().items():
             value = getattr(self, name)
             if isinstance(form, str) and form.split()[1:2] == ["k"] and value is not None:

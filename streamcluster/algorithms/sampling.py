@@ -43,7 +43,7 @@ class Drawn(NamedTuple):
 class Draw(NamedTuple):
     """Priority sampling (Duffield, Lund and Thorup 2007) by weight * (distance^2 + floor)."""
 
-    index: Euclidean | None  # the centres to measure from
+    centers: Euclidean | None  # to measure from
     floor: float
     seed: int
     most: int
@@ -52,7 +52,7 @@ class Draw(NamedTuple):
     def of(self, chunk: Chunk) -> list[Drawn]:
         n = len(chunk.X)
         scores = (
-            np.zeros(n) if self.index is None else self.index.search(chunk.X, distances=1).first
+            np.zeros(n) if self.centers is None else self.centers.search(chunk.X, distances=1).first
         )
         scores += self.floor
         if chunk.weights is not None:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from streamcluster.engine.memory import Budget, disk_can_hold
+from streamcluster.engine.memory import Budget
 from streamcluster.engine.passes import Pass, chunks_a_task
 from streamcluster.sources.base import Chunk, Given, Place, Source
 from streamcluster.sources.derived import Derived
 from streamcluster.sources.memory import Decoded, rows_per_piece
-from streamcluster.storage.scratch import Scratch
+from streamcluster.storage.scratch import Scratch, scratch_can_hold
 
 
 class Cache(Derived):
@@ -33,7 +33,7 @@ def cache_for(source: Source, budget: Budget, client: Any) -> Cache | None:
     if source.place is Place.DECODED or budget.reserve(source, on_cluster=client is not None):
         return LocalCache(source) if client is None else OnWorkers(source, client)
     # A table's features are dearer to make again than to read back.
-    if source.featured() is not None and client is None and disk_can_hold(source.nbytes):
+    if source.featured() is not None and client is None and scratch_can_hold(source.nbytes):
         return DiskCache(source)
     return None
 

@@ -1,6 +1,5 @@
 """How much memory a fit may use, and what it spends it on."""
 
-import tempfile
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -49,17 +48,6 @@ def _in_flight(source: Source) -> int:
     """What one task needs: its chunk, a copy, and results for each row."""
     rows = min(source.part_rows or source.n_rows, int(np.diff(source.bounds).max()))
     return rows * (2 * source.n_features * source.dtype.itemsize + 32) + source.scratch_bytes
-
-
-def disk_can_hold(nbytes: int) -> bool:
-    """With room to spare, in a temporary folder that is not itself memory."""
-    folder = tempfile.gettempdir()
-    mounts = [
-        p for p in psutil.disk_partitions(all=True) if Path(folder).is_relative_to(p.mountpoint)
-    ]
-    if mounts and max(mounts, key=lambda p: len(p.mountpoint)).fstype in ("tmpfs", "ramfs"):
-        return False
-    return 2 * nbytes < psutil.disk_usage(folder).free
 
 
 class Budget:

@@ -151,8 +151,8 @@ class Rows:
         """Refuse a stage between passes that must hold more than the limit allows."""
         if nbytes > self.budget.spare(nbytes) + IN_FLIGHT:
             raise InputError(
-                f"{purpose} takes {nbytes / 1e6:,.0f} MB, but memory_limit is "
-                f"{self.budget.limit / 1e6:,.0f} MB. Raise that, or {remedy}."
+                f"{purpose} takes {nbytes / 1e9:.1f} GB, but memory_limit is "
+                f"{self.budget.limit / 1e9:.3g} GB. Raise that, or {remedy}."
             )
 
     def reduce(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T]) -> T:

@@ -80,7 +80,7 @@ class Estimator(Parameters, BaseEstimator):
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         attributes = fit.attributes() | fit.preparation.attributes() | by_row
-        vars(self).update(attributes, resumed_=fit.resumed, _fitted=fit)
+        self.__dict__.update(attributes, resumed_=fit.resumed, _fitted=fit)
         return self
 
     def _fit(self) -> Fit:

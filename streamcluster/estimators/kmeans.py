@@ -76,7 +76,7 @@ class MiniBatchKMeans(MiniBatchKMeansParameters, CenterClusterer):
         """
         settings = validated(self._parameters, self)
         before = self._fit() if "_fitted" in vars(self) else None
-        preparation = before and before.preparation
+        preparation = before.preparation if before else None
         opened = open_input(
             X, settings, preparation, weights=sample_weight, cache=True, labels=True
         )

@@ -96,7 +96,7 @@ def update_model(opened: Opened, settings: Any, before: Fit | None) -> tuple[Fit
         check_no_late_columns(table, before.preparation.features, options, opened.rows.budget)
     learn = partial(model_class(settings).learn, before and before.model, opened.rows, settings)
     fit, result = _finished(opened, settings, lambda: (loop, learn(loop)))
-    return replace(fit, segments=before and before.segments), result
+    return replace(fit, segments=before.segments if before else None), result
 
 
 def _finished(

@@ -81,7 +81,7 @@ def _kind_of(content: dict[str, Any]) -> Any:
     if content["estimator"] in ESTIMATORS:
         return ESTIMATORS[content["estimator"]]
     given = {*content["parameters"], *content["functions"]}
-    bases = [kind for kind in ESTIMATORS.values() if given <= set(kind.__dataclass_fields__)]
+    bases = [kind for kind in ESTIMATORS.values() if given <= {own.name for own in fields(kind)}]
     return min(bases, key=lambda kind: len(fields(kind)))
 
 

@@ -9,19 +9,24 @@ from streamcluster.kernels.means import GRAIN, moved_centers
 from streamcluster.kernels.nearest import COST, COUNT, MASS, TIES
 
 
-def _column(place: int) -> Any:
-    return property(lambda sums: sums.table[:, place])
-
-
 class Sums(NamedTuple):
     """Its parts are views of one table, so that merging two is one addition."""
 
     table: np.ndarray
     n_features: int
 
-    counts = _column(COUNT)
-    masses = _column(MASS)
-    costs = _column(COST)  # weighted squared distances from the centre
+    @property
+    def counts(self) -> np.ndarray:
+        return self.table[:, COUNT]
+
+    @property
+    def masses(self) -> np.ndarray:
+        return self.table[:, MASS]
+
+    @property
+    def costs(self) -> np.ndarray:
+        """The weighted squared distances of the rows from their centre."""
+        return self.table[:, COST]
 
     @property
     def pulls(self) -> np.ndarray:

@@ -111,9 +111,9 @@ class JobConfig(TableOptions, ClusterOptions):
 
         kind, given = ALGORITHMS[self.algorithm][1], self.estimator_parameters()
         must_choose = given["n_clusters"] == "auto" and not issubclass(kind, SpectralParameters)
-        return validated(
-            kind, kind(**given | ({"n_clusters": 2} if must_choose else {}))
-        ), must_choose
+        if must_choose:
+            given["n_clusters"] = 2  # until then
+        return validated(kind, kind(**given)), must_choose
 
 
 def load_config(config: Any, run_date: date | str | None = None) -> JobConfig:

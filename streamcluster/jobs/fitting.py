@@ -57,7 +57,7 @@ def retrain(
         return Segmentation(fit)
     listener.get().stage("sampling segments")
     sample, weights = sample_segments(rows, fit.model, with_records=earlier is not None)
-    past, start = earlier and identity.look_back(earlier, sample, opened), "fresh"
+    past, start = identity.look_back(earlier, sample, opened) if earlier else None, "fresh"
     if earlier is None or past is None:
         # After a table that was unlike this one, every segment is new. Else this is a first run.
         follows = is_table and earlier is not None and earlier.preparation.features is not None

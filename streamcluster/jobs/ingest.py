@@ -24,10 +24,10 @@ def ingest(
     output: Any,
     *,
     memory_limit: Any = None,
-    missing_chunks: str = Parameters.missing_chunks,
+    missing_chunks: Any = Parameters.missing_chunks,
     table: Any = None,
     missing_values: Any = None,
-    gaps: str | None = None,
+    gaps: Any = None,
 ) -> None:
     """Stream X into a new Zarr store. An existing `output` is never touched.
 

@@ -108,14 +108,9 @@ def _request(settings: JobConfig, stamp: str | None, model: Fit | None) -> str |
 
 
 def _plain(value: Any) -> Any:
-    if not hasattr(value, "__array__"):
-        return repr(value)
-    array = np.asarray(value)
-    return (
-        array.tolist()
-        if array.dtype.hasobject
-        else [array.shape, xxhash.xxh3_128_hexdigest(array.tobytes())]
-    )
+    if (array := np.asarray(value)).dtype.hasobject:
+        return repr(array.tolist())
+    return [array.shape, xxhash.xxh3_128_hexdigest(array.tobytes())]
 
 
 def _check_reading(settings: JobConfig, layout: Layout) -> None:

@@ -36,7 +36,7 @@ class ArrayColumns(Step):
             _apply_gaps(source, request.options, request.budget)
         return cls(source.n_features, source.column_names, source.gaps.fills), source
 
-    def apply(self, source: Source, request: Request) -> Source:
+    def apply(self, source: Any, request: Request) -> Source:
         options, budget = request.options, request.budget
         if options and options.gaps == "fill" and self.fills is None:
             raise InputError("gaps='fill' needs a model that was fitted with it.")
