@@ -166,14 +166,7 @@ def ingest(
 
 
 @app.command("choose-k")
-@with_options(
-    "id",
-    "columns",
-    "exclude",
-    "prepare",
-    "random_state",
-    *READING,
-)
+@with_options("id", "columns", "exclude", "prepare", "random_state", *READING)
 def choose_k(
     source: Input,
     min_k: Annotated[int, Option(min=1, help="The least k to try.")] = USUAL_KS[0],

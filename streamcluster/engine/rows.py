@@ -8,12 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from streamcluster.engine.caching import (
-    Cache,
-    LocalCache,
-    cache_for,
-    threads_of,
-)
+from streamcluster.engine.caching import Cache, LocalCache, cache_for, threads_of
 from streamcluster.engine.cluster import check_workers
 from streamcluster.engine.left_out import Kept, LeftOut, RowsLeftOut, Watching, by_reason, no_rows
 from streamcluster.engine.memory import IN_FLIGHT, Budget

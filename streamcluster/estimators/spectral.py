@@ -10,10 +10,7 @@ from streamcluster.estimators.base import Clusterer, Estimator
 from streamcluster.fitting.fits import Fit
 from streamcluster.fitting.opening import open_input
 from streamcluster.layouts.base import Layout
-from streamcluster.parameters import (
-    SpectralClusteringParameters,
-    SpectralEmbeddingParameters,
-)
+from streamcluster.parameters import SpectralClusteringParameters, SpectralEmbeddingParameters
 
 
 class _Spectral(Estimator):

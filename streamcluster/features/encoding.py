@@ -13,12 +13,7 @@ import pyarrow as pa
 from streamcluster.errors import InputError
 from streamcluster.features import text
 from streamcluster.features.dates import LAST_YEAR
-from streamcluster.features.values import (
-    fits_float32,
-    gaps_in,
-    numbers_in,
-    vectors_in,
-)
+from streamcluster.features.values import fits_float32, gaps_in, numbers_in, vectors_in
 from streamcluster.features.vectors import NO_VECTOR, as_lists
 from streamcluster.kernels.assemble import assemble
 from streamcluster.kernels.rowwise import sum_of_squares

@@ -75,8 +75,7 @@ def read_archive(where: Location, kind: str) -> dict[str, Any]:
         with np.lib.npyio.NpzFile(io.BytesIO(stored), allow_pickle=False) as file:
             text = file["header"].item()
             header = json.loads(
-                text,
-                object_hook=lambda item: file[item["$array"]] if "$array" in item else item,
+                text, object_hook=lambda item: file[item["$array"]] if "$array" in item else item
             )
         version, found, content = header["format"], header["kind"], header["content"]
     except Exception as error:  # the bytes are in memory, so whatever fails is their fault

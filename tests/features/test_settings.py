@@ -47,11 +47,7 @@ def test_a_frame_of_numbers_keeps_its_units_and_columns(tmp_path):
     frame.to_csv(tmp_path / "t.csv", index=False)
     np.testing.assert_array_equal(rows_of(model, tmp_path / "t.csv"), expected)
     assert KMeans(2).fit(tmp_path / "t.csv").cluster_centers_.max() < 5
-    assert KMeans(2, table={}).fit(frame).features_.names() == [
-        "x",
-        "flag=false",
-        "flag=true",
-    ]
+    assert KMeans(2, table={}).fit(frame).features_.names() == ["x", "flag=false", "flag=true"]
 
 
 def test_a_metric_function_gets_the_columns_as_they_are():
