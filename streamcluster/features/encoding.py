@@ -20,7 +20,7 @@ from streamcluster.kernels.rowwise import sum_of_squares
 from streamcluster.sources.base import LARGEST_VALUE, Chunk, Given, checked_chunk, describe_value
 from streamcluster.sources.derived import Derived
 from streamcluster.sources.gaps import Gaps
-from streamcluster.sources.tables.base import PART_BYTES, Table
+from streamcluster.sources.tables.base import CUT_BYTES, PART_BYTES, Table
 
 RARE, UNSEEN = -1, -2  # codes of categories that have no feature of their own
 
@@ -221,8 +221,10 @@ class Featured(Derived):
         # Numbers pass through float64, and a category has its codes and places.
         passing = 8 * sum(1 if c.kind == "category" else c.width for c in features.columns)
         row_bytes = max(self.n_features * self.dtype.itemsize, passing)
-        self.part_rows = max(1, min(table.part_rows, PART_BYTES // row_bytes))
-        self.scratch_bytes += passing * min(self.part_rows, int(np.diff(self.bounds).max()))
+        self.part_rows = min(table.part_rows, int(np.diff(self.bounds).max()))
+        if self.part_rows * row_bytes > PART_BYTES:
+            self.part_rows = max(1, CUT_BYTES // row_bytes)
+        self.scratch_bytes += passing * self.part_rows
 
     def parts(self, index: int, given: Given) -> Iterable[Chunk]:
         """Narrow records can make wide rows, so they are cut by their size as features."""

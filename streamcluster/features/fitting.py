@@ -42,6 +42,7 @@ def fit_features(
     """
     listener.get().stage("surveying columns")
     check_settings(table, options)
+    budget.held += table.held_bytes
     id_column = find_id(options, table.types, table.name)
     table.wanted = considered_columns(table, options, id_column, earlier)
     fills = medians or options.gaps == "fill"
@@ -134,6 +135,7 @@ def apply_features(
     table: Table, features: Features, options: TableOptions, budget: Budget
 ) -> Featured:
     """Match columns by name. Numbers and dates that arrive as text cost a pass to check."""
+    budget.held += table.held_bytes
     pairs = [(column, table.find(column.name)) for column in features.columns]
     if more := set(options.missing_values).difference(features.missing_values):
         features = replace(features, missing_values=[*features.missing_values, *sorted(more)])

@@ -54,9 +54,9 @@ def test_narrow_records_are_cut_by_their_width_as_features(tmp_path, form):
         getattr(frame, f"to_{form}")(given := tmp_path / f"t.{form}", index=False)
     source = fit_features(open_source(given), TableOptions(), Budget(None))
     found = list(source.parts(0, dict.fromkeys(source.needs(0), frame)))
-    assert [part.start for part in found] == [0, 10_000]
+    assert [part.start for part in found] == [0, 5000, 10_000, 15_000]
     assert all(part.X.nbytes <= PART_BYTES and len(part.X) <= source.part_rows for part in found)
-    values = source.features.inverse_transform(found[1].X[:50])
+    values = source.features.inverse_transform(found[2].X[:50])
     assert values.to_numpy().tolist() == frame[10_000:10_050].to_numpy().tolist()
 
 
@@ -65,7 +65,7 @@ def test_columns_that_take_turns_give_the_same_rows(tmp_path, monkeypatch):
     table = pa.table({f"x{i}": values for i, values in enumerate(numbers)})
     table = table.append_column("text", pa.array([f"t{i}" * (i % 9) for i in range(3000)]))
     pq.write_table(table, tmp_path / "t.parquet", row_group_size=1100)
-    monkeypatch.setattr(parquet, "_PAGES_BYTES", 30_000)
+    monkeypatch.setattr(parquet, "_PAGES_BYTES", 100_000)
     monkeypatch.setattr(parquet, "TABLE_BYTES", 30_000)
     source = open_source(tmp_path / "t.parquet")
     assert source.scratch_bytes < 150_000

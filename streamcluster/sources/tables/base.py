@@ -18,6 +18,7 @@ from streamcluster.table_options import TableOptions, name_key
 
 TABLE_BYTES = 16 << 20  # the decoded size that small pieces of a table are grouped up to
 PART_BYTES = 24 << 20  # that no part exceeds; the margin spares cutting ordinary pieces
+CUT_BYTES = 12 << 20  # of the parts of a piece that has to be cut
 PART_ROWS = 1 << 20  # bounds the results for each row of a narrow table
 ARRAY_BYTES = 1 << 10  # what Arrow spends on a piece of a column, however short
 MOST_COLUMNS = 20_000
@@ -58,6 +59,8 @@ class Table(Source):
             start += len(records)
         if start < self.bounds[index + 1]:
             raise changed(self.name)
+        if index == self.n_chunks - 1:  # Arrow keeps freed memory, of no use to the next stage
+            pa.default_memory_pool().release_unused()
 
     def in_order(self, weights: Any) -> Any:
         """The weights in the order of the rows. To be asked before any row is read."""
@@ -89,13 +92,13 @@ def decoded_bytes(records: pa.Table) -> int:
     return nbytes
 
 
-def in_parts(records: pa.Table) -> Iterator[pa.Table]:
+def in_parts(records: pa.Table, nbytes: int = PART_BYTES) -> Iterator[pa.Table]:
     """Halved until each is small enough when decoded, or is one row."""
-    if len(records) < 2 or (len(records) <= PART_ROWS and decoded_bytes(records) <= PART_BYTES):
+    if len(records) < 2 or (len(records) <= PART_ROWS and decoded_bytes(records) <= nbytes):
         yield records
     else:
-        yield from in_parts(records[: len(records) // 2])
-        yield from in_parts(records[len(records) // 2 :])
+        yield from in_parts(records[: len(records) // 2], CUT_BYTES)
+        yield from in_parts(records[len(records) // 2 :], CUT_BYTES)
 
 
 def workable(kind: pa.DataType) -> pa.DataType:

@@ -8,6 +8,7 @@ from typing import Any
 _USUAL_BYTES = 3 << 20  # a dictionary and a page of 1 MiB each, and the first once more, decoded
 _LARGE_BYTES = 32 << 20  # a column of a row group, from which its pages are looked at
 _HEADER_BYTES = 1 << 14  # with room for a page's lowest and highest value
+_DICTIONARY_PAGE = 2  # in the format's list of page types
 _REMOTE_PAGES = 3  # each costs a request, and a writer's first pages are like its others
 
 
@@ -18,7 +19,7 @@ def page_bytes(column: Any, stream: Any, is_local: bool) -> int:
     if size < _LARGE_BYTES:
         return largest
     place = min(column.dictionary_page_offset or column.data_page_offset, column.data_page_offset)
-    end, pages = place + column.total_compressed_size, 0
+    end, pages, dictionary = place + column.total_compressed_size, 0, 0
     # Arrow is the judge of a header that cannot be followed here.
     with suppress(StopIteration, KeyError, RecursionError):
         while place < end and (is_local or pages < _REMOTE_PAGES):
@@ -27,8 +28,9 @@ def page_bytes(column: Any, stream: Any, is_local: bool) -> int:
             header = _struct(content)
             decoded, stored = header[2] // 2, header[3] // 2  # the lowest bit is the sign
             largest, pages = max(largest, min(decoded, size) + stored), pages + 1
+            dictionary = min(decoded, size) if header[1] // 2 == _DICTIONARY_PAGE else dictionary
             place += len(head) - length_hint(content) + stored
-    return largest
+    return largest + dictionary  # which stays, decoded, beside each page
 
 
 def _varint(content: Iterator[int]) -> int:

@@ -35,7 +35,7 @@ from streamcluster.storage.location import Location
 from streamcluster.storage.scratch import Scratch, scratch_can_hold
 from streamcluster.table_options import name_key
 
-_PAGES_BYTES = 64 << 20  # of the columns that are read side by side
+_PAGES_BYTES = 128 << 20  # of the columns that are read side by side
 _BUFFERS_BYTES = 16 << 20  # that those columns share for reading ahead
 _DICTIONARY_BYTES = 4 << 20  # beyond this, writers have stopped adding to a dictionary
 # Text can be any size once decoded. Its batches grow from few rows, and never have so many that
@@ -163,7 +163,8 @@ def _batches(
 
     def growing(rows: int) -> Iterator[pa.Table]:
         for batch in parquet.iter_batches(rows, groups, names, use_threads=threads):
-            fitting = len(batch) * enough_bytes // (2 * batch.nbytes + 1)
+            # Decoding a batch takes a few times its size.
+            fitting = len(batch) * enough_bytes // (4 * batch.nbytes + 1)
             rows = max(1, min(fitting, _GROWTH * rows, _MOST_ROWS, most))
             parquet.reader.set_batch_size(rows)
             yield pa.Table.from_batches([batch])
@@ -219,9 +220,9 @@ class ParquetTable(FileTable):
     def _bands(self, names: list[str]) -> list[list[str]]:
         """Columns whose pages are too much to hold at once take turns, through the disk."""
         sizes = [self._pages[name] + 1 for name in names]
-        if sum(sizes) <= 2 * _PAGES_BYTES or not scratch_can_hold(self._largest):
+        if sum(sizes) <= _PAGES_BYTES or not scratch_can_hold(self._largest):
             return [names]
-        return [[names[i] for i in run] for run in runs_within(sizes, _PAGES_BYTES)]
+        return [[names[i] for i in run] for run in runs_within(sizes, _PAGES_BYTES // 4)]
 
     @property
     def scratch_bytes(self) -> int:  # type: ignore[override]
