@@ -16,6 +16,7 @@ from streamcluster.features.encoding import Feature, Featured, Features, level_k
 from streamcluster.features.scope import check_settings, considered_columns
 from streamcluster.features.survey import Survey, may_leave_out, spelling_of, survey
 from streamcluster.features.values import fits_float32, gaps_in, holds_numbers, kind_of
+from streamcluster.sources.base import Place
 from streamcluster.sources.gaps import Gaps
 from streamcluster.sources.tables.base import Table, find_id, value_type
 from streamcluster.sources.tables.frames import MemoryTable
@@ -42,7 +43,7 @@ def fit_features(
     """
     listener.get().stage("surveying columns")
     check_settings(table, options)
-    budget.held += table.held_bytes
+    _charge(table, budget)
     id_column = find_id(options, table.types, table.name)
     table.wanted = considered_columns(table, options, id_column, earlier)
     fills = medians or options.gaps == "fill"
@@ -79,6 +80,12 @@ def fit_features(
         surprising = dropped.get(name, "empty") not in _STILL
         log.log(logging.WARNING if surprising else logging.INFO, "  Column %s: %s", name, note)
     return _as_surveyed(table, features)
+
+
+def _charge(table: Table, budget: Budget) -> None:
+    budget.held += table.held_bytes
+    if table.n_chunks > 1 or table.place > Place.MEMORY:  # finding the default takes a while
+        table.memory_limit = budget.limit
 
 
 def _as_surveyed(table: Table, features: Features) -> Featured:
@@ -135,7 +142,7 @@ def apply_features(
     table: Table, features: Features, options: TableOptions, budget: Budget
 ) -> Featured:
     """Match columns by name. Numbers and dates that arrive as text cost a pass to check."""
-    budget.held += table.held_bytes
+    _charge(table, budget)
     pairs = [(column, table.find(column.name)) for column in features.columns]
     if more := set(options.missing_values).difference(features.missing_values):
         features = replace(features, missing_values=[*features.missing_values, *sorted(more)])

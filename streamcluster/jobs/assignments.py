@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.dataset
-from pyarrow.dataset import field
+import pyarrow.parquet as pq
 
 from streamcluster.errors import raise_if_outage
 from streamcluster.kernels.hashing import hash_strings
@@ -28,25 +27,48 @@ _DISKLESS_BYTES = 96 << 20  # of keys that are kept at once where no disk has ro
 _THREADS = 2  # each holds a part of the assignments
 _ABSENT = 2**32 - 1  # in place of a segment, and above them all
 _SPREAD = np.uint64(0x9E3779B97F4A7C15)  # odd, so that no two integers have the same product
-_READAHEAD = {"fragment_readahead": 2, "batch_readahead": 2}  # PyArrow's own hold too much
 
-Reader = Callable[[Any], np.ndarray]  # from a file to rows of words: a key, then any segments
+Reader = Callable[[Location], np.ndarray]  # from a file to rows of words: a key, then any segments
 
 
-def _files(run: Location) -> Any:
+def _files(run: Location) -> list[Location]:
     folder = run / "assignments"
-    parts = [(folder / name).path for name in folder.names() if ASSIGNMENTS_PART.fullmatch(name)]
-    return pyarrow.dataset.dataset(parts, filesystem=None if run.is_local else run.fs)
+    return [folder / name for name in folder.names() if ASSIGNMENTS_PART.fullmatch(name)]
+
+
+def _opened(file: Location) -> pq.ParquetFile:
+    """Not through Arrow's datasets, whose many threads each keep memory of their own."""
+    return pq.ParquetFile(
+        file.path, pre_buffer=False, filesystem=None if file.is_local else file.fs
+    )
+
+
+def _columns(file: Location, *others: str) -> pa.Table:
+    """The id, and others."""
+    with _opened(file) as parquet:
+        return parquet.read([parquet.schema_arrow.names[0], *others], use_threads=False)
+
+
+def _n_rows(file: Location) -> int:
+    with _opened(file) as parquet:
+        return parquet.metadata.num_rows
+
+
+def _id_type(files: list[Location]) -> pa.DataType:
+    with _opened(files[0]) as parquet:
+        return parquet.schema_arrow.types[0]
 
 
 def count_clustered(run: Location) -> int | None:
     """The rows that have a segment; None if they or their ids cannot be read."""
+
+    def count(file: Location) -> int:
+        return int(np.count_nonzero(_columns(file, "segment")["segment"].to_numpy() >= 0))
+
     try:
-        files = _files(run)
-        columns = [files.schema.names[0], "segment"]
-        batches = files.to_batches(columns=columns, filter=field("segment") >= 0, **_READAHEAD)
-        return sum(batch.num_rows for batch in batches)
-    except (pa.ArrowException, OSError, IndexError) as error:
+        with ThreadPoolExecutor(_THREADS) as pool:
+            return sum(pool.map(count, _files(run))) or None
+    except (pa.ArrowException, OSError, LookupError) as error:
         if not run.is_local:
             raise_if_outage(error, run)
         return None
@@ -88,9 +110,8 @@ def _keys(ids: pa.Array, words: int, mixed: bool, spare: int = 0) -> np.ndarray:
     return out
 
 
-def _with_ids(file: Any, *others: str) -> list[pa.Array]:
-    """The id and other columns, in the rows that have an id."""
-    table = file.to_table(columns=[file.physical_schema.names[0], *others], use_threads=False)
+def _with_ids(table: pa.Table) -> list[pa.Array]:
+    """The columns, in the rows that have an id."""
     if table[0].null_count or pa.types.is_floating(table[0].type):
         table = table.filter(pc.invert(pc.is_null(table[0], nan_is_null=True)))
     return [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
@@ -117,10 +138,13 @@ def _distinct(rows: np.ndarray, words: int) -> np.ndarray:
 
 
 def _by_partition(
-    inputs: list[tuple[Any, Reader]], words: int, width: int, summary: Callable[[np.ndarray], Any]
+    inputs: list[tuple[list[Location], Reader]],
+    words: int,
+    width: int,
+    summary: Callable[[np.ndarray], Any],
 ) -> Iterator[Any]:
     """The `summary` of each partition's `_distinct` rows. Rows have `width` words."""
-    files = [(file, read) for dataset, read in inputs for file in dataset.get_fragments()]
+    files = [(file, read) for own, read in inputs for file in own]
 
     def write(scratch: Scratch, edges: np.ndarray, run: list[int]) -> np.ndarray:
         """Sort some files, and return where each partition of them starts, in bytes."""
@@ -134,7 +158,7 @@ def _by_partition(
         return summary(_distinct(np.concatenate(pieces).view(np.uint64).reshape(-1, width), words))
 
     with ThreadPoolExecutor(_THREADS) as pool:
-        sizes = list(pool.map(lambda own: 8 * width * own[0].count_rows(), files))
+        sizes = [8 * width * rows for rows in pool.map(_n_rows, (file for file, _ in files))]
         runs, nbytes = runs_within(sizes, _SORTED_BYTES), sum(sizes)
         small = nbytes <= _DISKLESS_BYTES
         rounds = 1 if small or scratch_can_hold(nbytes) else -(-nbytes // _DISKLESS_BYTES)
@@ -149,12 +173,12 @@ def _by_partition(
 def id_problems(run: Location) -> dict[str, int]:
     """Rows without an id, and rows that repeat an earlier row's."""
     files = _files(run)
-    words = 1 if pa.types.is_integer(files.schema.types[0]) else 2
+    words = 1 if pa.types.is_integer(_id_type(files)) else 2
     counts = {}  # of each file's rows, and of its ids
 
-    def read(file: Any) -> np.ndarray:
-        (ids,) = _with_ids(file)
-        counts[file.path] = file.metadata.num_rows, len(ids)
+    def read(file: Location) -> np.ndarray:
+        (ids,) = _with_ids(table := _columns(file))
+        counts[file.path] = len(table), len(ids)
         return _keys(ids, words, mixed=False)
 
     distinct = sum(_by_partition([(files, read)], words, words, len))
@@ -165,14 +189,14 @@ def id_problems(run: Location) -> dict[str, int]:
 def migration(earlier: Location, run: Location) -> list[dict[str, Any]]:
     """Ids by their earlier and present segment; None stands for absent, or left out."""
     sides = [_files(earlier), _files(run)]
-    kinds = {files.schema.types[0] for files in sides}
+    kinds = set(map(_id_type, sides))
     mixed = len(kinds) > 1 and not all(map(_is_text, kinds))
     # The largest unsigned integers have the bits of negative ones.
     exact = all(map(pa.types.is_integer, kinds)) and not (mixed and pa.uint64() in kinds)
     words = 1 if exact else 2
 
-    def read(side: int, file: Any) -> np.ndarray:
-        ids, segments = _with_ids(file, "segment")
+    def read(side: int, file: Location) -> np.ndarray:
+        ids, segments = _with_ids(_columns(file, "segment"))
         rows, segments = _keys(ids, words, mixed, spare=1), segments.to_numpy()
         pairs = rows.view(np.uint32)[:, -2:]
         pairs[:, side], pairs[:, 1 - side] = segments, _ABSENT

@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -19,9 +20,10 @@ from streamcluster.table_options import TableOptions, name_key
 TABLE_BYTES = 16 << 20  # the decoded size that small pieces of a table are grouped up to
 PART_BYTES = 24 << 20  # that no part exceeds; the margin spares cutting ordinary pieces
 CUT_BYTES = 12 << 20  # of the parts of a piece that has to be cut
-PART_ROWS = 1 << 20  # bounds the results for each row of a narrow table
+PART_ROWS = 1 << 18  # bounds the results for each row of a narrow table
 ARRAY_BYTES = 1 << 10  # what Arrow spends on a piece of a column, however short
 MOST_COLUMNS = 20_000
+_TIGHT = 320 << 20  # beyond the limit: the interpreter and libraries, and nothing to spare
 _UNCOMPRESSED_BYTES = 128 << 20  # of a spilled table
 _STRINGS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
@@ -35,6 +37,7 @@ class Table(Source):
     n_features, dtype = 0, np.dtype("f4")
     from_index: Collection[str] = ()  # an id that the user holds as an index, not as a column
     part_rows, scratch_bytes = PART_ROWS, 2 * TABLE_BYTES
+    memory_limit = 0  # if known; near it, freed memory is returned at once
     held_bytes = 0  # of a temporary file that is in memory
     semicolons = False  # between the cells of some file, which goes with decimal commas
 
@@ -57,10 +60,14 @@ class Table(Source):
                 raise changed(self.name)
             yield Chunk(np.empty((len(records), 0), self.dtype), None, start, records)
             start += len(records)
+            if (
+                self.memory_limit
+                and psutil.Process().memory_info().rss > self.memory_limit + _TIGHT
+            ):
+                # Arrow's allocator keeps a second's worth of freed parts, which is a tenth faster.
+                pa.default_memory_pool().release_unused()
         if start < self.bounds[index + 1]:
             raise changed(self.name)
-        if index == self.n_chunks - 1:  # Arrow keeps freed memory, of no use to the next stage
-            pa.default_memory_pool().release_unused()
 
     def in_order(self, weights: Any) -> Any:
         """The weights in the order of the rows. To be asked before any row is read."""

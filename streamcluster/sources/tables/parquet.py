@@ -15,6 +15,7 @@ from streamcluster.errors import InputError, raise_if_outage, redact
 from streamcluster.sources.base import Given, Place, changed, runs_within
 from streamcluster.sources.files import TableFiles
 from streamcluster.sources.tables.base import (
+    PART_ROWS,
     TABLE_BYTES,
     check_names,
     grouped,
@@ -36,6 +37,7 @@ from streamcluster.storage.scratch import Scratch, scratch_can_hold
 from streamcluster.table_options import name_key
 
 _PAGES_BYTES = 128 << 20  # of the columns that are read side by side
+_MANY_COLUMNS = 100
 _BUFFERS_BYTES = 16 << 20  # that those columns share for reading ahead
 _DICTIONARY_BYTES = 4 << 20  # beyond this, writers have stopped adding to a dictionary
 # Text can be any size once decoded. Its batches grow from few rows, and never have so many that
@@ -153,7 +155,7 @@ def _batches(
     names: list[str],
     most: int,
     threads: bool,
-    enough_bytes: int = 3 * TABLE_BYTES // 4,
+    enough_bytes: int,
 ) -> Iterator[pa.Table]:
     """Of up to `most` rows, and fewer where the footer does not tell their size."""
     kinds = map(dict(zip((own := parquet.schema_arrow).names, own.types, strict=True)).get, names)
@@ -214,7 +216,9 @@ class ParquetTable(FileTable):
         self.describe(found.name, schema, sizes)
         self._starts = [np.cumsum([0, *(rows for rows, _ in own)]) for own in groups]
         self.file_sizes = [sum(rows for rows, _ in own) for own in groups]
-        self.part_rows = max(1, int((sizes * TABLE_BYTES // decoded).min()))
+        # Allocators keep several parts' worth. But each column of a part has a fixed cost too.
+        self._part_bytes = TABLE_BYTES // (1 if len(schema) > _MANY_COLUMNS else 3)
+        self.part_rows = int(np.clip((sizes * self._part_bytes // decoded).min(), 1, PART_ROWS))
         self._largest = int(decoded.max())
 
     def _bands(self, names: list[str]) -> list[list[str]]:
@@ -234,10 +238,10 @@ class ParquetTable(FileTable):
     ) -> Iterator[pa.Table]:
         read = partial(_batches, parquet, groups, most=self.part_rows, threads=self.n_chunks == 1)
         if len(bands := self._bands(names)) == 1:
-            return read(names)
+            return read(names, enough_bytes=3 * self._part_bytes // 4)
         scratch = Scratch()
         # A part has a piece of each band, so these must be small.
-        read = partial(read, enough_bytes=TABLE_BYTES // len(bands))
+        read = partial(read, enough_bytes=self._part_bytes // len(bands))
         places = [[store(scratch, piece) for piece in read(band)] for band in bands]
         return _side_by_side([map(partial(load, scratch), own) for own in places])
 
@@ -271,7 +275,7 @@ class ParquetTable(FileTable):
                         yield self._conformed(part, bool(coded))
 
     def records(self, index: int, given: Given) -> Iterable[pa.Table]:
-        return grouped(self._pieces(index), TABLE_BYTES // 4)
+        return grouped(self._pieces(index), self._part_bytes // 2)
 
     def _conformed(self, records: pa.Table, keep_codes: bool) -> pa.Table:
         columns = {name: records[name] for name in self.wanted}
