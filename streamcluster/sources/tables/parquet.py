@@ -271,7 +271,8 @@ class ParquetTable(FileTable):
                             {name: own, **{n: records[n] for n in records.column_names}}
                         )
                     row += len(batch)
-                    for part in [records] if coded else in_parts(records):
+                    expands = not coded and any(map(pa.types.is_dictionary, batch.schema.types))
+                    for part in in_parts(records) if expands else [records]:
                         yield self._conformed(part, bool(coded))
 
     def records(self, index: int, given: Given) -> Iterable[pa.Table]:
