@@ -14,7 +14,8 @@ class Neighbors:
 
     def __init__(self, points: np.ndarray, few: int) -> None:
         self.few = min(few, len(points))
-        self._panels = {size: pack(points, f"f{size}") for size in (4, 8)}
+        double = pack(points, "f8")
+        self._panels = {8: double, 4: pack(points, "f4")._replace(centers=double.centers)}
         width, step = (
             min(len(points), 6 * self.few + 30),
             max(1, min(512, (1 << 21) // len(points))),

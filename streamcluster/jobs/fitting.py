@@ -11,7 +11,7 @@ from streamcluster.errors import InputError
 from streamcluster.fitting.fits import Fit, Segments, fit_model, shortfall
 from streamcluster.fitting.opening import Opened
 from streamcluster.jobs import identity
-from streamcluster.jobs.strata import Sample, sample_segments
+from streamcluster.jobs.strata import Sample, by_size, sample_segments
 from streamcluster.parameters import CenterParameters
 from streamcluster.sources.base import Chunk
 from streamcluster.storage.runs import RunFolder
@@ -32,12 +32,9 @@ class Segmentation(NamedTuple):
 
 def fences_of(sample: Sample, k: int) -> np.ndarray:
     """Tukey's far-out fence on each segment's distances."""
-    quartiles = np.array(
-        [
-            np.quantile(sample.distances[rows], [0.25, 0.75]) if len(rows) else [0, np.inf]
-            for rows in sample.by_label(k)
-        ]
-    )
+    quartiles = np.tile([0, np.inf], (k, 1))
+    for segments, rows in by_size(sample.labels):
+        quartiles[segments] = np.quantile(sample.distances[rows], [0.25, 0.75], axis=1).T
     return np.minimum(quartiles[:, 1] * (1 + 1e-6) + 3 * (quartiles[:, 1] - quartiles[:, 0]), 1e300)
 
 

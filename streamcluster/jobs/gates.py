@@ -9,6 +9,7 @@ from streamcluster.table_options import Settings
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Summary = dict[str, Any]
+_MOST_NAMED = 40  # segments that fail one gate; the rest are counted
 
 
 class Gates(Settings):
@@ -20,23 +21,32 @@ class Gates(Settings):
         drop = 1 - run["n_rows"] / last["n_rows"] if last else 0
         if self.max_row_drop is not None and drop > self.max_row_drop + 1e-12:
             yield f"the row count fell by {drop:.1%}, above max_row_drop {self.max_row_drop:g}"
-        for item in run["segments"]:
-            if item["share"] < (self.min_segment_share or 0):
-                yield (
-                    f"segment {item['segment']} holds {item['share']:.2%} of the rows, below "
-                    f"min_segment_share {self.min_segment_share:g}"
-                )
+        yield from _first_few(
+            [
+                f"segment {item['segment']} holds {item['share']:.2%} of the rows, below "
+                f"min_segment_share {self.min_segment_share:g}"
+                for item in run["segments"]
+                if item["share"] < (self.min_segment_share or 0)
+            ]
+        )
         if self.max_drift is not None:
             yield from _drifts(self.max_drift, run, last)
 
 
+def _first_few(failures: list[str]) -> list[str]:
+    more = len(failures) - _MOST_NAMED
+    return failures if more <= 0 else [*failures[:_MOST_NAMED], f"likewise {more:,} more"]
+
+
 def _drifts(limit: float, run: Summary, last: Summary | None) -> Iterator[str]:
-    for item in run["segments"]:
-        if (item["drift"] or 0) > limit:
-            yield (
-                f"segment {item['segment']} drifted {item['drift']:.2f} deviations, above "
-                f"max_drift {limit:g}"
-            )
+    yield from _first_few(
+        [
+            f"segment {item['segment']} drifted {item['drift']:.2f} deviations, above "
+            f"max_drift {limit:g}"
+            for item in run["segments"]
+            if (item["drift"] or 0) > limit
+        ]
+    )
     if run["retired"] and any(item["new"] for item in run["segments"]):
         gone = run["retired"][0]
         yield f"segment {gone} was replaced by a new one, which is beyond any max_drift"

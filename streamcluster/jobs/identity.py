@@ -17,7 +17,8 @@ from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
 from streamcluster.fitting.fits import Fit, Segments
 from streamcluster.fitting.opening import Opened
-from streamcluster.indexes.euclidean import distances_between, search
+from streamcluster.indexes.euclidean import Euclidean, distances_between, search
+from streamcluster.indexes.tiled import spans
 from streamcluster.jobs.strata import Sample
 from streamcluster.preparation.step import Request
 from streamcluster.sources.base import Chunk
@@ -27,6 +28,9 @@ log = logging.getLogger(__name__)
 DRIFT_FLAG = 1.0  # deviations
 _SAME_WITHIN = 6.0  # deviations, or this share of the way to the nearest other segment:
 _SAME_SHARE = 0.7
+_MOST_PAIRS = 4_000_000  # of segments, up to which all are compared: 32 MB a matrix
+_CANDIDATES = 8  # beyond that: the nearest earlier segments that a new one may continue
+_ONE_BY_ONE = 100  # centres that are made up singly, each at the cost of a sweep over all
 
 
 class Past(NamedTuple):
@@ -78,10 +82,14 @@ def carried_centers(
     past: Past, sample: Sample, weights: np.ndarray, fresh: np.ndarray
 ) -> np.ndarray | None:
     """The earlier segments' centres in today's features, made up to number from the fresh fit."""
-    means, masses = weighted_means(sample.X, past.labels, weights, len(past.ids))
-    centers = means[masses > 0]
-    while len(centers) < len(fresh):
-        centers = np.r_[centers, fresh[[search(fresh, centers, distances=1).first.argmax()]]]
+    centers, masses = weighted_means(sample.X, past.labels, weights, len(past.ids))
+    centers, taken = centers[masses > 0], list[int]()
+    gaps, latest = np.full(len(fresh), np.inf), centers
+    while (missing := len(fresh) - len(centers) - len(taken)) > 0:
+        gaps = np.minimum(gaps, search(fresh, latest, distances=1).first)
+        farthest = np.argsort(-gaps, kind="stable")[: max(1, missing - _ONE_BY_ONE)]
+        latest, taken = fresh[farthest], taken + farthest.tolist()
+    centers = np.r_[centers, fresh[taken]]
     return centers if len(centers) == len(fresh) else None
 
 
@@ -89,34 +97,67 @@ def drift_of(
     X: np.ndarray, labels: np.ndarray, weights: np.ndarray, means: np.ndarray, origins: np.ndarray
 ) -> np.ndarray:
     """How far each segment's mean is from its origin, in its own deviations along the way."""
-    moves = means - origins
-    lengths = np.linalg.norm(moves, axis=1)
-    along = np.einsum(
-        "ij,ij->i", X - means[labels], (moves / np.maximum(lengths, 1e-300)[:, None])[labels]
-    )
+    lengths, along = _lengths(means, origins), np.empty(len(X))
+    middle, scatter = X.mean(axis=0, dtype=np.float64), 0.0
+    for rows in spans(*X.shape):
+        own = labels[rows]
+        ways = (means[own] - origins[own]) / np.maximum(lengths[own], 1e-300)[:, None]
+        along[rows] = np.einsum("ij,ij->i", X[rows] - means[own], ways)
+        scatter += np.square(X[rows] - middle).sum()
     deviations = np.sqrt(weighted_means(along[:, None] ** 2, labels, weights, len(means))[0][:, 0])
     # A segment of identical rows has no deviation of its own.
-    floor = 0.02 * np.sqrt(X.var(axis=0, dtype=np.float64).mean()) + 1e-300
+    floor = 0.02 * np.sqrt(scatter / X.size) + 1e-300
     return lengths / np.maximum(deviations, floor)
+
+
+def _lengths(A: np.ndarray, B: np.ndarray) -> np.ndarray:
+    return np.concatenate([np.linalg.norm(A[own] - B[own], axis=1) for own in spans(*A.shape)])
+
+
+def nearest_few(X: np.ndarray, centers: np.ndarray, few: int) -> tuple[np.ndarray, np.ndarray]:
+    index, labels, squares = Euclidean(centers, X.dtype), [], []
+    for own in spans(len(X), len(centers)):
+        distances = index.distances(Chunk(X[own], None, 0))
+        labels.append(np.argpartition(distances, few - 1, axis=1)[:, :few].copy())
+        squares.append(np.take_along_axis(distances, labels[-1], axis=1) ** 2)
+    return np.concatenate(labels), np.concatenate(squares)
+
+
+def _pairs(means: np.ndarray, earlier: np.ndarray, apart: np.ndarray) -> Any:
+    """The positions of new segments, and of the earlier ones that they may continue."""
+
+    def costs(distances: np.ndarray, apart: np.ndarray) -> np.ndarray:
+        # The root favours leaving most segments where they are over shifting all along a chain.
+        return np.sqrt(np.minimum(distances, 2 * apart)) + 1e-3 * np.sqrt(distances)
+
+    if len(means) * len(earlier) <= _MOST_PAIRS:
+        from scipy.optimize import linear_sum_assignment
+
+        return linear_sum_assignment(costs(distances_between(means, earlier), apart))
+    # Under such a cost, taking the cheapest pairs first is close to the best assignment.
+    near, squares = nearest_few(means, earlier, min(_CANDIDATES, len(earlier)))
+    order = np.argsort(costs(np.sqrt(squares), apart[near]), axis=None, kind="stable")
+    pairs, continued = dict[int, int](), set[int]()
+    for new, old in zip(map(int, order // near.shape[1]), map(int, near.flat[order]), strict=True):
+        if new not in pairs and old not in continued:
+            pairs[new] = old
+            continued.add(old)
+    return np.array(sorted(pairs.items())).T
 
 
 def match(
     past: Past, labels: np.ndarray, weights: np.ndarray, k: int, next_id: int
 ) -> tuple[np.ndarray, dict[int, float]]:
     """Each cluster's number, and the drift of those that continue an earlier segment."""
-    from scipy.optimize import linear_sum_assignment
-
-    means, masses = weighted_means(past.X, labels, weights, k)
-    distances = distances_between(means, past.means)
     apart = np.sqrt(np.maximum(search(past.means, past.means, distances=2).second, 0))
-    # The root favours leaving most segments where they are over shifting them all along a chain.
-    new, old = linear_sum_assignment(
-        np.sqrt(np.minimum(distances, 2 * apart)) + 1e-3 * np.sqrt(distances)
-    )
-    origins = means.copy()
-    origins[new] = past.means[old]
+    means, masses = weighted_means(past.X, labels, weights, k)
+    new, old = _pairs(means, past.means, apart)
+    partners = np.zeros(k, np.intp)  # the drift of a cluster that has none is not used
+    partners[new] = old
+    origins = past.means[partners]
     drifts = drift_of(past.X, labels, weights, means, origins)
-    near = (distances[new, old] <= _SAME_SHARE * apart[old]) | (drifts[new] <= _SAME_WITHIN)
+    near = _lengths(means, origins)[new] <= _SAME_SHARE * apart[old]
+    near |= drifts[new] <= _SAME_WITHIN
     same, ids = near & (masses[new] > 0), np.full(k, -1)
     ids[new[same]] = past.ids[old[same]]
     ids[ids < 0] = next_id + np.arange((ids < 0).sum())
@@ -127,8 +168,10 @@ def estimated_migration(
     before: np.ndarray, after: np.ndarray, weights: np.ndarray
 ) -> list[dict[str, Any]]:
     """For rows without ids: where the earlier model would put today's."""
-    pairs, which = np.unique(np.c_[before, after], axis=0, return_inverse=True)
-    counts = np.bincount(which.ravel(), weights).round().astype(int).tolist()
+    base = int(after.max(initial=0)) + 1
+    pairs, which = np.unique(before.astype(np.int64) * base + after, return_inverse=True)
+    counts = np.bincount(which, weights).round().astype(int).tolist()
     return [
-        {"from": a, "to": b, "rows": n} for (a, b), n in zip(pairs.tolist(), counts, strict=True)
+        {"from": pair // base, "to": pair % base, "rows": n}
+        for pair, n in zip(pairs.tolist(), counts, strict=True)
     ]

@@ -2,27 +2,32 @@
 
 import csv
 import io
+from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from streamcluster.indexes.tiled import spans
 from streamcluster.jobs.labelling import Totals
-from streamcluster.jobs.strata import Sample
+from streamcluster.jobs.strata import Sample, by_size
 from streamcluster.report.page import Trait
 
 _MOST_ARRAY_COLUMNS = 200  # the most telling are profiled
+_MOST_CELLS = 1_000_000  # segments times traits, which keeps profile.csv to some 30 MB
 
 
-def _medians(values: np.ndarray, members: list[np.ndarray]) -> np.ndarray:
-    """(segments, columns), without missing values. `np.nanmedian` is several times slower."""
-    medians = np.full((len(members), values.shape[1]), np.nan)
-    for j, own in enumerate(members):
-        if len(own):
-            ordered = np.sort(values.take(own, axis=0).T.copy(), axis=1)  # NaN comes last
-            present = len(own) - np.isnan(ordered).sum(axis=1)
-            middle = np.take_along_axis(ordered, np.c_[(present - 1) // 2, present // 2], axis=1)
-            medians[j] = middle.mean(axis=1, dtype=np.float64)
-    return medians
+def _medians(values: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
+    """(columns, segments), without missing values. `np.nanmedian` is several times slower."""
+    medians = np.full((k, values.shape[1]), np.nan)
+    for segments, rows in by_size(labels):
+        for own in spans(len(rows), rows.shape[1] * values.shape[1]):
+            ordered = values.take(rows[own], axis=0).transpose(0, 2, 1).copy()
+            ordered.sort()  # NaN comes last
+            present = rows.shape[1] - np.isnan(ordered).sum(axis=2)
+            middle = np.take_along_axis(ordered, np.dstack([(present - 1) // 2, present // 2]), 2)
+            medians[segments[own]] = middle.mean(axis=2, dtype=np.float64)
+    return medians.T
 
 
 def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
@@ -46,58 +51,75 @@ def _agreeing(
     return np.where(np.sign(lifts) == np.sign(differences), lifts, plain)
 
 
+def _lifts(
+    totals: Totals, X: np.ndarray, weights: np.ndarray, slots: np.ndarray, most: int
+) -> dict[int, np.ndarray]:
+    """By feature, for the `most` telling among `slots`."""
+    sums, sizes = totals.sums, totals.sizes[:, None]
+    overall = sums.sum(axis=0) / sizes.sum()
+    squares = (weights[own] @ np.square(X[own] - overall) for own in spans(*X.shape))
+    spread = np.sqrt(sum(squares, np.zeros_like(overall)) / (weights.sum() or 1))
+
+    def lifts(segments: slice, which: np.ndarray) -> np.ndarray:
+        means = _ratio(sums[segments].take(which, axis=1), sizes[segments])
+        return np.nan_to_num(_ratio(means - overall[which], spread[which]))
+
+    largest = np.max([np.abs(lifts(own, slots)).max(axis=0) for own in spans(*sums.shape)], axis=0)
+    telling = np.sort(slots[np.argsort(-largest, kind="stable")[:most]])
+    return dict(zip(telling.tolist(), lifts(slice(None), telling).T, strict=True))
+
+
 def traits_of(totals: Totals, sample: Sample, features: Any) -> list[Trait]:
     """Means and shares are exact; medians come from up to 20,000 rows a segment."""
-    sizes, members = totals.sizes, sample.by_label(len(totals.sizes))
-    means = _ratio(totals.sums, sizes[:, None])
-    overall = totals.sums.sum(axis=0) / sizes.sum()
-    weights = sample.weights(sizes)
-    spread = np.sqrt(weights @ np.square(sample.X - overall) / (weights.sum() or 1))
-    lifts = np.nan_to_num(_ratio(means - overall, spread))
+    sizes, (k, d) = totals.sizes, totals.sums.shape
+    weights, most = sample.weights(sizes), max(3, _MOST_CELLS // k)
     if features is None:
-        telling = np.sort(
-            np.argsort(-np.abs(lifts).max(axis=0), kind="stable")[:_MOST_ARRAY_COLUMNS]
-        )
-        medians = _medians(sample.X.take(telling, axis=1), members).T
+        lifts = _lifts(totals, sample.X, weights, np.arange(d), min(most, _MOST_ARRAY_COLUMNS))
+        medians = _medians(sample.X.take(list(lifts), axis=1), sample.labels, k)
+        sums = totals.sums.T
         return [
-            Trait(f"x{f}", "number", means[:, f], own, overall[f], lifts[:, f])
-            for f, own in zip(telling, medians, strict=True)
+            Trait(f"x{f}", "number", _ratio(sums[f], sizes), own, sums[f].sum() / sizes.sum(), lift)
+            for (f, lift), own in zip(lifts.items(), medians, strict=True)
         ]
-    traits, slot, medians = [], 0, _medians(sample.extra, members).T
+    starts = np.cumsum([0, *(column.width for column in features.columns)]).tolist()
+    slots = [
+        start + code
+        for column, start in zip(features.columns, starts, strict=False)
+        if column.kind != "vector"
+        for code in range(len(column.levels) if column.kind == "category" else 1)
+    ]
+    traits, lifts = [], _lifts(totals, sample.X, weights, np.array(slots, np.intp), most)
     for number, (column, sums) in enumerate(zip(features.columns, totals.columns, strict=True)):
+        slot = starts[number]
         if column.kind == "category":
             for code, level in enumerate(column.levels):
-                counts, name = sums[:, code + 2], f"{column.name}={level or '(missing)'}"
-                traits.append(
-                    Trait(
-                        name,
-                        "share",
-                        _ratio(counts, sizes),
-                        None,
-                        counts.sum() / sizes.sum(),
-                        lifts[:, slot + code],
-                    )
-                )
-        elif column.kind != "vector":
-            mean = float(_ratio(*sums.sum(axis=0)))
-            own = _ratio(*sums.T)
-            lift = _agreeing(lifts[:, slot], own - mean, sample.extra[:, number], weights)
-            traits.append(Trait(column.name, column.kind, own, medians[number], mean, lift))
-        slot += column.width
+                if slot + code in lifts:
+                    counts, name = sums[:, code + 2], f"{column.name}={level or '(missing)'}"
+                    shares, overall = _ratio(counts, sizes), counts.sum() / sizes.sum()
+                    traits.append(Trait(name, "share", shares, None, overall, lifts[slot + code]))
+        elif slot in lifts:
+            values, own = sample.extra[:, number], _ratio(*sums.T)
+            mean, medians = (
+                float(_ratio(*sums.sum(axis=0))),
+                _medians(values[:, None], sample.labels, k),
+            )
+            lift = _agreeing(lifts[slot], own - mean, values, weights)
+            traits.append(Trait(column.name, column.kind, own, medians[0], mean, lift))
     return traits
 
 
 def what_sets_apart(traits: list[Trait], k: int) -> list[str]:
     """For each segment, its three largest departures from the whole, one a column."""
     words = {"number": ("low", "high"), "date": ("early", "late"), "share": ("seldom", "often")}
-    lifts, found = np.array([trait.lifts for trait in traits]).reshape(-1, k), []
-    for own in lifts.T:
+    columns = [t.name.partition("=")[0] if t.kind == "share" else t.name for t in traits]
+    said = [[f"{word} {trait.name}" for word in words[trait.kind]] for trait in traits]
+    lifts, found = np.array([trait.lifts for trait in traits]).reshape(-1, k).T, []
+    orders = np.argsort(-np.abs(lifts) - 1e-6 * (lifts > 0))[:, :12]
+    for order, own in zip(orders, np.take_along_axis(lifts, orders, 1), strict=True):
         phrases: dict[str, str] = {}
-        for i in np.argsort(-np.abs(own) - 1e-6 * (own > 0))[:12]:
-            trait = traits[i]
-            if abs(own[i]) >= 0.25:
-                column = trait.name.partition("=")[0] if trait.kind == "share" else trait.name
-                phrases.setdefault(column, f"{words[trait.kind][int(own[i] > 0)]} {trait.name}")
+        for i, lift in zip(order.tolist(), own.tolist(), strict=True):
+            if abs(lift) >= 0.25:
+                phrases.setdefault(columns[i], said[i][lift > 0])
         found.append("; ".join(list(phrases.values())[:3]) or "close to the average")
     return found
 
@@ -109,7 +131,7 @@ def _as_text(text: str) -> str:
 
 def profile_csv(segments: list[dict[str, Any]], traits: list[Trait]) -> bytes:
     """A row for each segment."""
-    columns = {
+    columns: dict[str, Iterable[Any]] = {
         key: [segment[key] for segment in segments]
         for key in ("segment", "name", "size", "share", "sets_apart")
     }
@@ -120,11 +142,10 @@ def profile_csv(segments: list[dict[str, Any]], traits: list[Trait]) -> bytes:
             else {"mean": trait.means, "median": trait.medians}
         )
         columns |= {
-            f"{trait.name}_{kind}": [trait.exactly(value) for value in values]
-            for kind, values in kinds.items()
+            f"{trait.name}_{kind}": map(trait.exactly, values) for kind, values in kinds.items()
         }
     out = io.StringIO()
-    table = [columns, *zip(*columns.values(), strict=True)]
+    table = chain([columns], zip(*columns.values(), strict=True))
     csv.writer(out).writerows(
         [_as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in table
     )

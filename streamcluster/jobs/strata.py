@@ -1,11 +1,11 @@
 """A sample with the same number of rows from every segment, so that small ones are whole."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamcluster.algorithms.groups import members_of
 from streamcluster.engine.rows import Rows
 from streamcluster.indexes.base import Assignment, Index
 from streamcluster.kernels.rowwise import uniform
@@ -14,23 +14,22 @@ from streamcluster.sources.base import Chunk
 _MOST_ROWS, _MOST_VALUES = 20_000, 4_000_000
 
 
+def by_size(labels: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Labels that occur equally often, and a matrix with the positions of each in a row."""
+    counts = np.bincount(labels)
+    order = np.argsort(labels.astype(np.min_scalar_type(len(counts))), kind="stable")
+    starts = np.cumsum(counts) - counts
+    for count in np.unique(counts[counts > 0]):
+        alike = np.flatnonzero(counts == count)
+        yield alike, order[starts[alike, None] + np.arange(count)]
+
+
 class Sample(NamedTuple):
     draws: np.ndarray
     labels: np.ndarray
     distances: np.ndarray
     X: np.ndarray
     extra: Any  # an array or Arrow table with a row for each, or None
-
-    def take(self, which: np.ndarray) -> "Sample":
-        extra = self.extra
-        if extra is not None:
-            extra = extra[which] if isinstance(extra, np.ndarray) else extra.take(which)
-        return Sample(
-            self.draws[which], self.labels[which], self.distances[which], self.X[which], extra
-        )
-
-    def by_label(self, k: int) -> list[np.ndarray]:
-        return members_of(self.labels, k)
 
     def weights(self, sizes: np.ndarray) -> np.ndarray:
         """How many rows each stands for."""
@@ -53,7 +52,9 @@ class Strata:
             places = chunk.numbers - chunk.start
             draws = uniform(1, chunk.start, places.max(initial=0) + 1)[places]
         which = np.flatnonzero(draws < self._rates[found.labels])
-        return which, Sample(draws, found.labels, found.distances, chunk.X, None).take(which)
+        return which, Sample(
+            draws[which], found.labels[which], found.distances[which], chunk.X[which], None
+        )
 
     def merge(self, a: list[Sample], b: list[Sample]) -> list[Sample]:
         return (
@@ -63,21 +64,26 @@ class Strata:
         )
 
     def finish(self, parts: list[Sample]) -> Sample:
-        *columns, extras = zip(*parts, strict=True)
+        *columns, blocks, extras = zip(*parts, strict=True)
+        draws, labels, distances = map(np.concatenate, columns)
+        kept = np.ones(len(draws), bool)
+        for _, rows in by_size(labels):
+            if rows.shape[1] > self.each:
+                later = np.argpartition(draws[rows], self.each, axis=1)[:, self.each :]
+                kept[np.take_along_axis(rows, later, axis=1)] = False
+        which = np.flatnonzero(kept)
+        X, start = np.empty((len(which), blocks[0].shape[1]), blocks[0].dtype), 0
+        for block in blocks:  # joining them first would copy the rows that are dropped too
+            first, last = which.searchsorted([start, start + len(block)])
+            block.take(which[first:last] - start, axis=0, out=X[first:last], mode="clip")
+            start += len(block)
         if extras[0] is None or isinstance(extras[0], np.ndarray):
-            extra = None if extras[0] is None else np.concatenate(extras)
+            extra = None if extras[0] is None else np.concatenate(extras)[which]
         else:
             import pyarrow as pa
 
-            extra = pa.concat_tables(extras, promote_options="permissive")
-        sample = Sample._make([*map(np.concatenate, columns), extra])
-        kept = [
-            rows
-            if len(rows) <= self.each
-            else rows[np.argpartition(sample.draws[rows], self.each)[: self.each]]
-            for rows in sample.by_label(self.k)
-        ]
-        return sample.take(np.sort(np.concatenate(kept)))
+            extra = pa.concat_tables(extras, promote_options="permissive").take(which)
+        return Sample(draws[which], labels[which], distances[which], X, extra)
 
 
 def assigned(index: Index, chunk: Chunk) -> Assignment:

@@ -28,12 +28,13 @@ def describe_segments(
         if last and drifts is not None
         else {}
     )
+    n_rows = int(totals.sizes.sum())
     return [
         {
             "segment": segment,
             "name": names.get(segment),
             "size": size,
-            "share": size / int(totals.sizes.sum()),
+            "share": size / n_rows,
             "outliers": outliers,
             "sets_apart": phrase,
             "earlier_size": before.get(segment),

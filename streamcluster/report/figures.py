@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 WIDTH, HEIGHT, _MARGIN = 640, 400, 16
-_POINTS = 2500
+_POINTS, _MOST_VALUES = 2500, 4_000_000  # on the map; fewer points if rows are very wide
 _COLORS = (
     "#3b6fb6",
     "#e8853a",
@@ -20,11 +20,11 @@ _COLORS = (
 )
 
 
-def color(segment: int) -> str:
+def colored(segment: dict[str, Any]) -> dict[str, Any]:
     """By number, so that a segment keeps its colour from run to run."""
-    return (
-        _COLORS[segment] if segment < len(_COLORS) else f"hsl({segment * 137.5 % 360:.0f} 50% 48%)"
-    )
+    number = segment["segment"]
+    color = _COLORS[number] if number < len(_COLORS) else f"hsl({number * 137.5 % 360:.0f} 50% 48%)"
+    return {**segment, "color": color}
 
 
 def heat(lift: float) -> str:
@@ -42,7 +42,8 @@ def scatter(
     """Rows on their two main axes, grouped by segment. Small segments get more than their share."""
     rng = np.random.default_rng(0)
     counts = np.bincount(labels)[labels]
-    chosen = np.argsort(rng.exponential(size=len(X)) / np.sqrt(weights / counts))[:_POINTS]
+    chosen = np.argsort(rng.exponential(size=len(X)) / np.sqrt(weights / counts))
+    chosen = chosen[: min(_POINTS, _MOST_VALUES // X.shape[1])]
     points, labels = X[chosen].astype(np.float64), labels[chosen]
     if not len(points):
         return []
@@ -64,7 +65,12 @@ def scatter(
         own = labels == label
         path = "".join(f"M{a} {b}h0" for a, b in zip(x[own], y[own], strict=True))
         groups.append(
-            {**segments[label], "path": path, "x": np.median(x[own]), "y": np.median(y[own])}
+            {
+                **colored(segments[label]),
+                "path": path,
+                "x": np.median(x[own]),
+                "y": np.median(y[own]),
+            }
         )
     return groups
 

@@ -1,5 +1,6 @@
 """A run's report: one HTML file with no scripts and nothing to fetch."""
 
+import math
 from datetime import datetime
 from functools import cache
 from typing import Any, NamedTuple
@@ -24,7 +25,7 @@ class Trait(NamedTuple):
     lifts: np.ndarray  # how far each segment is from the whole, in deviations of the whole
 
     def exactly(self, value: float) -> float | str | None:
-        if np.isnan(value):
+        if math.isnan(value):
             return None
         if self.kind == "date":
             # The last microsecond of 9999, a usual "no end", rounds up to the next year in days.
@@ -63,12 +64,9 @@ def render_report(
     model: dict[str, Any],
 ) -> str:
     """`X`, `labels` and `weights` are a sample of the rows. `model` has the attributes."""
-    segments = [
-        {**item, "at": i, "color": figures.color(item["segment"])}
-        for i, item in enumerate(summary["segments"])
-    ]
-    largest = sorted(segments, key=lambda item: -item["size"])[:_MOST_SEGMENTS]
-    shown = sorted(largest, key=lambda item: item["segment"])
+    segments = summary["segments"]
+    largest = np.argsort([-item["size"] for item in segments], kind="stable")[:_MOST_SEGMENTS]
+    shown = [{**figures.colored(segments[i]), "at": i} for i in largest]
     shares = np.array([item["share"] for item in segments])
     telling = sorted(traits, key=lambda trait: -float(shares @ trait.lifts**2))[:_MOST_TRAITS]
     moves = {(move["from"], move["to"]): move["rows"] for move in summary["migration"] or []}
@@ -78,8 +76,8 @@ def render_report(
         day=datetime.strptime(summary["run"][:13], "%Y%m%dT%H%M")
         .strftime("%d %B %Y, %H:%M UTC")
         .lstrip("0"),
-        segments=shown,
-        widest=largest[0]["size"],
+        segments=sorted(shown, key=lambda item: item["segment"]),
+        widest=shown[0]["size"],
         traits=telling,
         points=figures.scatter(X, labels, weights, segments),
         convergence=figures.curve(model.get("cost_history_", [])),

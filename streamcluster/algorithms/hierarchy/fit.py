@@ -13,6 +13,7 @@ from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
 from streamcluster.indexes.base import Assignment, Index, Renumbered, total
 from streamcluster.indexes.euclidean import Euclidean
+from streamcluster.indexes.tiled import Tiled
 from streamcluster.parameters import AgglomerativeParameters
 from streamcluster.sources.base import Chunk
 from streamcluster.storage.shapes import Shapes, need
@@ -65,7 +66,8 @@ class Hierarchy(ClusterModel):
 
     def index(self, dtype: Any) -> Index:
         leaves = Euclidean(self.leaves[0], dtype)
-        return _NearestLeaf(leaves, self.leaf_clusters, self.cluster_centers)
+        centers = self.cluster_centers
+        return Tiled(_NearestLeaf(leaves, self.leaf_clusters, centers), centers.shape[1])
 
 
 class _NearestLeaf(Renumbered):

@@ -16,6 +16,10 @@ from streamcluster.indexes.euclidean import search
 from streamcluster.indexes.sums import Sums
 from streamcluster.parameters import AgglomerativeParameters
 
+_LEAF_VALUES = 2_048_000  # in the default micro-clusters: there are fewer above 1,024 columns
+_EXACT_BYTES = 40  # a value: the rows, the leaves in float64, their index and their saved copy
+_MICRO_BYTES = 96  # a value: the same, and the sums that each chunk of a pass brings back
+
 
 class Leaves(NamedTuple):
     points: np.ndarray  # a row belongs to the leaf of the nearest
@@ -29,7 +33,10 @@ def find_leaves(
     rows: Rows, settings: AgglomerativeParameters, loop: Loop
 ) -> tuple[Leaves, np.ndarray | None]:
     """One pass for exact leaves, else three. Also each row's leaf, if there is room for that."""
+    d = rows.n_features
     if rows.n_rows <= settings.exact_limit:
+        purpose = f"An exact hierarchy of {rows.n_rows:,} rows by {d:,} columns"
+        rows.require(_EXACT_BYTES * rows.n_rows * d, purpose, "lower exact_limit")
         everything = rows.whole()
         kept = with_weight(everything)
         n, points = len(kept.X), kept.X.astype(np.float64)
@@ -39,10 +46,14 @@ def find_leaves(
         sizes = np.bincount(own, minlength=n)
         return Leaves(points, points, sizes, kept.masses().copy(), np.zeros(n)), own
 
-    count = min(rows.n_rows, max(settings.n_micro_clusters, 2 * (settings.n_clusters or 0)))
-    sample = summarize(
-        rows, count, max(2 * count, min(20 * count, 12_000_000 // rows.n_features)), loop
-    ).sample
+    count = settings.n_micro_clusters
+    if count == AgglomerativeParameters.n_micro_clusters:
+        count = min(count, max(50, _LEAF_VALUES // d))
+    count = min(rows.n_rows, max(count, 2 * (settings.n_clusters or 0)))
+    purpose = f"Finding {count:,} micro-clusters of {d:,} columns"
+    rows.require(_MICRO_BYTES * count * d, purpose, "lower n_micro_clusters or n_clusters")
+    size = max(2 * count, min(20 * count, 12_000_000 // d))
+    sample = summarize(rows, count, size, loop).sample
 
     def micro_centers() -> np.ndarray:
         few = subsample(sample, 4 * count, loop.rng("thinning"))

@@ -7,6 +7,7 @@ from streamcluster.algorithms.groups import largest_first, weighted_means
 from streamcluster.algorithms.hierarchy.leaves import Leaves
 from streamcluster.engine.rows import Rows
 from streamcluster.engine.scheduling import in_parallel
+from streamcluster.indexes.tiled import spans
 from streamcluster.kernels.chains import LINKAGES, merge_all
 from streamcluster.kernels.rowwise import scattered
 from streamcluster.kernels.trees import number_merges, spanning_tree, ward_merges
@@ -16,7 +17,7 @@ def _distances(leaves: Leaves, method: str, rows: Rows) -> np.ndarray:
     """The condensed matrix of all pairs."""
     (_, means, _, masses, spreads), n = leaves, len(leaves.means)
     remedy = "lower exact_limit or n_micro_clusters"
-    rows.require(4 * n * (n - 1), f"Linking {n:,} leaves", remedy)
+    rows.require(4 * n * (n - 1) + 2 * means.nbytes, f"Linking {n:,} leaves", remedy)
     D, plain = np.empty(n * (n - 1) // 2), not spreads.any() and (masses == 1).all()
 
     def fill(start: int) -> None:
@@ -86,7 +87,7 @@ def cut_tree(
 def describe_cut(leaves: Leaves, clusters: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """The clusters' means and sizes, and the sum of squared distances from those means."""
     centers = weighted_means(leaves.means, clusters, leaves.masses, clusters.max() + 1)[0]
-    cost = leaves.masses @ (
-        leaves.spreads + np.square(leaves.means - centers[clusters]).sum(axis=1)
-    )
+    offsets = (leaves.means[own] - centers[clusters[own]] for own in spans(*leaves.means.shape))
+    squares = np.concatenate([np.square(own).sum(axis=1) for own in offsets])
+    cost = leaves.masses @ (leaves.spreads + squares)
     return centers, np.bincount(clusters, leaves.sizes).astype(np.int64), float(cost)

@@ -24,20 +24,34 @@ from streamcluster.engine.pieces import held
 from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
 from streamcluster.indexes.metrics import Manhattan
+from streamcluster.indexes.tiled import spans
 from streamcluster.kernels.manhattan import OCTAVES, bin_offsets
 from streamcluster.parameters import KMeansParameters, KMediansParameters
 from streamcluster.sources.base import Chunk
 
-MOST_MEDIANS = 100_000  # clusters times columns: their histograms take 90 MB a chunk
+MOST_MEDIANS = 100_000  # clusters times columns: their histograms take 90 MB
+_AT_ONCE = 4  # sets of histograms that must fit the room, as they wait to be merged
 
 
-def _bin_chunk(index: Manhattan, finest: np.ndarray, chunk: Chunk) -> tuple[Any, ...]:
-    fine_bits = 3 if finest.size <= 1000 else 1 if finest.size <= 10_000 else 0
-    bins = np.empty((*finest.shape, 2 * ((OCTAVES << fine_bits) + 2) + 1, 3))
-    bins[:] = 0, np.inf, -np.inf
+def _fine_bits(n_medians: int) -> int:
+    return 3 if n_medians <= 1000 else 1 if n_medians <= 10_000 else 0
+
+
+def _n_bins(n_medians: int) -> int:
+    return 2 * ((OCTAVES << _fine_bits(n_medians)) + 2) + 1
+
+
+def _bin_chunk(
+    index: Manhattan, finest: np.ndarray, columns: slice, chunk: Chunk
+) -> tuple[Any, ...]:
     chunk = chunk if chunk.weights is None else chunk.select(chunk.weights > 0)
     labels, _, cost = index.assign(chunk)
-    bin_offsets(chunk.X, chunk.masses(), labels, index.centers, finest, fine_bits, bins)
+    X, centers, own = (
+        np.ascontiguousarray(v[:, columns]) for v in (chunk.X, index.centers, finest)
+    )
+    bins = np.empty((*own.shape, _n_bins(finest.size), 3))
+    bins[:] = 0, np.inf, -np.inf
+    bin_offsets(X, chunk.masses(), labels, centers, own, _fine_bits(finest.size), bins)
     return bins, cost
 
 
@@ -75,17 +89,28 @@ class _State(NamedTuple):
 
 
 def iterate_medians(
-    rows: Rows, centers: np.ndarray, reach: np.ndarray, loop: Loop, max_iter: int, tol: float
+    rows: Rows,
+    centers: np.ndarray,
+    reach: np.ndarray,
+    loop: Loop,
+    max_iter: int,
+    tol: float,
+    width: int,
 ) -> _State:
+    """A step takes a pass for every `width` columns."""
+
     def step(state: _State) -> _State:
         index = Manhattan(state.centers, rows.dtype)
         finest = 2.0**OCTAVES / state.reach
-        bins, cost = rows.reduce(partial(_bin_chunk, index, finest), _merge)
-        history, full = [*state.history, cost], bins[:, 0, :, 0].any(axis=-1)
-        if not full.any():
-            raise InputError(NO_WEIGHT)
         moved, doubts = state.centers.copy(), np.zeros_like(state.reach)
-        moved[full], doubts[full] = _medians(bins[full])
+        for first in range(0, rows.n_features, width):
+            columns = slice(first, first + width)
+            bins, cost = rows.reduce(partial(_bin_chunk, index, finest, columns), _merge)
+            full = bins[:, 0, :, 0].any(axis=-1)
+            if not full.any():
+                raise InputError(NO_WEIGHT)
+            moved[full, columns], doubts[full, columns] = _medians(bins[full])
+        history = [*state.history, cost]
         if not full.all():
             far = farthest_rows(rows, state.centers, int((~full).sum()), 0.0).X
             if not len(far):
@@ -108,22 +133,26 @@ def iterate_medians(
 
 
 def _start(
-    sample: Chunk, settings: KMediansParameters, loop: Loop
+    sample: Chunk, settings: KMediansParameters, loop: Loop, width: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """From k-means and, if there are far rows, from k-means without them. Also the first reach."""
     k, weights = settings.n_clusters, sample.masses()
-    offsets = np.abs(sample.X - weighted_quantile(sample.X, weights, 0.5).astype(np.float64))
-    reach = 8 * weighted_quantile(offsets, weights, 0.9)
+    reach, distances = np.empty(sample.X.shape[1]), np.zeros(len(weights))
+    for columns in spans(*sample.X.T.shape):
+        X = sample.X[:, columns]
+        offsets = np.abs(X - weighted_quantile(X, weights, 0.5).astype(np.float64))
+        reach[columns] = 8 * weighted_quantile(offsets, weights, 0.9)
+        distances += offsets.sum(axis=1)
     reach[reach == 0] = 1.0
 
     def start(part: Chunk, inner: Loop) -> np.ndarray:
         seeding = KMeansParameters(k, init=settings.init, n_init=settings.n_init)
         centers = padded(fit_kmeans(held(part, k), seeding, inner).centers, k)
         return padded(
-            iterate_medians(held(sample, 8 * k), centers, reach, inner, 15, 1e-4).centers, k
+            iterate_medians(held(sample, 8 * k), centers, reach, inner, 15, 1e-4, width).centers, k
         )
 
-    whole, distances = start(sample, loop.inner("whole")), offsets.sum(axis=1)
+    whole = start(sample, loop.inner("whole"))
     usual = weighted_quantile(distances, weights, 0.95)
     if distances.max() <= 2 * usual:
         return whole, reach
@@ -148,13 +177,16 @@ def _fit(rows: Rows, settings: KMediansParameters, loop: Loop) -> tuple[Clusteri
         raise InputError(
             f"KMedians takes up to {MOST_MEDIANS:,} clusters times columns; this is {k * d:,}."
         )
+    column = 3 * 8 * _n_bins(k * d) * k * _AT_ONCE
+    rows.require(3 * column, f"Finding the medians of {k:,} clusters", "lower n_clusters")
+    width = max(1, rows.room_to_keep(column * d) // column)
     if isinstance(settings.init, str):
         sample = summarize(rows, k, base_size(d, k) // 4 + 2 * k, loop).sample
-        centers, reach = loop.once("seeding", lambda: _start(sample, settings, loop))
+        centers, reach = loop.once("seeding", lambda: _start(sample, settings, loop, width))
     else:
         centers, spread = given_start(rows, settings), np.ptp(settings.init, axis=0)
         reach = np.where(spread > 0, spread, 1.0)
-    end = iterate_medians(rows, centers, reach, loop, settings.max_iter, settings.tol)
+    end = iterate_medians(rows, centers, reach, loop, settings.max_iter, settings.tol, width)
     result = measure(rows, end.centers, Manhattan)
     if not isinstance(settings.init, str):
         return result, end.history
@@ -163,7 +195,13 @@ def _fit(rows: Rows, settings: KMediansParameters, loop: Loop) -> tuple[Clusteri
         return result, end.history
     # Renumbering sends tied rows the other way, which can move a median.
     again = iterate_medians(
-        rows, result.centers, end.reach[order], loop.within("renumbered"), settings.max_iter, 0
+        rows,
+        result.centers,
+        end.reach[order],
+        loop.within("renumbered"),
+        settings.max_iter,
+        0,
+        width,
     )
     if len(again.history) > 1:
         result = measure(rows, again.centers, Manhattan)

@@ -10,10 +10,11 @@ from streamcluster.algorithms.clustering import Clustering, by_falling_size, mea
 from streamcluster.algorithms.groups import first_least, members_of, weighted_quantile
 from streamcluster.algorithms.kmeans.seeding import seed_centers
 from streamcluster.algorithms.model import CenterModel, Result, stored
-from streamcluster.algorithms.summaries import summarize
+from streamcluster.algorithms.summaries import is_complete, summarize
 from streamcluster.engine.loop import Iteration, Loop
 from streamcluster.engine.rows import Rows
 from streamcluster.engine.scheduling import in_parallel
+from streamcluster.indexes.base import Index
 from streamcluster.indexes.euclidean import Euclidean
 from streamcluster.indexes.metrics import Metric, index_by
 from streamcluster.kernels.rowwise import scattered
@@ -23,6 +24,8 @@ from streamcluster.sources.base import Chunk
 from streamcluster.sources.derived import unit_rows
 
 _CANDIDATE_VALUES = 1_000_000  # that each chunk may bring back
+_SAMPLE_VALUES = 2_457_600  # the sample has fewer rows above 1,024 columns
+_SAMPLE_BYTES = 32  # a value: the sample, in float64 too, and its index
 _FARTHEST = 1e37  # short of float32's greatest
 
 
@@ -41,10 +44,9 @@ def _search(
     # In units of a short distance, which outliers cannot move, float32 holds all the usual ones.
     some = to_sample.distances(sample.select(scattered(len(D), 7)), portable=True)
     unit = np.quantile(some[some > 0], 0.05) if some.any() else 1.0
-    rows_at = Euclidean(sample.X, sample.X.dtype)
 
-    def fill(part: Chunk) -> None:
-        distances = to_sample.distances(part, portable=True)
+    def fill(index: Index, part: Chunk) -> None:
+        distances = index.distances(part, portable=True)
         np.minimum(distances, _FARTHEST * unit, out=distances)
         np.divide(distances, unit, out=D[part.start : part.start + len(part.X)])
 
@@ -55,7 +57,9 @@ def _search(
             return 0.0, (D @ weights).argmin(keepdims=True)
         return swap_medoids(D, weights, medoids), medoids
 
-    in_parallel(fill, sample.tiles(256), worthwhile=len(D) > 700)
+    in_parallel(partial(fill, to_sample), sample.tiles(256), worthwhile=len(D) > 700)
+    del to_sample
+    rows_at = Euclidean(sample.X, sample.X.dtype)
     medoids = min(in_parallel(restart, range(settings.n_init)), key=lambda found: found[0])[1]
     members = members_of(D[medoids].argmin(axis=0), len(medoids))
     middles = [
@@ -170,7 +174,11 @@ class KMedoidsModel(CenterModel):
 def _fit(rows: Rows, settings: KMedoidsParameters, loop: Loop) -> tuple[Clustering, np.ndarray]:
     """Also returns the medoids' row numbers."""
     k, metric = settings.n_clusters, settings.metric
-    size = min(max(800 if callable(metric) else 2400, 20 * k), 6000)
+    usual = min(800 if callable(metric) else 2400, _SAMPLE_VALUES // rows.n_features)
+    size = min(max(usual, 20 * k), 6000)
+    n = rows.n_rows if is_complete(rows.n_rows, size) else size
+    nbytes = n * (4 * n + _SAMPLE_BYTES * rows.n_features)
+    rows.require(nbytes, f"Searching {n:,} rows for {k:,} medoids", "lower n_clusters")
     sample = summarize(rows, k, size, loop).sample
     medoids, middles = loop.once("swapping", lambda: _search(sample, settings, loop))
 

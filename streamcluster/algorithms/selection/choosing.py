@@ -20,6 +20,8 @@ from streamcluster.indexes.sums import Sums
 from streamcluster.sources.base import Chunk
 
 _TYPICAL_ROWS = 1500  # whose matrix of distances serves every k: 18 MB
+_TYPICAL_VALUES = 1_536_000  # above 1,024 columns there are fewer, down to 200
+_CENTER_BYTES = 64  # a value of every k's centres: their indexes, and the sums of a few chunks
 _SEARCH_WORK = 1.2e9  # for each k: a fifth of a single fit's, as each starts from the one before
 
 
@@ -66,6 +68,9 @@ class Sweep(NamedTuple):
 def sweep_ks(rows: Rows, ks: list[int], loop: Loop) -> Sweep | None:
     """Three passes. None if there are too few distinct rows for any k."""
     size = max(64 * ks[-1], base_size(rows.n_features, ks[-1]) // 2)
+    a_column = 4 * min(size, rows.n_rows) + _CENTER_BYTES * sum(ks)
+    purpose = f"Trying {len(ks)} values of k on {rows.n_features:,} columns"
+    rows.require(a_column * rows.n_features, purpose, "try fewer or smaller ones")
     summary = summarize(rows, ks[-1], size, loop)
     sample, steps = summary.sample, 30 if summary.complete else 3
     ladder = _climb(subsample(sample, max(40 * ks[-1], 6000), loop.rng("thinning")), ks, loop)
@@ -91,12 +96,11 @@ def sweep_ks(rows: Rows, ks: list[int], loop: Loop) -> Sweep | None:
 def _typical(sample: Chunk, rng: np.random.Generator) -> Chunk:
     """A few rows of equal weight."""
     weighted = sample.weights is not None
-    if len(sample.X) <= _TYPICAL_ROWS and not weighted:
+    count = min(_TYPICAL_ROWS, max(200, _TYPICAL_VALUES // sample.X.shape[1]))
+    if len(sample.X) <= count and not weighted:
         return sample
     chance = sample.masses() / sample.masses().sum()
-    return Chunk(
-        sample.X[rng.choice(len(chance), _TYPICAL_ROWS, p=chance, replace=weighted)], None, 0
-    )
+    return Chunk(sample.X[rng.choice(len(chance), count, p=chance, replace=weighted)], None, 0)
 
 
 def _scatter(fit: Clustering, means: np.ndarray) -> float:

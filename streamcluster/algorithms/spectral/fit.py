@@ -23,6 +23,7 @@ from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
 from streamcluster.indexes.base import Index, Through
 from streamcluster.indexes.euclidean import Euclidean
+from streamcluster.indexes.tiled import Tiled
 from streamcluster.parameters import KMeansParameters, SpectralParameters
 from streamcluster.sources.base import Chunk
 from streamcluster.storage.shapes import Shapes, need
@@ -130,4 +131,5 @@ class SpectralClusters(Embedding, ClusterModel):
 
     def index(self, dtype: Any) -> Index:
         function = partial(embedded_directions, self.embedder, self.embedding_scales)
-        return Through(function, Euclidean(self.embedding_centers, np.float32))
+        index = Through(function, Euclidean(self.embedding_centers, np.float32))
+        return Tiled(index, self.width)

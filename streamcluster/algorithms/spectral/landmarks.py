@@ -22,6 +22,7 @@ from streamcluster.engine.pieces import held
 from streamcluster.engine.rows import Rows
 from streamcluster.indexes.euclidean import search
 from streamcluster.indexes.neighbors import Neighbors
+from streamcluster.indexes.tiled import spans
 from streamcluster.kernels.links import add_products, blend
 from streamcluster.kernels.rowwise import scattered
 from streamcluster.sources.base import Chunk
@@ -99,7 +100,9 @@ def solve(
     neighbors = Neighbors(landmarks, few)
     ties = Ties(neighbors, 0.0, _caps(neighbors, sample, landmarks))
     if weaken:
-        bandwidths = ties.bandwidths(*neighbors.of(sample.X[scattered(len(sample.X), 4096)]))
+        some = scattered(len(sample.X), 4096)
+        found = (neighbors.of(sample.X[some[own]]) for own in spans(len(some), rows.n_features))
+        bandwidths = np.concatenate([ties.bandwidths(*own) for own in found])
         ties = ties._replace(typical=float(np.median(bandwidths)))
 
     def graph() -> tuple[np.ndarray, ...]:

@@ -24,6 +24,7 @@ from streamcluster.kernels.rowwise import scattered
 from streamcluster.sources.base import Chunk
 
 _TILE_VALUES = 1 << 19  # similarities at hand together: 4 MB, enough for BLAS to run at speed
+_ROW_VALUES = 2_048_000  # of rows at hand together, as float64
 
 
 class Similarity:
@@ -34,7 +35,8 @@ class Similarity:
     ) -> None:
         self.affinity, self.gamma, self.landmarks = affinity, gamma, landmarks
         self._index = Euclidean(landmarks, np.float64)
-        self.tile_rows = max(256, _TILE_VALUES // len(landmarks))
+        m, d = landmarks.shape
+        self.tile_rows = min(max(256, _TILE_VALUES // m), max(16, _ROW_VALUES // d))
 
     def tiles(self, chunk: Chunk) -> Any:
         return chunk.tiles(self.tile_rows)
@@ -59,7 +61,8 @@ class Similarity:
 def default_gamma(affinity: Any, sample: Chunk, landmarks: np.ndarray, k: int) -> float:
     """A bandwidth that reaches a few landmarks, and a small part of a cluster, from most rows."""
     # Copies count once, or a far block of them would set the bandwidth for all.
-    X = np.unique(sample.X[scattered(len(sample.X), 2000)], axis=0).astype(np.float64)
+    count = min(2000, max(16, _ROW_VALUES // landmarks.shape[1]))
+    X = np.unique(sample.X[scattered(len(sample.X), count)], axis=0).astype(np.float64)
     landmarks = np.unique(landmarks, axis=0)
     distances = np.sort(distances_between(X, landmarks, portable=True), axis=1)
     rank = min(len(landmarks) - 1, max(3, min(12, len(landmarks) // (8 * k))))

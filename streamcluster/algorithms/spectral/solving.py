@@ -17,12 +17,15 @@ from streamcluster.algorithms.spectral.graphs import (
 )
 from streamcluster.engine.loop import Loop
 from streamcluster.engine.rows import Rows
+from streamcluster.indexes.tiled import in_tiles
 from streamcluster.parameters import SpectralParameters
 from streamcluster.sources.base import Chunk
 
 Embedder = Callable[[Chunk], np.ndarray]
 SPECTRUM_LENGTH = 21  # eigenvalues found at least, so that the eigengap can suggest up to 20
 _ROWS_A_LANDMARK = 20  # in the sample: enough to average the noise out of each
+_SAMPLE_VALUES = 20_480_000  # above 1,024 columns there are fewer landmarks, and then fewer rows
+_LEAST_LANDMARKS = 100  # by default, however wide the rows: fewer cannot follow a shape
 
 
 class Solution(NamedTuple):
@@ -41,11 +44,10 @@ def solve(
     if settings.affinity == "precomputed":
         return _solve_graph(rows, _count(width), width, normalized, clustering)
     dense = settings.affinity != "nearest_neighbors"
-    usual = 500 if dense else min(1000, max(rows.n_rows // 2, min(rows.n_rows, 40)))
-    wanted = max(settings.n_landmarks or max(usual, 4 * (width or 0)), width or 0)
+    wanted, size = _sizes(rows, settings, width or 0, dense)
 
     def survey() -> Chunk:
-        return fair_sample(rows, _ROWS_A_LANDMARK * wanted, loop.rng("survey"))
+        return fair_sample(rows, size, loop.rng("survey"))
 
     sample = Chunk(*loop.once("survey", survey))
     everything = dense and rows.n_rows <= wanted and sample.weights is None
@@ -64,6 +66,21 @@ def solve(
     scales = _spare_scales(graph.values, width) if clustering else np.ones(width)
     extension["table"] = table = sparse_family.landmark_table(graph, landmarks, len(scales))
     return Solution(graph.values, extension, width, scales=scales[: table.shape[1]])
+
+
+def _sizes(rows: Rows, settings: SpectralParameters, width: int, dense: bool) -> tuple[int, int]:
+    """The numbers of landmarks and of sampled rows."""
+    n, d = rows.n_rows, rows.n_features
+    usual = 500 if dense else min(1000, max(n // 2, min(n, 40)))
+    usual = min(usual, max(_LEAST_LANDMARKS, _SAMPLE_VALUES // (_ROWS_A_LANDMARK * d)))
+    wanted = max(settings.n_landmarks or max(usual, 4 * width), width)
+    size = max(4 * wanted, min(_ROWS_A_LANDMARK * wanted, _SAMPLE_VALUES // d))
+    m = min(wanted, n)
+    # In float64: the landmarks with their indexes and sums, and the matrices among them.
+    values = 8 * m * d + (10 if dense else 3) * m * m
+    purpose = f"A graph of {m:,} landmarks in {d:,} columns"
+    rows.require(8 * values + 4 * min(n, size) * d, purpose, "lower n_landmarks or n_clusters")
+    return wanted, size
 
 
 def _solve_dense(
@@ -166,4 +183,4 @@ def directions(embedding: np.ndarray, scales: np.ndarray) -> np.ndarray:
 
 
 def embedded_directions(embedder: Embedder, scales: np.ndarray, chunk: Chunk) -> np.ndarray:
-    return directions(embedder(chunk), scales)
+    return in_tiles(lambda part: directions(embedder(part), scales), len(scales), chunk)
