@@ -4,10 +4,11 @@ import difflib
 import os
 import re
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
+PASSING_STATUSES = (408, 429, 500, 502, 503, 504)  # after which HTTP clients try again
 PAUSES = (0.1, 0.2, 0.4, 0.8, 1.6)  # seconds between tries: six in all, as on S3
 _CLIENTS = ("botocore", "aiobotocore", "aiohttp", "gcsfs", "google", "requests", "adlfs", "azure")
 
@@ -72,6 +73,23 @@ def raise_if_outage(error: BaseException, what: Any) -> None:
         raise StorageError(redact(f"Cannot read {what}: {reason}")) from None
 
 
+@contextmanager
+def reading(
+    what: Any, remote: bool, message: Callable[[Any], str], faults: Any = Exception
+) -> Iterator[None]:
+    """Turn a failed read into an outage or, if it is one of the data's `faults`, its `message`."""
+    try:
+        yield
+    except (InputError, StorageError, MemoryError):
+        raise
+    except Exception as error:  # each storage client and each codec has its own kind
+        if remote:
+            raise_if_outage(error, what)
+        if not isinstance(error, faults):
+            raise
+        raise InputError(redact(message(error))) from None
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A sentence to follow the news that `word` is unknown."""
     by_case = {str(choice).lower(): choice for choice in choices}
@@ -90,7 +108,7 @@ def reason_of(problem: Any) -> str:
 def redact(text: str) -> str:
     """Blank the user, password and query of every URL in a text, and S3 credentials."""
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"):
-        if len(secret := os.environ.get(name, "")) >= 12:
+        if len(secret := os.environ.get(name, "")) >= 12:  # a shorter one may be a plain word
             text = text.replace(secret, "***")
     text = re.sub(r"(?<=://)[^/\s]*(:\S*)?@", "***@", text)
     return re.sub(r"(://[^\s?'\"]*)\?[^\s'\"]*", r"\1?***", text)

@@ -63,13 +63,10 @@ def _run(config: Any, as_json: bool, log_format: str, run_date: str | None = Non
     from streamcluster.cli.console import log, reporting
 
     with reporting(log_format):
-        settings = _imported("jobs.config").load_config(
-            config() if callable(config) else config, run_date
-        )
-        run_job = _imported("jobs.run").run_job
-
+        given = config() if callable(config) else config
+        settings = _imported("jobs.config").load_config(given, run_date)
         try:
-            summary = run_job(settings)
+            summary = _imported("jobs.run").run_job(settings)
         except HeldBackError as held:
             if as_json:
                 print(json.dumps(held.summary, indent=2))
@@ -106,14 +103,8 @@ def fit(
     names = dict(item.partition("=")[::2] for item in name or [])
     if not all(number.strip().isdecimal() for number in names):
         raise typer.BadParameter("write it as in --name 0=Regulars", param_hint="--name")
-    own = {
-        "input": source,
-        "output": output,
-        "algorithm": algorithm,
-        "n_clusters": n_clusters,
-        "names": names,
-    }
-    _run(own | job_settings(options), as_json, log_format)
+    own = {"input": source, "output": output, "algorithm": algorithm, "n_clusters": n_clusters}
+    _run(own | {"names": names} | job_settings(options), as_json, log_format)
 
 
 @app.command()
@@ -127,12 +118,8 @@ def predict(
     **options: Any,
 ) -> None:
     """Label the rows of INPUT with a saved model."""
-    _run(
-        {"input": source, "output": output, "mode": "score", "model": model}
-        | job_settings(options),
-        as_json,
-        log_format,
-    )
+    own = {"input": source, "output": output, "mode": "score", "model": model}
+    _run(own | job_settings(options), as_json, log_format)
 
 
 @app.command()
@@ -187,11 +174,9 @@ def choose_k(
         if plot and os.path.realpath(plot) == os.path.realpath(source):
             raise InputError("--plot names the input.")
         table, parameters = sort_options(options)
-        choose_k = _imported("estimators.selection").choose_k
+        choose_k, ks = _imported("estimators.selection").choose_k, range(min_k, max_k + 1)
         with cluster_of(parameters):
-            choice = choose_k(
-                source, range(min_k, max_k + 1), table=table, **{"random_state": 0, **parameters}
-            )
+            choice = choose_k(source, ks, table=table, **{"random_state": 0, **parameters})
         if plot:
             _imported("report.plots").save_figure(choice.plot(), plot)
     shown = f"{choice.table.to_string(index=False, float_format='{:.5g}'.format)}\n{choice.verdict}"

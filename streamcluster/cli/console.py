@@ -46,12 +46,9 @@ class _Stderr(logging.Handler):
         line = redact(self.format(record))
         if self.as_json:
             when = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-            line = json.dumps(
-                {"time": when, "level": record.levelname.lower(), "message": line.strip()}
-            )
-        print(
-            line, file=sys.stderr, flush=True
-        )  # looked up each time, because the bars redirect it
+            entry = {"time": when, "level": record.levelname.lower(), "message": line.strip()}
+            line = json.dumps(entry)
+        print(line, file=sys.stderr, flush=True)  # looked up each time, as the bars redirect it
 
 
 @contextmanager
@@ -62,10 +59,8 @@ def _progress(plain: bool) -> Iterator[None]:
         return
     text = TextColumn("{task.description}", markup=False)
     columns = (text, BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
-    with (
-        Progress(*columns, console=Console(stderr=True), transient=True) as bars,
-        listening(_Bars(bars)),
-    ):
+    bars = Progress(*columns, console=Console(stderr=True), transient=True)
+    with bars, listening(_Bars(bars)):
         yield
 
 

@@ -9,20 +9,9 @@ import typer
 
 from streamcluster.parameters import ALGORITHMS, CLUSTER_HELP, TABLE_HELP
 
-# For every command that reads input.
-READING = (
-    *CLUSTER_HELP,
-    "memory_limit",
-    "missing_chunks",
-    "missing_values",
-    "gaps",
-    "closing_rows",
-    "delimiter",
-    "encoding",
-    "header_row",
-    "decimal",
-    "date_order",
-)
+_GAPS = ("missing_chunks", "missing_values", "gaps")
+_TEXT = ("closing_rows", "delimiter", "encoding", "header_row", "decimal", "date_order")
+READING = (*CLUSTER_HELP, "memory_limit", *_GAPS, *_TEXT)  # for every command that reads input
 _LISTS = ("columns", "exclude", "missing_values")
 
 
@@ -56,13 +45,9 @@ def with_options(*only: str) -> Callable[[Callable[..., None]], Callable[..., No
         name: typer.Option(help=text, metavar="A,B" if name in _LISTS else "VALUE")
         for name, text in (TABLE_HELP | CLUSTER_HELP).items()
     }
+    keyword = inspect.Parameter.KEYWORD_ONLY
     added = [
-        inspect.Parameter(
-            name,
-            inspect.Parameter.KEYWORD_ONLY,
-            default=None,
-            annotation=Annotated[str | None, option],
-        )
+        inspect.Parameter(name, keyword, default=None, annotation=Annotated[str | None, option])
         for name, option in (table | _parameter_options()).items()
         if not only or name in only
     ]

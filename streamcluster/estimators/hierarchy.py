@@ -55,9 +55,8 @@ class AgglomerativeClustering(AgglomerativeParameters, Clusterer):
         fit = self._fit()
         if (n_clusters is None) == (distance_threshold is None):
             raise InputError("Give either n_clusters or distance_threshold.")
-        twin = copy.copy(self).set_params(
-            n_clusters=n_clusters, distance_threshold=distance_threshold
-        )
+        twin = copy.copy(self)
+        twin.set_params(n_clusters=n_clusters, distance_threshold=distance_threshold)
         settings, leaves = validated(self._parameters, twin), Leaves(*fit.model.leaves)
         if (settings.n_clusters or 0) > len(leaves.points):
             raise InputError(

@@ -82,7 +82,7 @@ def choose_k(
     import pandas as pd
 
     check_options(options, "choose_k")
-    ks = list(islice(ks, 1001)) if isinstance(ks, Iterable) else ks
+    ks = list(islice(ks, 1001)) if isinstance(ks, Iterable) else ks  # one more than is allowed
     given = ChoosingParameters(ks=ks, random_state=random_state, **options)
     settings = validated(ChoosingParameters, given)
     opened = open_input(X, settings, weights=sample_weight, cache=True, labels=True)
@@ -169,10 +169,7 @@ def silhouette_samples(
     Exact up to 20,000 rows. Above, mean distances are to the sample of `silhouette_score`.
     """
     rows, labels, names, _, reference = _reference(X, labels, metric, random_state, options)
-    codes = (
-        labels.map_blocks(names.searchsorted, dtype=np.intp)
-        if is_instance(labels, "dask.array", "Array")
-        else names.searchsorted(labels)
-    )
+    lazy, code = is_instance(labels, "dask.array", "Array"), names.searchsorted
+    codes = labels.map_blocks(code, dtype=np.intp) if lazy else code(labels)
     labelled = Rows(weighted(rows.origin, codes), rows.budget, cache=False)
     return ArrayLayout(labelled).map(reference.values, np.float64)

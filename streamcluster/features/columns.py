@@ -11,7 +11,7 @@ from streamcluster.features.encoding import Feature, level_key
 from streamcluster.features.survey import CODE_NAME, Tally
 from streamcluster.features.values import vectors_in
 from streamcluster.features.vectors import as_lists
-from streamcluster.kernels.assemble import SOFT_LIMIT, tamed
+from streamcluster.kernels.assemble import SOFT_LIMIT, signed_log1p
 from streamcluster.table_options import ColumnOptions
 
 _MOST_LEVELS = 50  # of a category that get a feature each
@@ -61,10 +61,10 @@ def as_number(column: Column, feature: Feature, values: np.ndarray) -> Feature |
         feature.scale = float(np.ptp([*distinct, feature.fill])) or 1.0
         steps.append("constant" if feature.constant else "two values, one unit apart")
     else:
-        feature.knee = _knee(column, values, may_tame=feature.kind == "number")
+        feature.knee = _knee(column, values, may_log=feature.kind == "number")
         if feature.knee:
-            values = tamed(values, feature.knee)
-            feature.fill = tamed(np.array([feature.fill]), feature.knee).item()
+            values = signed_log1p(values, feature.knee)
+            feature.fill = signed_log1p(np.array([feature.fill]), feature.knee).item()
             steps.append("logarithm")
         feature.center, feature.scale = float(values.mean()), float(values.std()) or 1.0
         feature.limit = SOFT_LIMIT
@@ -99,7 +99,7 @@ def _skew(values: np.ndarray) -> float:
     return float(np.mean(scores * scores * scores))
 
 
-def _knee(column: Column, values: np.ndarray, may_tame: bool) -> float:
+def _knee(column: Column, values: np.ndarray, may_log: bool) -> float:
     """Where a logarithm should set in, or 0 for none."""
     positive = values[values > 0]
     low, high, top = np.quantile(positive if len(positive) else [3.0], [0.1, 0.9, 0.995])
@@ -111,8 +111,8 @@ def _knee(column: Column, values: np.ndarray, may_tame: bool) -> float:
     if high > 8 * low and top > 1.4 * high:
         bar /= 3
     skew = _skew(values)
-    skewed = may_tame and (values < 0).mean() < 0.25 and skew > bar
-    return knee if skewed and abs(_skew(tamed(values, knee))) < 0.9 * skew else 0.0
+    skewed = may_log and (values < 0).mean() < 0.25 and skew > bar
+    return knee if skewed and abs(_skew(signed_log1p(values, knee))) < 0.9 * skew else 0.0
 
 
 def as_category(column: Column, missing: list[str], with_gaps: bool) -> Feature | str:

@@ -132,19 +132,17 @@ def load_config(config: Any, run_date: date | str | None = None) -> JobConfig:
     except StorageError:
         raise
     except OSError as error:
-        raise InputError(
-            f"Cannot read the config {where}: {error.strerror or 'no such file'}."
-        ) from None
+        reason = error.strerror or "no such file"
+        raise InputError(f"Cannot read the config {where}: {reason}.") from None
     if len(text) == _LARGEST_CONFIG:
         raise InputError(f"{where} is too large to be a config.")
     try:
         content, tree = yaml.safe_load(text), yaml.compose(text, yaml.SafeLoader)
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
+        line = f" at line {mark.line + 1}" if mark else ""
         problem = getattr(error, "problem", "not text")
-        raise InputError(
-            f"{where} is not YAML{f' at line {mark.line + 1}' if mark else ''}: {problem}."
-        ) from None
+        raise InputError(f"{where} is not YAML{line}: {problem}.") from None
     except Exception as error:  # PyYAML lets Python's own through, as for the date 2027-02-30
         raise InputError(f"{where} holds a value that YAML cannot read: {error}.") from None
     if tree is None or not isinstance(content, dict):

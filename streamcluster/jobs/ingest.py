@@ -17,6 +17,7 @@ from streamcluster.storage.arrays import ArrayWriter, Fragments
 from streamcluster.storage.location import Location, new_folder
 
 log = logging.getLogger(__name__)
+_STORED_BYTES = 2 << 20  # of a chunk: several make one task, and a small memory limit holds one
 
 
 def ingest(
@@ -35,17 +36,13 @@ def ingest(
     are, unless its settings (as for `KMeans`) have `prepare` true; the store's attributes name the
     columns. A row that would be left out keeps its place, as a row of NaN.
     """
-    settings = Parameters(
-        memory_limit=memory_limit,
-        missing_chunks=missing_chunks,
-        table={"prepare": False, **(table or {})},
-        missing_values=missing_values,
-        gaps=gaps,
-    )
+    table = {"prepare": False, **(table or {})}
+    missing = {"missing_chunks": missing_chunks, "missing_values": missing_values, "gaps": gaps}
+    settings = Parameters(memory_limit=memory_limit, table=table, **missing)
     where, (rows, _, layout) = Location.of(output), open_input(X, validated(Parameters, settings))
     source, names = rows.origin, layout.features and {"columns": layout.features.names()}
     shape = (source.n_rows, source.n_features)
-    step = min(shape[0], rows_within(2 << 20, shape[1] * source.dtype.itemsize))
+    step = min(shape[0], rows_within(_STORED_BYTES, shape[1] * source.dtype.itemsize))
     listener.get().stage("ingesting")
     with new_folder(where) as draft:
         if rows.client is not None:

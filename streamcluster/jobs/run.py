@@ -84,10 +84,8 @@ def _current_model(settings: JobConfig, current: Location | None) -> Fit | None:
     if settings.mode == "retrain":
         return None
     if current is None:
-        raise InputError(
-            f"There is no model to score with: set model, as {Location.of(settings.output)} has "
-            "no run."
-        )
+        output = Location.of(settings.output)
+        raise InputError(f"There is no model to score with: set model, as {output} has no run.")
     return scoring.prepare(last_run.model_of(current, settings.parameters), settings)
 
 
@@ -95,16 +93,14 @@ def _request(settings: JobConfig, stamp: str | None, model: Fit | None) -> str |
     """Identifies all that shapes the result; None where that cannot be known."""
     if stamp is None or any(map(callable, settings.parameters.values())):
         return None
-    shaping = settings.model_dump(
-        exclude={"input", "output", "model", "memory_limit", "keep_runs", *CLUSTER_HELP}
-    )
+    incidental = {"input", "output", "model", "memory_limit", "keep_runs", *CLUSTER_HELP}
+    shaping = settings.model_dump(exclude=incidental)
     fitted = None
     if model is not None:  # all but what differs between two saves of one model
         same = replace(model.settings, memory_limit=None, random_state=model.seed)
         fitted = content_of(replace(model, settings=same, segments=identity.segments_of(model)))
-    return xxhash.xxh3_128_hexdigest(
-        json.dumps([shaping, stamp, fitted, __version__], default=_plain).encode()
-    )
+    request = json.dumps([shaping, stamp, fitted, __version__], default=_plain)
+    return xxhash.xxh3_128_hexdigest(request.encode())
 
 
 def _plain(value: Any) -> Any:
@@ -122,10 +118,8 @@ def _check_reading(settings: JobConfig, layout: Layout) -> None:
         raise InputError(f"{source.name} is not a CSV file, so {given[0]} does not apply.")
     if settings.id and not layout.id_column:
         raise InputError(f"{source.name} has no column {settings.id!r}.")
-    if layout.id_column in ("segment", "distance", "outlier", "segment_name"):
-        raise InputError(
-            f"The id column may not be named {layout.id_column!r}: the assignments use that."
-        )
+    if (name := layout.id_column) in ("segment", "distance", "outlier", "segment_name"):
+        raise InputError(f"The id column may not be named {name!r}: the assignments use that.")
 
 
 def _write_run(

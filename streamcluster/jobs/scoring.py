@@ -1,8 +1,7 @@
 """A scoring job's settings meet its model: each is applied, agrees with it, or is refused."""
 
-import dataclasses
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -27,7 +26,7 @@ def prepare(fit: Fit, settings: JobConfig) -> Fit:
     fitted = TableOptions.parse(fit.settings.table, "The model's table")
     kind = algorithm_named(algorithm, settings.parameters)[1]
     given = {name: checked_value(kind, name, value) for name, value in settings.parameters.items()}
-    free = {field.name for field in dataclasses.fields(kind) if not field.metadata["shapes_result"]}
+    free = {field.name for field in fields(kind) if not field.metadata["shapes_result"]}
     applied = {name: given.pop(name) for name in free | _READING if name in given}
 
     compared = [(name, value, getattr(fit.settings, name)) for name, value in given.items()]
@@ -44,14 +43,10 @@ def prepare(fit: Fit, settings: JobConfig) -> Fit:
             applied.setdefault(name, None)
         elif name in applied:
             anew[name] = TableOptions.model_fields[name].default
-    table = TableOptions.parse(fitted.model_dump() | anew, "table").model_dump(
-        exclude_defaults=True
-    )
-    table = table or (fit.settings.table and {})
-    changed = replace(
-        fit.settings, **{"memory_limit": settings.memory_limit, "table": table, **applied}
-    )
-    return replace(fit, settings=validated(kind, changed))
+    merged = TableOptions.parse(fitted.model_dump() | anew, "table")
+    table = merged.model_dump(exclude_defaults=True) or (fit.settings.table and {})
+    changes = {"memory_limit": settings.memory_limit, "table": table, **applied}
+    return replace(fit, settings=validated(kind, replace(fit.settings, **changes)))
 
 
 def _frozen_settings(
@@ -66,11 +61,8 @@ def _frozen_settings(
     if "seed" in given:
         yield "seed", settings.seed, fit.seed
     if "features" in given:
-        asked, found = (
-            options.model_dump(exclude_defaults=True).get("features", {})
-            for options in (settings, fitted)
-        )
-        yield "features", asked, found
+        asked, found = (own.model_dump(exclude_defaults=True) for own in (settings, fitted))
+        yield "features", asked.get("features", {}), found.get("features", {})
     if features is None:  # an array's model takes a table's numbers as they are
         if "prepare" in given and settings.prepare:
             yield "prepare", True, False

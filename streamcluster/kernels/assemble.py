@@ -9,22 +9,22 @@ _BLOCK = 96  # rows that stay in the cache while each column is written
 
 
 @inline
-def _tamed(value: float, knee: float) -> float:
+def _signed_log1p(value: float, knee: float) -> float:
     log = np.log(np.float32(min(abs(value) * (1 / knee) + 1, 1e38)))  # float32's is faster
     return -np.log1p(log) if value < 0 else log
 
 
-def tamed(values: np.ndarray, knee: float) -> np.ndarray:
-    """A logarithm that passes through 0. Refunds and other negatives are tamed twice."""
+def signed_log1p(values: np.ndarray, knee: float) -> np.ndarray:
+    """log1p(|x| / knee), with the sign of x. Refunds and other negatives take log1p twice."""
     out = np.array(values, np.float64)
-    _tame_all(out, float(knee))
+    _signed_log1p_all(out, float(knee))
     return out
 
 
 @kernel("values")
-def _tame_all(values: np.ndarray, knee: float) -> None:
+def _signed_log1p_all(values: np.ndarray, knee: float) -> None:
     for i in range(len(values)):
-        values[i] = _tamed(values[i], knee)
+        values[i] = _signed_log1p(values[i], knee)
 
 
 @kernel("out")
@@ -58,7 +58,7 @@ def assemble(
                 scores[i] = values[i]
                 too_large += abs(values[i]) > largest
             for i in range(count if knee else 0):
-                scores[i] = _tamed(scores[i], knee)
+                scores[i] = _signed_log1p(scores[i], knee)
             for i in range(count):
                 scores[i] = ((scores[i] if values[i] == values[i] else fill) - center) * factor
                 beyond += abs(scores[i]) > limit

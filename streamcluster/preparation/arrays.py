@@ -59,11 +59,10 @@ class ArrayColumns(Step):
     def restore(cls, content: dict[str, Any], settings: Any, shapes: Shapes) -> Self | None:
         if "features" in content:
             return None
-        step = cls(
-            content["n_features_in_"], content.get("column_names_"), content.get("gap_fills_")
-        )
-        shapes.check("n_features_in_", step.width, "count")
-        shapes["d"] = step.width
+        width = content["n_features_in_"]
+        step = cls(width, content.get("column_names_"), content.get("gap_fills_"))
+        shapes.check("n_features_in_", width, "count")
+        shapes["d"] = width
         shapes.check("column_names_", step.names, "?list d")
         shapes.check("gap_fills_", step.fills, "?f d")
         need(step.width and all(isinstance(name, str) for name in step.names or ()), "its columns")

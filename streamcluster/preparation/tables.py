@@ -27,11 +27,8 @@ class TableColumns(Step):
         from streamcluster.features.values import holds_numbers
         from streamcluster.sources.tables.frames import DaskTable, MemoryTable
 
-        options, is_frame = (
-            request.options or TableOptions(),
-            isinstance(source, MemoryTable | DaskTable),
-        )
-        plain = request.settings.table is None and is_frame
+        options = request.options or TableOptions()
+        plain = request.settings.table is None and isinstance(source, MemoryTable | DaskTable)
         if plain := plain and all(map(holds_numbers, source.types.values())):  # as in scikit-learn
             options = options.model_copy(update={"prepare": False})
         featured = fit_features(source, options, request.budget, request.earlier, medians=plain)

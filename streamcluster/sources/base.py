@@ -13,7 +13,7 @@ from streamcluster.errors import InputError
 from streamcluster.kernels.rowwise import sum_of_squares
 from streamcluster.sources.gaps import Gaps
 
-CHUNK_BYTES = 8 << 20  # small stored chunks are grouped up to this
+CHUNK_BYTES = 8 << 20  # small stored chunks are grouped up to this, to repay a task
 CHUNK_ROWS = 1 << 19  # bounds the per-row results of narrow data
 LARGEST_VALUE = 1e140  # squares of larger values, summed, could overflow float64
 

@@ -1,24 +1,16 @@
 """Choose the files of a table. A file that may hold rows is read, or the input is refused."""
 
-import os
 import re
 from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-import xxhash
 from fsspec.core import has_magic
 
 from streamcluster.errors import InputError, raise_if_outage, redact
-from streamcluster.sources.listing import (
-    files_below,
-    folders_above,
-    info_of,
-    is_web,
-    table_format,
-    without_query,
-)
-from streamcluster.storage.location import Location, version_of
+from streamcluster.sources import listing
+from streamcluster.sources.listing import ending_of, info_of, is_web, without_query
+from streamcluster.storage.location import Location, digest, version_of
 
 _PARQUET = re.compile(r"(?is).*\.(parquet|parq|pq)")
 _TEXT = re.compile(r"(?is).*\.(csv|tsv|tab|txt|psv)(\.(gz|bz2|xz|zst|zip))?")
@@ -29,7 +21,8 @@ _NO_ROWS = re.compile(  # documents, code, checksums, and what a job keeps in it
     r"|(.*[-_. ])?(readme|licen[cs]e|notes?|changelog|manifest|schema|metadata|datapackage|config)"
     r"(\.(txt|json|xml))?"
 )
-_ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
+ARRAY_ENDINGS = ("npy", "zarr")
+ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
 
 
 class TableFiles(NamedTuple):
@@ -81,7 +74,7 @@ def table_files(where: Location | Sequence[Location]) -> TableFiles | None:
         raise InputError(f"{given[0]} is empty.")
     paths = [without_query(file) for file, _ in found]
     versions = [version_of(info) for _, info in found]
-    stamp = xxhash.xxh3_128_hexdigest(repr((paths, versions)).encode()) if all(versions) else None
+    stamp = digest(paths, versions) if all(versions) else None
     levels = zip(*(without_query(one).rstrip("/").split("/") for one in given), strict=False)
     root = "/".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
     return TableFiles(given, root, files, kinds.pop(), stamp, [*ignored, *sorted(empty, key=str)])
@@ -95,7 +88,7 @@ def _files_of(
     `checked` holds the folders of a list's earlier files. A file named alone is read as it is.
     """
     path = without_query(where)
-    if path.rstrip("/").lower().endswith((".zarr", ".npy")):
+    if ending_of(where) in ARRAY_ENDINGS:
         return [], [], False
     if _PARQUET.fullmatch(path) or _TEXT.fullmatch(path):
         literal = not has_magic(path) or where.exists()
@@ -104,21 +97,17 @@ def _files_of(
             folder = Location(where.fs, path.rpartition("/")[0])
             if is_parquet and checked is not None and folder not in checked and not is_web(where):
                 checked.add(folder)
-                _check_plain(where, folders_above(where))
+                _check_plain(where, listing.folders_above(where))
             return [(where, info)], [], is_parquet
     elif path != where.path:  # a signed URL is one file
         return [(where, info_of(where))] if _starts_as_parquet(where) else [], [], True
-    elif not has_magic(where.path) and any((where / mark).exists() for mark in _ZARR_MARKS):
+    elif not has_magic(where.path) and any((where / mark).exists() for mark in ZARR_MARKS):
         return [], [], False
-    listing, folders = files_below(where)
-    files = [Location(where.fs, path) for path in sorted(listing, key=_natural)]
+    infos, folders = listing.files_below(where)
+    files = [Location(where.fs, path) for path in sorted(infos, key=_natural)]
     named = {file for file in files if _PARQUET.fullmatch(file.name) or _TEXT.fullmatch(file.name)}
-    ignored = {
-        file
-        for file in files
-        if _NO_ROWS.fullmatch(file.name)
-        or (file not in named and listing[file.path].get("size") == 0)
-    }
+    empty = {file for file in files if infos[file.path].get("size") == 0}
+    ignored = {file for file in files if _NO_ROWS.fullmatch(file.name)} | (empty - named)
     data = [file for file in files if file not in ignored]
     is_parquet = any(_PARQUET.fullmatch(file.name) for file in data)
     if not named.intersection(data):
@@ -138,7 +127,7 @@ def _files_of(
                 f"{file} lies among the files of a table, but is not named like one. Move it, or "
                 f"choose files with a pattern such as *.{'parquet' if is_parquet else 'csv'}."
             )
-    return [(file, listing[file.path]) for file in data], sorted(ignored, key=str), is_parquet
+    return [(file, infos[file.path]) for file in data], sorted(ignored, key=str), is_parquet
 
 
 def _starts_as_parquet(file: Location) -> bool:
@@ -147,7 +136,7 @@ def _starts_as_parquet(file: Location) -> bool:
 
 def _check_plain(where: Location, folders: set[str]) -> None:
     for folder in (Location(where.fs, path) for path in sorted(folders)):
-        if kind := table_format(folder):
+        if kind := listing.table_format(folder):
             raise InputError(
                 f"{folder} is a table of {kind}, whose log is not read: its files may hold "
                 "deleted and replaced rows. Export the live rows to plain Parquet."
@@ -157,8 +146,7 @@ def _check_plain(where: Location, folders: set[str]) -> None:
 def _check_distinct(files: list[Location]) -> None:
     seen: dict[str, Location] = {}
     for file in files:
-        real = os.path.realpath(file.path) if file.is_local else file.path
-        if real in seen:
+        if (real := file.real_path) in seen:
             raise InputError(f"{file} is {seen[real]} again: its rows would count twice.")
         seen[real] = file
 

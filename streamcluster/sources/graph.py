@@ -27,6 +27,5 @@ class SparseGraph(Decoded):
 
     def stamp(self) -> str:
         matrix: Any = self.whole.X
-        return "".join(
-            xxhash.xxh3_64_hexdigest(a.data) for a in (matrix.data, matrix.indices, matrix.indptr)
-        )
+        arrays = matrix.data, matrix.indices, matrix.indptr
+        return "".join(xxhash.xxh3_64_hexdigest(array.data) for array in arrays)

@@ -34,19 +34,15 @@ def describing(arrays: Mapping[str, Any], attrs: Mapping[str, Any]) -> set[str]:
         for key in _REFERENCES:
             words = set(re.findall(r"[^\s:,'\[\]]+", str(held.get(key, ""))))
             named |= {folder + word for word in words} - {path}
-    annotated = {
-        match[1] for path in arrays if (match := re.match(r"(|.*?/)(obs[mp]?|var[mp])/", path))
-    }
+    tables = (re.match(r"(|.*?/)(obs[mp]?|var[mp])/", path) for path in arrays)
+    annotations = tuple(f"{table[1]}{name}/" for table in tables if table for name in _ANNOTATIONS)
     return {
         path
         for path, array in arrays.items()
         if path in named
         or array.dtype.kind in "SUOTmM"
         or (array.ndim > 1 and _COORDINATE.fullmatch(path.rpartition("/")[2]))
-        or any(
-            path.startswith(root) and path[len(root) :].partition("/")[0] in _ANNOTATIONS
-            for root in annotated
-        )
+        or f"{path}/".startswith(annotations)
     }
 
 

@@ -29,9 +29,13 @@ def without_query(where: Location) -> str:
     return where.path.partition("?")[0] if is_web(where) else where.path
 
 
+def ending_of(where: Location) -> str:
+    return os.path.splitext(without_query(where).rstrip("/"))[1][1:].lower()
+
+
 def info_of(file: Location) -> dict[str, Any]:
     """For a link, its target's."""
-    return file.fs.info(os.path.realpath(file.path) if file.is_local else file.path)
+    return file.fs.info(file.real_path)
 
 
 def files_below(where: Location) -> tuple[Listing, set[str]]:
@@ -70,8 +74,7 @@ def files_below(where: Location) -> tuple[Listing, set[str]]:
 
 def folders_above(file: Location) -> set[str]:
     """For a link, those above its target too."""
-    real = os.path.realpath(file.path) if file.is_local else file.path
-    return {*_parents(file.path), *_parents(real)}
+    return {*_parents(file.path), *_parents(file.real_path)}
 
 
 def _parents(path: str) -> list[str]:

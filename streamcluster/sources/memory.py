@@ -20,7 +20,7 @@ from streamcluster.sources.base import (
 def rows_per_piece(n_rows: int, row_bytes: int, most_bytes: int = 8 * CHUNK_BYTES) -> int:
     """Few, equal pieces, but one for each core once that is worth a task."""
     pieces = -(-n_rows // rows_within(most_bytes, row_bytes))
-    cores = min(CPU_COUNT, max(1, n_rows * row_bytes >> 18))
+    cores = min(CPU_COUNT, max(1, n_rows * row_bytes >> 18))  # 256 KiB repay starting a task
     return -(-n_rows // (-(-pieces // cores) * cores))
 
 
@@ -31,9 +31,8 @@ class ArraySource(Source):
         check_shape(array.shape, name)
         self.array, self.name, self.n_features = array, name, array.shape[1]
         self.dtype = working_dtype(array.dtype, name)
-        ready = (
-            array.dtype == self.dtype and array.flags.c_contiguous and not np.ma.is_masked(array)
-        )
+        ready = array.dtype == self.dtype and array.flags.c_contiguous
+        ready = ready and not np.ma.is_masked(array)
         self.ready = np.asarray(array) if ready else None
         self.place = Place.DECODED if ready else Place.MEMORY
         row_bytes = self.n_features * self.dtype.itemsize

@@ -17,9 +17,8 @@ def names_in(coordinate: np.ndarray) -> list[str] | None:
     """Distinct words or numbers. Times are no names: next year's columns follow this year's."""
     if coordinate.ndim != 1 or coordinate.dtype.kind in "mM":
         return None
-    values = [
-        v.decode(errors="replace") if isinstance(v, bytes) else v for v in coordinate.tolist()
-    ]
+    given = coordinate.tolist()
+    values = [v.decode(errors="replace") if isinstance(v, bytes) else v for v in given]
     if not all(isinstance(value, str | int | float | tuple) for value in values):
         return None
     # Seven digits are the same in float32 and float64.

@@ -9,8 +9,8 @@ from fsspec.core import has_magic
 from streamcluster.errors import InputError
 from streamcluster.sources.base import Source, imported
 from streamcluster.sources.dask_array import DaskSource
-from streamcluster.sources.files import TableFiles, table_files
-from streamcluster.sources.listing import without_query
+from streamcluster.sources.files import ARRAY_ENDINGS, TableFiles, table_files
+from streamcluster.sources.listing import ending_of, without_query
 from streamcluster.sources.memory import ArraySource
 from streamcluster.sources.npy import NpySource
 from streamcluster.sources.packing import Packing
@@ -87,10 +87,6 @@ def _located(X: Any) -> Location | list[Location] | None:
     return Location.of(paths[0]) if len(paths) == 1 else list(map(Location.of, paths))
 
 
-def _ending(where: Location) -> str:
-    return os.path.splitext(without_query(where).rstrip("/"))[1][1:].lower()
-
-
 def _inside_zip(where: Location) -> bool:
     archive, inside, _ = where.path.partition(".zip/")
     return bool(inside) and where.is_local and os.path.isfile(f"{archive}.zip")
@@ -99,7 +95,7 @@ def _inside_zip(where: Location) -> bool:
 def _table_at(where: Location | list[Location]) -> TableFiles | None:
     """None for one stored array. Several are refused."""
     places = where if isinstance(where, list) else [where]
-    arrays = [place for place in places if _ending(place) in ("npy", "zarr")]
+    arrays = [place for place in places if ending_of(place) in ARRAY_ENDINGS]
     pattern = arrays and has_magic(without_query(arrays[0])) and not arrays[0].exists()
     if pattern or (arrays and len(places) > 1):
         raise InputError(
@@ -113,7 +109,7 @@ def _table_at(where: Location | list[Location]) -> TableFiles | None:
 def _open_stored(where: Any, missing_chunks: str, band_bytes: int, table: Any) -> Source:
     found = _table_at(where)
     if found is None:
-        if _ending(where) == "npy":
+        if ending_of(where) == "npy":
             return NpySource(where)
         from streamcluster.sources.zarr_opening import open_zarr
 

@@ -7,18 +7,9 @@ from typing import Any
 import numpy as np
 
 from streamcluster.errors import InputError
-from streamcluster.sources.base import (
-    CHUNK_BYTES,
-    Chunk,
-    Given,
-    Place,
-    Source,
-    changed,
-    check_shape,
-    regular_bounds,
-    rows_within,
-)
+from streamcluster.sources.base import CHUNK_BYTES, Place
 from streamcluster.sources.packing import Packing
+from streamcluster.sources.stored import StoredArray
 
 _reading = threading.Lock()  # the HDF5 and NetCDF libraries are not safe for threads
 
@@ -42,35 +33,27 @@ def can_be_sliced(X: Any) -> bool:
     return numeric and not ours and hasattr(X, "shape") and hasattr(X, "__getitem__")
 
 
-class SlicedSource(Source):
+class SlicedSource(StoredArray):
     """Per-row results come at once, as NumPy arrays, since the caller may then close the file."""
 
     name = "X"
     place = Place.MEMORY
 
     def __init__(self, array: Any, packing: Packing, band_bytes: int) -> None:
-        check_shape(tuple(array.shape), self.name)
-        self.array, self._packing = array, packing
-        n_rows, self.n_features = map(int, array.shape)
-        self.dtype = packing.dtype(array.dtype, self.name)
-        row_bytes = self.n_features * self.dtype.itemsize
+        self.array, self.packing = array, packing
+        self.describe(tuple(array.shape), array.dtype)
         chunks = getattr(array, "chunks", None)
         stored = chunks[0] if isinstance(chunks, tuple) and isinstance(chunks[0], int) else 1
-        step = stored * max(1, rows_within(CHUNK_BYTES, row_bytes) // stored)
-        self.bounds = regular_bounds(n_rows, min(step, rows_within(band_bytes, row_bytes)))
+        self.cut(CHUNK_BYTES, stored, band_bytes)
 
-    def parts(self, index: int, given: Given) -> list[Chunk]:
-        start, stop = map(int, self.bounds[index : index + 2])
+    def values(self, start: int, stop: int) -> np.ndarray:
         with nullcontext() if isinstance(self.array, np.ndarray) else _reading:
             try:
                 values = self.array[start:stop]
             except (OSError, RuntimeError) as error:
                 raise InputError(f"Cannot read rows {start} to {stop - 1} of X: {error}") from None
             check_dense(values, self.name)
-            values = np.asanyarray(values)
-        if values.shape != (stop - start, self.n_features):
-            raise changed(self.name)
-        return [self._packing.chunk(values, self, start)]
+            return np.asanyarray(values)
 
     def provenance(self) -> dict[str, Any]:
         return {"format": type(self.array).__module__.partition(".")[0]}

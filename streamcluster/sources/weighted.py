@@ -48,9 +48,8 @@ class _Weights(Derived):
         return self._weights[span]
 
     def _own_stamp(self) -> str | None:
-        return xxhash.xxh3_128_hexdigest(
-            np.ascontiguousarray(self._packing.floats(self._weights)).data
-        )
+        floats = np.ascontiguousarray(self._packing.floats(self._weights))
+        return xxhash.xxh3_128_hexdigest(floats.data)
 
     def change(self, chunk: Chunk, index: int, given: Given) -> Chunk:
         span = slice(chunk.start, chunk.start + len(chunk.X))
@@ -81,10 +80,7 @@ class _ZarrWeights(_Weights):
             super().__init__(parent, weights, zarr_array.packing_of(weights, "sample_weight"))
             self._stamp = zarr_listing.check_complete(weights, "sample_weight", allow_missing)
         self._opening = zarr_opening.opening
-        self._stamp_of, self._locations = (
-            zarr_listing.stamp_of,
-            zarr_listing.locations_of(self._weights),
-        )
+        self._stamp_of, self._locations = zarr_listing.stamp_of, zarr_listing.locations_of(weights)
 
     def _of(self, span: slice, index: int, given: Given) -> np.ndarray:
         with self._opening("sample_weight", remote=True):

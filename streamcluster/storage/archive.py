@@ -37,12 +37,9 @@ def write_archive(
     Only an archive of the same kind is replaced, or an empty file, such as `tempfile` makes.
     A `sealed` header is refused once it has been edited, for content that nobody else checks.
     """
-    if where.exists() and not is_archive(where, kind):
-        info = where.info()
-        if info["type"] == "directory" or where.head(1):
-            raise InputError(
-                f"{where} exists and is not a streamcluster {kind}; choose another name."
-            )
+    foreign = where.exists() and not is_archive(where, kind)
+    if foreign and (where.info()["type"] == "directory" or where.head(1)):
+        raise InputError(f"{where} exists and is not a streamcluster {kind}; choose another name.")
     arrays: dict[str, Any] = {}
 
     def encode(value: Any) -> Any:

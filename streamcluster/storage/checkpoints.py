@@ -28,6 +28,17 @@ def clear_checkpoints(folder: Location) -> bool:
     return bool(ours)
 
 
+def _agreeing(earlier: dict[str, Any], identity: dict[str, str], folder: Location) -> Any:
+    """The earlier identity, if only its seed is new to us."""
+    names = sorted({*identity, *earlier} - {"seed"})
+    changed = [name for name in names if repr(earlier.get(name)) != repr(identity.get(name))]
+    if not isinstance(earlier.get("seed"), int) or earlier["seed"] < 0:
+        changed.append("seed")
+    if others := " and other ".join(changed):
+        raise InputError(f"the checkpoint in {folder} was made with other {others}.")
+    return earlier
+
+
 class Checkpoints:
     """A folder of stage states that belong to one `identity`: the data and the parameters.
 
@@ -47,25 +58,10 @@ class Checkpoints:
         header = folder / (self._name("fit header", 0) if first in self._foreign else first)
         if self._names:
             try:
-                earlier = read_archive(header, "checkpoint")
+                self._identity = _agreeing(read_archive(header, "checkpoint"), identity, folder)
+                return
             except InputError as error:
                 log.warning("Starting afresh: %s", error)
-            else:
-                changed = sorted(
-                    name
-                    for name in {*identity, *earlier} - {"seed"}
-                    if repr(earlier.get(name)) != repr(identity.get(name))
-                )
-                if not isinstance(earlier.get("seed"), int) or earlier["seed"] < 0:
-                    changed.append("seed")
-                if not changed:
-                    self._identity = earlier
-                    return
-                log.warning(
-                    "Starting afresh: the checkpoint in %s was made with other %s.",
-                    folder,
-                    " and other ".join(changed),
-                )
             with tidying():
                 folder.remove_files(sorted(self._names))
             self._names = set()

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import fsspec
+import xxhash
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
@@ -76,6 +77,11 @@ class Location:
     @property
     def name(self) -> str:
         return self.path.rstrip("/").rpartition("/")[2]
+
+    @property
+    def real_path(self) -> str:
+        """With links followed."""
+        return os.path.realpath(self.path) if self.is_local else self.path
 
     def __truediv__(self, name: str) -> "Location":
         return Location(self.fs, f"{self.path.rstrip('/')}/{name}")
@@ -235,10 +241,8 @@ class Location:
                 with tidying():
                     self.remove()
                 return
-            paths = [
-                Path(at, name) for at, _, files in os.walk(self.path) for name in [*files, "."]
-            ]
-            _each(_sync, paths)
+            tree = os.walk(self.path)
+            _each(_sync, [Path(at, name) for at, _, files in tree for name in [*files, "."]])
             Path(target.path).parent.mkdir(parents=True, exist_ok=True)
             os.rename(self.path, target.path)
             _sync(Path(target.path).parent)
@@ -324,16 +328,13 @@ def new_folder(where: Location) -> Iterator[Location]:
 
 def version_of(info: dict[str, Any]) -> str | None:
     """What changes in an fsspec listing when a file is rewritten, if it has such a thing."""
-    fields = (
-        "ETag",
-        "etag",
-        "generation",
-        "mtime",
-        "created",
-        "ino",
-        "LastModified",
-        "Last-Modified",
-    )
+    tags, local = ("ETag", "etag", "generation"), ("mtime", "created", "ino")
+    fields = (*tags, *local, "LastModified", "Last-Modified")
     found = [str(info[key]) for key in fields if info.get(key)]
     # An object's entity tag says it all, and listings round its time differently.
     return f"{info.get('size')} {found[0] if 'ETag' in info else found}" if found else None
+
+
+def digest(*parts: Any) -> str:
+    """A stamp made of paths, versions and the like."""
+    return xxhash.xxh3_128_hexdigest(repr(parts).encode())

@@ -57,15 +57,13 @@ class RunFolder:
         with suppress(FileNotFoundError, IsADirectoryError):
             if self._pointer.info()["type"] != "directory":
                 name = self._pointer.head(200).decode(errors="replace").strip()
-        if (
-            not RUN_NAME.fullmatch(name)
-            or not (self.root / "runs" / name / "summary.json").exists()
-        ):
+        run = self.root / "runs" / name
+        if not RUN_NAME.fullmatch(name) or not (run / "summary.json").exists():
             raise InputError(
                 f"{self._pointer} names no finished run. Restore that run, move the file away "
                 "to start afresh, or choose another output."
             )
-        return self.root / "runs" / name
+        return run
 
     @contextmanager
     def draft(self) -> Iterator[Location]:
@@ -126,9 +124,8 @@ class RunFolder:
         if self.root.is_local and (run := self.current()):
             latest = self.root / "latest"
             target = Path(os.readlink(latest.path)).as_posix() if latest.is_link() else ""
-            if os.path.lexists(latest.path) and not re.fullmatch(
-                f"runs/{RUN_NAME.pattern}", target
-            ):
+            ours = re.fullmatch(f"runs/{RUN_NAME.pattern}", target)
+            if os.path.lexists(latest.path) and not ours:
                 log.warning("%s is not our link, so it stays. CURRENT names the run.", latest)
             else:
                 with suppress(OSError):  # not every file system has links
@@ -163,8 +160,7 @@ class RunFolder:
             return
         with tidying():
             current, old = self.current(), {}
-            paths = [os.path.realpath(p.path) if p.is_local else p.path for p in in_use]
-            needed = {name for path in paths for name in RUN_NAME.findall(path)}
+            needed = {name for place in in_use for name in RUN_NAME.findall(place.real_path)}
             for parent in (self.root / "runs", self.root / "held"):
                 found = {parent / name: _own_summary(parent / name) for name in parent.names()}
                 ours = {run: summary for run, summary in found.items() if summary}
