@@ -314,7 +314,7 @@ def _validators(kind: Any) -> dict[str, Any]:
 
 
 def algorithms_taking(key: str) -> list[str]:
-    return [name for name, (_, kind) in ALGORITHMS.items() if key in kind.__dataclass_fields__]
+    return [name for name, (_, kind) in ALGORITHMS.items() if key in vars(kind())]
 
 
 def algorithm_named(name: str, given: Iterable[str] = ()) -> tuple[str, type[Parameters]]:

@@ -162,7 +162,7 @@ def test_a_reading_setting(name, kind, tmp_path):
     if applies and case.text:
         (tmp_path / "x.csv").write_bytes(case.text)
     interfaces = ["table", *["job"] * isinstance(given, str)]
-    if set(case.settings) <= set(Parameters.__dataclass_fields__):
+    if set(case.settings) <= set(vars(Parameters())):
         interfaces.append("parameters")
     for interface in interfaces:
         if applies and case.shows:
@@ -199,4 +199,4 @@ def test_the_other_shared_settings(kind, tmp_path, capsys):
 
 def test_no_setting_goes_untested():
     others = {"random_state", "checkpoint", "verbose", "memory_limit", "missing_chunks", "table"}
-    assert {*TableOptions.model_fields, *Parameters.__dataclass_fields__} - others <= set(CASES)
+    assert {*TableOptions.model_fields, *vars(Parameters())} - others <= set(CASES)
