@@ -2,6 +2,7 @@
 
 import importlib
 import logging
+import math
 import os
 import signal
 import threading
@@ -12,6 +13,7 @@ from typing import Any
 
 from dask.system import CPU_COUNT
 
+from streamcluster.engine.memory import PAUSE, worker_needs
 from streamcluster.engine.scheduling import WITHOUT_WORKERS, connect, patience, workers_of
 from streamcluster.errors import ClusterError, InputError, redact
 from streamcluster.private import is_adaptive
@@ -83,11 +85,12 @@ def _security(ca: str | None, cert: str | None, key: str | None) -> Any:
 
 
 def check_workers(client: Any, inputs: list[Location]) -> None:
-    """There are workers, they and the scheduler run our versions, and they see the input."""
+    """There are workers, with enough memory, our versions and the input in sight."""
     # An adaptive cluster starts a worker for a waiting task, and keeps one that holds a result.
     demand = client.submit(int, key=f"streamcluster-{uuid.uuid4().hex}")
     try:
         _wait_for_a_worker(client)
+        _check_memory(client)
         _check_versions(client)
         for where in inputs:
             _on_every_worker(client, _missing, where, f"reach the input {where}")
@@ -106,6 +109,17 @@ def _wait_for_a_worker(client: Any) -> None:
             else "no workers"
         )
         raise ClusterError(f"The cluster at {client.scheduler.address} has {what}.") from None
+
+
+def _check_memory(client: Any) -> None:
+    for worker in workers_of(client):
+        limit, threads = worker["memory_limit"], worker["nthreads"]
+        if limit and limit < (least := worker_needs(threads) / PAUSE):
+            raise ClusterError(
+                f"Worker {worker['name']} has a memory limit of {limit / 1e6:,.0f} MB, but with "
+                f"{threads} thread(s) it needs {math.ceil(least / 1e6):,} MB. Give workers more memory, "
+                "or start fewer workers or threads."
+            )
 
 
 def _check_versions(client: Any) -> None:

@@ -16,6 +16,7 @@ from streamcluster.sources.base import Place, Source
 IN_FLIGHT = 128 << 20  # for chunks being read, granted whatever the limit
 _SCRATCH = 96 << 20  # for mini-batches, kept rows and labels, likewise
 _PROCESS = 300 << 20
+PAUSE = 0.8  # of its limit, above which a Dask worker starts no task
 _SMALL = 64 << 20  # data that any process can hold: not worth asking the system
 
 
@@ -42,6 +43,11 @@ def _bytes(limit: int | str) -> int:
         if any(map(str.isdigit, str(limit))) and (size := parse_bytes(limit)) > 0:
             return size
     raise InputError(f"memory_limit must be a size such as '2GB' or '500MiB'; got {limit!r}.")
+
+
+def worker_needs(threads: int) -> int:
+    """Beside cached rows. After a few jobs, 590 MB was measured at one thread and 980 at four."""
+    return 450_000_000 + 150_000_000 * threads
 
 
 def _in_flight(source: Source) -> int:
@@ -73,9 +79,7 @@ class Budget:
         """Set bytes aside for decoded rows if they fit."""
         nbytes = source.nbytes
         if on_cluster:
-            limits = [worker["memory_limit"] or self.limit for worker in workers_of(self.client)]
-            # Dask spills at 60% of a worker's limit, and the process itself counts too.
-            room = sum(max(0, min(0.4 * limit, 0.6 * limit - _PROCESS)) for limit in limits)
+            room = sum(map(self._room_on, workers_of(self.client)))
             fits = self.held + nbytes <= min(room, self._limit or room)
         else:
             needed = self.held + nbytes + max(0, 2 * _in_flight(source) - IN_FLIGHT)
@@ -83,6 +87,14 @@ class Budget:
         if fits:
             self.held += nbytes
         return fits
+
+    def _room_on(self, worker: dict[str, Any]) -> float:
+        limit = worker["memory_limit"] or self.limit
+        # Dask spills at 60% of a worker's limit, and the process itself counts too.
+        unpaused = (
+            PAUSE * limit - worker_needs(worker["nthreads"]) if worker["memory_limit"] else limit
+        )
+        return max(0, min(0.4 * limit, 0.6 * limit - _PROCESS, unpaused))
 
     def spare(self, wanted: int) -> int:
         """How much of `wanted` this process may use for a while, beside what it holds."""

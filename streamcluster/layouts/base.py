@@ -2,9 +2,8 @@
 
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,14 +13,13 @@ from streamcluster.engine.memory import Budget
 from streamcluster.engine.passes import Pass
 from streamcluster.engine.rows import Rows
 from streamcluster.indexes.base import Index
-from streamcluster.sources.base import Chunk, Given, Place, Source, checked_chunk, spread
-from streamcluster.sources.derived import Derived
+from streamcluster.sources.base import Chunk, Place, Source, checked_chunk, spread
+from streamcluster.sources.cut import Cut, piece
 from streamcluster.sources.memory import Decoded
 from streamcluster.storage.location import Location
 
 RowFunction = Callable[[Chunk], np.ndarray]
 _WORTH_FUSING = 10_000  # rows, from which a separate check for bad values adds half the time
-_BLOCK_BYTES = 48 << 20  # of a lazy result. Each block reads its chunk anew, so few should be cut
 
 
 class Writer(ABC):
@@ -64,7 +62,7 @@ class Layout(ABC):
                 rows.require(source.n_rows * width * none.itemsize, purpose, "ingest it first")
             return _as_given(source, _gathered(rows, function, none))
         if width:
-            source = _Cut(source, max(1, _BLOCK_BYTES // (width * none.itemsize)))
+            source = Cut(source, width * none.itemsize)
         name = f"streamcluster-{uuid.uuid4().hex}"
         job = Pass(source, partial(Chunk.map, function=function, none=none), _stacked)
         graph, _, shared = job.tasks(name, 1, (0,) if width else ())
@@ -93,32 +91,6 @@ class Layout(ABC):
         return labels
 
 
-class _Cut(Derived):
-    """Its parent's chunks, in pieces of up to `step` rows."""
-
-    def __init__(self, parent: Source, step: int) -> None:
-        super().__init__(parent)
-        starts = [np.arange(*ends, step) for ends in pairwise(parent.bounds)]
-        self.bounds = np.concatenate([*starts, parent.bounds[-1:]])
-        self._owners = np.repeat(np.arange(len(starts)), list(map(len, starts))).tolist()
-
-    def needs(self, index: int) -> list[Any]:
-        return self.parent.needs(self._owners[index])
-
-    def parts(self, index: int, given: Given) -> Iterator[Chunk]:
-        start, stop = self.bounds[index : index + 2].tolist()
-        for part in self.parent.parts(self._owners[index], given):
-            if part.start + len(part.X) > start:
-                yield _piece(part, max(0, start - part.start), stop - part.start)
-            if part.start + len(part.X) >= stop:
-                return
-
-
-def _piece(chunk: Chunk, start: int, stop: int) -> Chunk:
-    marks = None if chunk.left_out is None else chunk.left_out[start:stop]
-    return chunk.part(start, stop)._replace(left_out=marks)
-
-
 def _as_given(source: Source, values: np.ndarray) -> Any:
     if source.place <= Place.MEMORY:
         return values
@@ -138,7 +110,7 @@ def _gathered(rows: Rows, function: RowFunction, none: np.ndarray) -> np.ndarray
 
     def fill(chunk: Chunk) -> None:
         for start in range(0, len(chunk.X), step):
-            part = _piece(chunk, start, start + step)
+            part = piece(chunk, start, start + step)
             out[part.start : part.start + len(part.X)] = part.map(function, none)
 
     rows.reduce_input(fill, lambda *_: None)

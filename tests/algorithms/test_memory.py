@@ -3,10 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from distributed import Client, LocalCluster
 from scipy.spatial.distance import cdist
 
 import streamcluster as sc
-from streamcluster.errors import InputError
+from streamcluster.errors import ClusterError, InputError
 
 
 def blobs(n, d, k):
@@ -64,3 +65,16 @@ def test_distances_that_only_the_client_could_hold_are_refused(tmp_path, on_clus
     model = sc.KMeans(1000, random_state=0, memory_limit="100MB").fit(table[:1100])
     with on_cluster(), pytest.raises(InputError, match=r"memory_limit is 0\.1 GB.*ingest"):
         model.transform(tmp_path / "x.csv")
+
+
+def test_a_worker_that_would_pause_for_good_is_refused(tmp_path):
+    np.save(tmp_path / "x.npy", blobs(100, 2, 2)[0])
+    loopback = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(
+            n_workers=1, threads_per_worker=1, memory_limit="500MB", host="127.0.0.1", **loopback
+        ) as small,
+        Client(small),
+        pytest.raises(ClusterError, match=r"limit of 500 MB.*needs 750 MB"),
+    ):
+        sc.KMeans(2).fit(tmp_path / "x.npy")
