@@ -117,8 +117,8 @@ def _check_memory(client: Any) -> None:
         if limit and limit < (least := worker_needs(threads) / PAUSE):
             raise ClusterError(
                 f"Worker {worker['name']} has a memory limit of {limit / 1e6:,.0f} MB, but with "
-                f"{threads} thread(s) it needs {math.ceil(least / 1e6):,} MB. Give workers more memory, "
-                "or start fewer workers or threads."
+                f"{threads} thread(s) it needs {math.ceil(least / 1e6):,} MB. Give workers more "
+                "memory, or start fewer workers or threads."
             )
 
 

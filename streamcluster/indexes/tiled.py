@@ -18,10 +18,11 @@ def spans(n: int, width: int) -> list[slice]:
 
 def in_tiles(function: Callable[[Chunk], np.ndarray], width: int, chunk: Chunk) -> np.ndarray:
     """A function that has a result for each row, and needs `width` values a row to find it."""
-    first, *rest = spans(len(chunk.X), width) or [slice(0, 0)]
+    n = chunk.X.shape[0]  # a graph has no `len`
+    first, *rest = spans(n, width) or [slice(0, 0)]
     out = function(chunk.part(0, first.stop))
     if rest:
-        head, out = out, np.empty((len(chunk.X), *out.shape[1:]), out.dtype)
+        head, out = out, np.empty((n, *out.shape[1:]), out.dtype)
         out[first] = head
     for own in rest:
         out[own] = function(chunk.part(own.start, own.stop))
@@ -38,6 +39,6 @@ class Tiled(Index):
         return in_tiles(self.inner.labels, self.width, chunk)
 
     def assign(self, chunk: Chunk) -> Assignment:
-        parts = (chunk.part(own.start, own.stop) for own in spans(len(chunk.X), self.width))
+        parts = (chunk.part(own.start, own.stop) for own in spans(chunk.X.shape[0], self.width))
         labels, distances, costs = zip(*map(self.inner.assign, parts), strict=True)
         return Assignment(np.concatenate(labels), np.concatenate(distances), sum(costs))

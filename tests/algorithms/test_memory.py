@@ -33,7 +33,7 @@ def test_very_wide_rows_get_fewer_landmarks_and_leaves():
     X, labels = blobs(240, 12_000, 3)
     spectral = sc.SpectralClustering(3, random_state=0).fit(X)
     tree = sc.AgglomerativeClustering(3, exact_limit=0, random_state=0).fit(X)
-    assert len(spectral.extension_["landmarks"]) <= 100
+    assert len(spectral.extension_["landmarks"]) <= 85
     assert len(tree.linkage_matrix_) < 170
     for model in (spectral, tree):
         assert len({*model.labels_}) == len({*zip(model.labels_, labels, strict=True)}) == 3

@@ -25,7 +25,7 @@ Embedder = Callable[[Chunk], np.ndarray]
 SPECTRUM_LENGTH = 21  # eigenvalues found at least, so that the eigengap can suggest up to 20
 _ROWS_A_LANDMARK = 20  # in the sample: enough to average the noise out of each
 _SAMPLE_VALUES = 20_480_000  # above 1,024 columns there are fewer landmarks, and then fewer rows
-_LEAST_LANDMARKS = 100  # by default, however wide the rows: fewer cannot follow a shape
+_LEAST_LANDMARKS = 50  # by default, however wide the rows: fewer cannot follow a shape
 
 
 class Solution(NamedTuple):
