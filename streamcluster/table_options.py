@@ -84,6 +84,10 @@ class TableOptions(Settings):
         """Those of the settings that differ from their defaults."""
         return [n for n in names if getattr(self, n) != TableOptions.model_fields[n].default]
 
+    def check_for_format(self, name: str, format: str | None) -> None:
+        if format != "csv" and (given := self.changed(CSV_SETTINGS)):
+            raise InputError(f"{name} is not a CSV file, so {given[0]} does not apply.")
+
     def check_for_array(self, name: str) -> None:
         """Refuse what only a table has a use for. An array meets `prepare: false` as it is."""
         given = self.changed(

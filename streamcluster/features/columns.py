@@ -14,7 +14,7 @@ from streamcluster.features.vectors import as_lists
 from streamcluster.kernels.assemble import SOFT_LIMIT, signed_log1p
 from streamcluster.table_options import ColumnOptions
 
-_MOST_LEVELS = 50  # of a category that get a feature each
+_MOST_LEVELS = 50  # of a category that get a feature each, and so widen every row
 # Two rows in different categories are then one unit apart, where a standardised number has them
 # 1.4 apart on average. So splitting on a category never gains more than splitting on a number.
 _CATEGORY_SCALE = 2**0.5

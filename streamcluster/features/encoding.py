@@ -22,7 +22,7 @@ from streamcluster.sources.derived import Derived
 from streamcluster.sources.gaps import Gaps
 from streamcluster.sources.tables.base import CUT_BYTES, PART_BYTES, Table
 
-RARE, UNSEEN = -1, -2  # codes of categories that have no feature of their own
+INFREQUENT, UNSEEN = -1, -2  # codes of categories that have no feature of their own
 
 
 @dataclass
@@ -35,13 +35,13 @@ class Feature:
     weight: float = 1.0
     spelling: str | None = None  # if it was read from text
     spelling_open: bool = field(default=False, repr=False)  # the other would have read it alike
-    knee: float = 0.0  # if above 0, x becomes `tamed(x, knee)`
-    fill: Any = None  # for missing values, after taming
+    knee: float = 0.0  # if above 0, x becomes `signed_log1p(x, knee)`
+    fill: Any = None  # for missing values, after the logarithm
     center: float = 0.0
     scale: float = 1.0
     limit: float | None = None
     levels: list[str] = field(default_factory=list)  # by falling frequency
-    rare: list[str] = field(default_factory=list)
+    rare: list[str] = field(default_factory=list)  # infrequent levels, which share one code
     last_year: int = field(default=LAST_YEAR, repr=False)  # that two digits can stand for
     constant: bool = field(default=False, repr=False)  # it is kept only because it was named
 
@@ -125,7 +125,7 @@ class Features:
         """For each category, by `level_key`."""
         codes = {}
         for column in self.of_kind("category"):
-            known = dict.fromkeys(map(level_key, column.rare), RARE)
+            known = dict.fromkeys(map(level_key, column.rare), INFREQUENT)
             known |= {level_key(level): code for code, level in enumerate(column.levels)}
             known |= dict.fromkeys(map(level_key, self.missing_values), known.get("", UNSEEN))
             codes[column.name] = known
@@ -173,14 +173,12 @@ class Features:
 
         ends = np.cumsum([column.width for column in self.columns])
         parts = np.split(np.asarray(X, np.float64), ends[:-1], axis=1)
-        return pd.DataFrame(
-            {c.name: c.undo(part) for c, part in zip(self.columns, parts, strict=True)}
-        )
+        pairs = zip(self.columns, parts, strict=True)
+        return pd.DataFrame({column.name: column.undo(part) for column, part in pairs})
 
     def notes(self) -> dict[str, str]:
-        return {c.name: c.note for c in self.columns} | {
-            n: f"dropped: {why}" for n, why in self.dropped.items()
-        }
+        dropped = {name: f"dropped: {why}" for name, why in self.dropped.items()}
+        return {column.name: column.note for column in self.columns} | dropped
 
 
 class Records(NamedTuple):
@@ -242,12 +240,10 @@ class Featured(Derived):
     def change(self, chunk: Chunk, index: int, given: Given) -> Chunk:
         raw, start, features = chunk.records, chunk.start, self.features
         numeric, categories = features.of_kind("number", "date"), features.of_kind("category")
-        numbers = np.empty((len(numeric), len(raw)))
+        numbers, missing = np.empty((len(numeric), len(raw))), features.missing_values
         for row, feature in zip(numbers, numeric, strict=True):
             name, spelling = self._found[feature.name]
-            row[:] = numbers_in(
-                raw[name], spelling, features.missing_values, False, feature.last_year
-            )
+            row[:] = numbers_in(raw[name], spelling, missing, False, feature.last_year)
         codes = np.empty((len(categories), len(raw)), np.int32)
         blanks = []
         for j, feature in enumerate(categories):
@@ -258,17 +254,15 @@ class Featured(Derived):
         vectors = [self._vectors(feature, raw, start) for feature in features.of_kind("vector")]
         gaps = chain(
             (np.isnan(values)[:, None] for values in numbers),
-            (gaps_in(values, features.missing_values)[places, None] for values, places in blanks),
+            (gaps_in(values, missing)[places, None] for values, places in blanks),
             map(np.isnan, vectors),
         )
         left_out = None if self._keeps_all else self._left_out(gaps, start)
         usable = numbers if left_out is None else np.where(left_out, 0.0, numbers)
 
         X, p = np.empty((len(raw), self.n_features), self.dtype), len(numeric)
-        recipes = self._recipes.reshape(p, 6)
-        too_large = assemble(
-            usable, recipes, codes, self._slots[p:], self._heights[p:], LARGEST_VALUE, X
-        )
+        recipes, slots, heights = self._recipes.reshape(p, 6), self._slots[p:], self._heights[p:]
+        too_large = assemble(usable, recipes, codes, slots, heights, LARGEST_VALUE, X)
         for i, values in enumerate(vectors, p + len(categories)):
             if (unknown := np.isnan(values)).any():
                 values = np.where(unknown, features.columns[i].fill, values)

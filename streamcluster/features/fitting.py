@@ -23,7 +23,7 @@ from streamcluster.sources.tables.frames import MemoryTable
 from streamcluster.table_options import ColumnOptions, TableOptions, name_key
 
 log = logging.getLogger(__name__)
-_SAMPLE_ROWS = 100_000
+_SAMPLE_ROWS = 100_000  # puts a median within about 0.2% of the rows from the true one
 _FEWEST_ROWS = 2000  # of the sample, however wide the table
 _STILL = ("empty", "constant")  # reasons to drop a column that later rows can overturn
 
@@ -113,11 +113,8 @@ def _surveyed(
         sample, columns = seen.sample, []
         for name, tally in seen.tallies.items():
             own = overrides.get(name, ColumnOptions())
-            columns.append(
-                Column(
-                    name, tally, sample[name], seen.n_rows, own, name in chosen, before.get(name)
-                )
-            )
+            named, was = name in chosen, before.get(name)
+            columns.append(Column(name, tally, sample[name], seen.n_rows, own, named, was))
         found = decide(columns, table, options, fills)
         for name in (name for name, why in found.items() if why == "constant"):
             values = text.coded(sample[name])[0]
@@ -182,13 +179,10 @@ def _can_hold(given: pa.DataType, kind: str) -> bool:
     return (kind, own) == ("number", "category")
 
 
-def by_position(table: Table, options: TableOptions, budget: Budget, fills: Any = None) -> Featured:
+def by_position(table: Table, options: TableOptions, budget: Budget, fills: Any) -> Featured:
     """For a model of an array, which has no names to match. Gaps take that model's `fills`."""
-    filling = options.gaps == "fill"
-    if filling and fills is None:
-        raise InputError("gaps='fill' needs a model that was fitted with it.")
     found = fit_features(table, options.model_copy(update={"prepare": False}), budget)
-    if not filling or found.n_features != len(fills):  # the caller refuses another width
+    if options.gaps != "fill" or found.n_features != len(fills):  # the caller refuses another width
         return found
     start = 0
     for column in found.features.columns:

@@ -8,13 +8,7 @@ from streamcluster.errors import InputError
 from streamcluster.features import text
 from streamcluster.features.encoding import Features
 from streamcluster.sources.tables.base import Table
-from streamcluster.table_options import (
-    CSV_SETTINGS,
-    TEXT_SETTINGS,
-    ScoringOptions,
-    TableOptions,
-    name_key,
-)
+from streamcluster.table_options import TEXT_SETTINGS, ScoringOptions, TableOptions, name_key
 
 log = logging.getLogger(__name__)
 _MISSPELT = 0.75  # the likeness of two names of four letters that differ in one
@@ -67,12 +61,7 @@ def check_settings(table: Table, options: TableOptions) -> None:
     """For fitting only: a fitted model may predict on another kind of input."""
     if isinstance(options, ScoringOptions):
         return
-    if given := options.changed(CSV_SETTINGS):
-        from streamcluster.sources.tables.csv import CsvTable
-
-        if not isinstance(table, CsvTable):
-            raise InputError(f"{table.name} is not a CSV file, so {given[0]} does not apply.")
-    if (given := options.changed(TEXT_SETTINGS)) and not any(
-        map(text.is_text, table.types.values())
-    ):
+    options.check_for_format(table.name, table.provenance().get("format"))
+    given = options.changed(TEXT_SETTINGS)
+    if given and not any(map(text.is_text, table.types.values())):
         raise InputError(f"{table.name} has no column of text, so {given[0]} does not apply.")

@@ -29,7 +29,7 @@ from streamcluster.sources.tables.base import (
 )
 from streamcluster.table_options import TableOptions
 
-MOST_LEVELS = 5000  # distinct values that are counted
+MOST_LEVELS = 5000  # distinct values that are counted; with more, the commonest cover few rows
 _LONG = 200  # bytes of text, more than any number, date or usual category has
 _LONG_ROWS = 5000  # of longer text that are sampled: enough for the mean of written vectors
 _LEVELS_BYTES = 8 << 20  # of a column's distinct values; more is free text
@@ -104,9 +104,8 @@ def _tally_numbers(kind: str, numbers: np.ndarray) -> Tally:
     present = len(numbers) - int(np.count_nonzero(np.isnan(numbers)))
     if not present:
         return Tally(kind, levels=None)
-    return Tally(
-        kind, present, float(np.fmin.reduce(numbers)), float(np.fmax.reduce(numbers)), None
-    )
+    low, high = float(np.fmin.reduce(numbers)), float(np.fmax.reduce(numbers))
+    return Tally(kind, present, low, high, None)
 
 
 @lru_cache(256)
@@ -161,12 +160,8 @@ def _tally_lists(column: Any) -> Tally | None:
 def _tally_text(column: Any, missing: list[str], as_category: bool) -> Tally:
     if not as_category and len(column) > 1000 and (quick := _tally_varied(column, missing)):
         return quick
-    if (
-        not as_category
-        and column.nbytes > _LONG * len(column)
-        and (written := _tally_lists(column))
-    ):
-        return written
+    if not as_category and column.nbytes > _LONG * len(column) and (lists := _tally_lists(column)):
+        return lists
     values, places = text.coded(column)
     counts = np.bincount(places, minlength=len(values))
     used = np.flatnonzero(counts)
@@ -188,15 +183,13 @@ def _tally_text(column: Any, missing: list[str], as_category: bool) -> Tally:
     def note(topic: str, which: np.ndarray) -> None:
         if which.any():
             first = int(which.argmax())
-            tally.examples[topic] = (
-                int((places == present[first]).argmax()),
-                values[first].as_py()[:_LONG],
-            )
+            row = int((places == present[first]).argmax())
+            tally.examples[topic] = row, values[first].as_py()[:_LONG]
 
     readings = {}
-    some = (
-        values if len(values) <= 50 else values.take((uniform(0, 0, 50) * len(values)).astype(int))
-    )
+    some = values  # a few suffice to rule a spelling out
+    if len(values) > 50:
+        some = values.take((uniform(0, 0, 50) * len(values)).astype(int))
     possible = _possible_spellings(frozenset(value[:_LONG] for value in some.to_pylist()))
     for spelling in SPELLINGS:
         unread = np.full(len(values), np.nan)
@@ -204,17 +197,14 @@ def _tally_text(column: Any, missing: list[str], as_category: bool) -> Tally:
         tally.misfits[spelling] = int(counts[present] @ np.isnan(readings[spelling]))
         note(spelling, np.isnan(readings[spelling]))
     no_number = np.flatnonzero(np.isnan(readings["."]) & np.isnan(readings[","]))
-    tally.words = frozenset(
-        map(xxhash.xxh3_64_intdigest, map(str.encode, values.take(no_number[:2]).to_pylist()))
-    )
+    words = values.take(no_number[:2]).to_pylist()
+    tally.words = frozenset(xxhash.xxh3_64_intdigest(word.encode()) for word in words)
     note("number", readings["."] != readings[","])
     note("date", readings["dmy"] != readings["mdy"])
     tally.padded = int(counts[present] @ text.to_numpy(pc.match_substring_regex(values, r"^0\d+$")))
     # The range only has to tell a constant column from a varying one.
-    known = np.fmax(
-        np.fmax(readings["."], readings["dmy"]),
-        np.where(np.isnan(readings["."]), readings[","], np.nan),
-    )
+    numbers = np.where(np.isnan(readings["."]), readings[","], readings["."])
+    known = np.fmax(numbers, readings["dmy"])
     tally.low = np.fmin.reduce(known, initial=np.inf)
     tally.high = np.fmax.reduce(known, initial=-np.inf)
     return tally
@@ -286,9 +276,8 @@ def _survey_chunk(
     for i, column in enumerate(records.schema):
         if pa.types.is_binary_view(column.type):
             records = records.set_column(i, column.name, records[i].cast(pa.large_binary()))
-        if (
-            kind_of(column.type) == "other" and column.name not in categories
-        ):  # Arrow cannot take rows of every type
+        # Arrow cannot take rows of every type.
+        if kind_of(column.type) == "other" and column.name not in categories:
             blank = pa.array(np.ones(len(kept), bool), mask=gaps_in(records[i], []))
             records = records.set_column(i, column.name, blank)
     tallies = _tallies(records, categories, missing)
@@ -354,8 +343,7 @@ def survey(
 ) -> Survey:
     rates = _Rates(*(size / table.n_rows for size in (sample_rows, _LONG_ROWS, _SAMPLE_BYTES)))
     function = partial(_survey_chunk, categories, missing, gaps, rates, budget.limit)
-    found = Rows(table, budget, cache=False).reduce(function, Survey.merged)
-    return found
+    return Rows(table, budget, cache=False).reduce(function, Survey.merged)
 
 
 def spelling_of(
@@ -420,9 +408,8 @@ def _holds_labels(tally: Tally, spelling: str) -> bool:
     if _CODE.fullmatch(example) and tally.misfits[spelling] > 1 and share > _SLIPS:
         return True
     # Serial numbers have one length, and now and then a letter.
-    serial = 1e4 <= tally.low <= tally.high < 1e30 and len(f"{tally.low:.0f}") == len(
-        f"{tally.high:.0f}"
-    )
+    low, high = tally.low, tally.high
+    serial = 1e4 <= low <= high < 1e30 and len(f"{low:.0f}") == len(f"{high:.0f}")
     return serial and bool(_LETTERED.fullmatch(example))
 
 

@@ -18,9 +18,8 @@ from streamcluster.sources.tables.base import GAP_MARKS, value_type
 NUMBER_SPELLINGS, DATE_SPELLINGS = (".", ","), ("dmy", "mdy")
 CATEGORY_GAPS = frozenset(GAP_MARKS) - {"none", "nil", "-", "--"}  # which can be answers
 TRUTH = "truth"  # the spelling of 1 and 0 as words
-TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1"), 1) | dict.fromkeys(
-    ("false", "f", "no", "n", "0"), 0
-)
+TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1"), 1)
+TRUTHS |= dict.fromkeys(("false", "f", "no", "n", "0"), 0)
 _SPACE, _UNIT = r"[\s\x{a0}\x{202f}]*", r"(?:\p{Sc}|%|USD|EUR|GBP|CHF)"
 
 
@@ -79,10 +78,8 @@ def plain_numbers(column: Any, mark: str, missing: list[str]) -> np.ndarray | No
 
     for gaps in (True,) if missing else (False, True):
         # The head comes first, since a cast that fails for many values is slow.
-        if (
-            converted(column[:100], gaps) is not None
-            and (found := converted(column, gaps)) is not None
-        ):
+        head_fits = converted(column[:100], gaps) is not None
+        if head_fits and (found := converted(column, gaps)) is not None:
             return found
     return None
 
@@ -107,10 +104,7 @@ def _numbers(values: pa.Array, mark: str) -> np.ndarray:
     ):
         values = pc.replace_substring_regex(values, pattern, replacement)
     whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d\d)*({group}\d{{3}})+)"
-    fits = pc.match_substring_regex(
-        values,
-        rf"^[-+]?(({whole}({point}\d*)?|{point}\d+)(e[-+]?\d+)?|inf(inity)?)$",
-        ignore_case=True,
-    )
+    number = rf"^[-+]?(({whole}({point}\d*)?|{point}\d+)(e[-+]?\d+)?|inf(inity)?)$"
+    fits = pc.match_substring_regex(values, number, ignore_case=True)
     bare = pc.replace_substring(pc.replace_substring_regex(values, group, ""), mark, ".")
     return to_numpy(pc.if_else(fits, bare, None).cast(pa.float64()))

@@ -36,11 +36,9 @@ def fits_float32(kind: pa.DataType) -> bool:
     """Whether float32 holds every value of a column as it is read."""
     if pa.types.is_integer(kind):
         return kind.bit_width <= 16
-    return (
-        fits_float32(vectors.item_type(kind))
-        if kind_of(kind) == "vector"
-        else kind in (pa.float16(), pa.float32())
-    )
+    if kind_of(kind) == "vector":
+        return fits_float32(vectors.item_type(kind))
+    return kind in (pa.float16(), pa.float32())
 
 
 def numbers_in(
@@ -62,11 +60,8 @@ def numbers_in(
         numbers = text.plain_numbers(column, spelling, missing) if spelling in (".", ",") else None
         if numbers is None:
             values, places = text.coded(column)
-            numbers = np.where(
-                text.is_missing(values, missing),
-                np.nan,
-                text.read_as(values, spelling or ".", last_year),
-            )[places]
+            read = text.read_as(values, spelling or ".", last_year)
+            numbers = np.where(text.is_missing(values, missing), np.nan, read)[places]
     elif pa.types.is_temporal(column.type):
         days = dates.days_of(column)
         if not missing or kind_of(column.type) != "date":

@@ -28,7 +28,6 @@ from streamcluster.parameters import CLUSTER_HELP
 from streamcluster.sources.opening import stamp_of
 from streamcluster.storage.location import Location
 from streamcluster.storage.runs import RUN_NAME, RunFolder
-from streamcluster.table_options import CSV_SETTINGS
 
 log = logging.getLogger(__name__)
 
@@ -114,8 +113,8 @@ def _check_reading(settings: JobConfig, layout: Layout) -> None:
     source = layout.rows.origin
     if layout.features is None:
         settings.check_for_array(source.name)
-    elif (given := settings.changed(CSV_SETTINGS)) and source.provenance()["format"] != "csv":
-        raise InputError(f"{source.name} is not a CSV file, so {given[0]} does not apply.")
+    else:
+        settings.check_for_format(source.name, source.provenance().get("format"))
     if settings.id and not layout.id_column:
         raise InputError(f"{source.name} has no column {settings.id!r}.")
     if (name := layout.id_column) in ("segment", "distance", "outlier", "segment_name"):

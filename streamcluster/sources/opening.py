@@ -115,9 +115,9 @@ def _open_stored(where: Any, missing_chunks: str, band_bytes: int, table: Any) -
 
         return open_source(open_zarr(where), missing_chunks, band_bytes)
     if found.is_parquet:
-        from streamcluster.sources.tables.parquet import open_parquet
+        from streamcluster.sources.tables.parquet import ParquetTable
 
-        return open_parquet(found, TableOptions.parse(table, "table").id)
+        return ParquetTable(found, TableOptions.parse(table, "table").id)
     from streamcluster.sources.tables.csv import CsvTable
 
     return CsvTable(found, TableOptions.parse(table, "table"))

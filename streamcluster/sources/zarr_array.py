@@ -8,7 +8,6 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-import xxhash
 import zarr
 from zarr.buffer import default_buffer_prototype
 from zarr.storage import FsspecStore, LocalStore
@@ -16,23 +15,14 @@ from zarr.storage import FsspecStore, LocalStore
 from streamcluster.errors import InputError, raise_if_outage, redact
 from streamcluster.private import base_store, on_zarrs
 from streamcluster.sources import zarr_listing, zarr_opening
-from streamcluster.sources.base import (
-    CHUNK_BYTES,
-    Chunk,
-    Given,
-    Place,
-    Source,
-    changed,
-    check_shape,
-    regular_bounds,
-    rows_within,
-)
+from streamcluster.sources.base import CHUNK_BYTES, Chunk, Given, Place, changed
 from streamcluster.sources.names import MOST_ROW_NAMES
 from streamcluster.sources.packing import Packing
-from streamcluster.storage.location import Location
+from streamcluster.sources.stored import StoredArray
+from streamcluster.storage.location import Location, digest
 
 
-class ZarrSource(Source):
+class ZarrSource(StoredArray):
     """Formats 2 and 3, with xarray's packing undone. A chunk is a band of whole stored chunks.
 
     A band above `band_bytes` is read in slices, which decodes its stored chunks more than once.
@@ -48,52 +38,44 @@ class ZarrSource(Source):
             array = zarr_opening.array_in(node) if isinstance(node, zarr.Group) else node
             self.array = array = zarr_opening.current(array)
             self.name = zarr_opening.name_of(array)
-            check_shape(array.shape, self.name)
-            self.n_features = array.shape[1]
-            self._packing = packing_of(array, self.name)
-            self.dtype = self._packing.dtype(array.dtype, self.name)
+            self.packing = packing_of(array, self.name)
+            self.describe(array.shape, array.dtype)
             self._stamp = zarr_listing.check_complete(array, self.name, allow_missing)
             self.column_names = zarr_opening.names_along(array, 1)
             if array.shape[0] <= MOST_ROW_NAMES:
                 self.row_names = zarr_opening.names_along(array, 0)
 
-        stored, row_bytes = array.chunks[0], self.n_features * self.dtype.itemsize
-        wanted = 2 * CHUNK_BYTES if self._remote else CHUNK_BYTES
-        step = stored * max(1, rows_within(wanted, row_bytes) // stored)
-        slices = -(-min(step, array.shape[0]) * row_bytes // band_bytes)
-        self.bounds = regular_bounds(array.shape[0], -(-min(step, array.shape[0]) // slices))
-        self.scratch_bytes = 2 * stored * array.chunks[1] * array.dtype.itemsize
+        wanted = 2 * CHUNK_BYTES if self._remote else CHUNK_BYTES  # each request has its delay
+        self.cut(wanted, array.chunks[0], band_bytes)
+        self.scratch_bytes = 2 * array.chunks[0] * array.chunks[1] * array.dtype.itemsize
         self._readers: dict[int, Any] = {}  # by process
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_readers": {}}
 
     def read_into(self, out: np.ndarray, index: int, given: Given) -> Chunk:
-        if self._packing or self.array.dtype != out.dtype:
+        if self.packing or self.array.dtype != out.dtype:
             return super().read_into(out, index, given)
-        chunk = self._decode(index, default_buffer_prototype().nd_buffer.from_numpy_array(out))
+        start, stop = map(int, self.bounds[index : index + 2])
+        buffer = default_buffer_prototype().nd_buffer.from_numpy_array(out)
+        chunk = self.packing.chunk(self.values(start, stop, buffer), self, start)
         if not np.may_share_memory(chunk.X, out):  # gaps were mended in a copy
             out[:] = chunk.X
         return chunk
 
-    def parts(self, index: int, given: Given) -> list[Chunk]:
-        return [self._decode(index, None)]
-
-    def _decode(self, index: int, out: Any, attempt: int = 0) -> Chunk:
-        start, stop = map(int, self.bounds[index : index + 2])
+    def values(self, start: int, stop: int, out: Any = None, attempt: int = 0) -> np.ndarray:
         if os.getpid() not in self._readers:
             self._readers[os.getpid()] = _fastest_reader(self.array)
         try:
-            values = self._readers[os.getpid()].get_basic_selection(slice(start, stop), out=out)
+            return self._readers[os.getpid()].get_basic_selection(slice(start, stop), out=out)
         except Exception as error:  # each codec has its own kind
             if self._remote and attempt < 2:  # a connection may break after the answer has begun
                 time.sleep(0.2 * 4**attempt)
-                return self._decode(index, out, attempt + 1)
+                return self.values(start, stop, out, attempt + 1)
             if self._remote:
                 raise_if_outage(error, f"rows {start} to {stop - 1} of {self.name}")
             self.verify()
             raise InputError(self._describe_failure(start, stop, error)) from None
-        return self._packing.chunk(values, self, start)
 
     def _describe_failure(self, start: int, stop: int, error: Exception) -> str:
         rows, columns = self.array.shards or self.array.chunks
@@ -118,7 +100,7 @@ class ZarrSource(Source):
     def stamp(self) -> str | None:
         if self._stamp is None or self.column_names is None:
             return self._stamp
-        return xxhash.xxh3_128_hexdigest(repr((self._stamp, self.column_names)).encode())
+        return digest(self._stamp, self.column_names)
 
     def verify(self) -> None:
         if self._stamp is not None and zarr_listing.stamp_of(self.array) != self._stamp:

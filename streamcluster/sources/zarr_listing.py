@@ -12,7 +12,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import xxhash
 import zarr
 from fsspec.implementations.local import LocalFileSystem
 from zarr.abc.store import RangeByteRequest, SuffixByteRequest
@@ -23,16 +22,16 @@ from streamcluster.errors import InputError, raise_if_outage
 from streamcluster.private import base_store, on_zarr_loop
 from streamcluster.sources.base import CHUNK_BYTES, rows_within
 from streamcluster.sources.zarr_opening import current, name_of, on_web, opening
-from streamcluster.storage.location import Location, version_of
+from streamcluster.storage.location import Location, digest, version_of
 
+_AT_ONCE = 64  # requests; as many as there are connections to S3
 Entry = tuple[int | None, str | None] | None  # size and version, where known; None if absent
 
 
 def stored_objects(array: Any) -> dict[str, tuple[int, ...]]:
     """The key and grid position of each chunk or shard."""
-    grid = [
-        range(-(-n // c)) for n, c in zip(array.shape, array.shards or array.chunks, strict=True)
-    ]
+    sizes = zip(array.shape, array.shards or array.chunks, strict=True)
+    grid = [range(-(-n // size)) for n, size in sizes]
     return {array.metadata.encode_chunk_key(at): at for at in itertools.product(*grid)}
 
 
@@ -52,8 +51,8 @@ def locations_of(array: Any) -> list[Location]:
 def _each(request: Callable[[str], Awaitable[Any]], keys: list[str]) -> list[Any]:
     async def run() -> list[Any]:
         results = []
-        for start in range(0, len(keys), 64):
-            results += await asyncio.gather(*map(request, keys[start : start + 64]))
+        for start in range(0, len(keys), _AT_ONCE):
+            results += await asyncio.gather(*map(request, keys[start : start + _AT_ONCE]))
         return results
 
     return on_zarr_loop(run())
@@ -98,7 +97,7 @@ def _stamp(array: Any, entries: list[Entry]) -> str | None:
         return None
     documents = array.metadata.to_buffer_dict(default_buffer_prototype())
     layout = array.path, [document.to_bytes() for document in documents.values()]
-    return xxhash.xxh3_128_hexdigest(repr((layout, entries)).encode())
+    return digest(layout, entries)
 
 
 def stamp_of(array: Any) -> str | None:
@@ -154,9 +153,8 @@ def _gaps_in_values(array: Any, objects: dict[str, tuple[int, ...]], name: str) 
     step = inner * max(1, rows_within(CHUNK_BYTES, row_bytes) // inner)
 
     def has_gap(key: str) -> bool:
-        rows, *columns = (
-            slice(i * n, (i + 1) * n) for i, n in zip(objects[key], shape, strict=True)
-        )
+        corner = zip(objects[key], shape, strict=True)
+        rows, *columns = (slice(i * n, (i + 1) * n) for i, n in corner)
         with opening(f"{name} at shard {key}", isinstance(base_store(array), FsspecStore)):
             for start in range(rows.start, min(rows.stop, array.shape[0]), step):
                 band = (slice(start, min(start + step, rows.stop)), *columns)
@@ -182,12 +180,8 @@ def _gaps_in_indexes(
             raise InputError(f"{name}: shard {key} is truncated.")
         index = content.to_bytes()[-size - checksum if at_end else 0 :]  # servers may send it all
         offsets = np.frombuffer(index[:size], "i8").reshape(*grid, 2)[..., 0]
-        inside = [
-            slice(-(-(n - at * shard) // chunk))
-            for n, at, shard, chunk in zip(
-                array.shape, objects[key], array.shards, array.chunks, strict=True
-            )
-        ]
+        axes = zip(array.shape, objects[key], array.shards, array.chunks, strict=True)
+        inside = [slice(-(-(n - at * shard) // chunk)) for n, at, shard, chunk in axes]
         return bool((offsets[tuple(inside)] == -1).any())
 
     return list(itertools.compress(objects, _each(has_gap, list(objects))))

@@ -2,16 +2,16 @@
 
 import re
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 from urllib.parse import parse_qsl
 
 import zarr
 from zarr.storage import FsspecStore, LocalStore, StorePath, ZipStore
 
-from streamcluster.errors import InputError, StorageError, raise_if_outage, redact
+from streamcluster.errors import InputError, reading, redact
 from streamcluster.private import base_store, on_zarr_loop
+from streamcluster.sources.files import ZARR_MARKS
 from streamcluster.sources.groups import main_array
 from streamcluster.sources.listing import without_query
 from streamcluster.sources.names import names_in
@@ -25,26 +25,15 @@ def on_web(node: Any) -> bool:
 
 
 def name_of(node: Any) -> str:
-    store = node.store
-    url = (
-        f"{store.fs.unstrip_protocol(store.path)}/{node.path}".rstrip("/")
-        if isinstance(store, FsspecStore)
-        else str(node.store_path)
-    )
+    store, url = node.store, str(node.store_path)
+    if isinstance(store, FsspecStore):
+        url = f"{store.fs.unstrip_protocol(store.path)}/{node.path}".rstrip("/")
     return redact(url.removeprefix("file://"))
 
 
-@contextmanager
-def opening(name: Any, remote: bool) -> Iterator[None]:
+def opening(name: Any, remote: bool) -> AbstractContextManager[None]:
     """Turn a failure to read metadata or a listing into one message."""
-    try:
-        yield
-    except (InputError, StorageError):
-        raise
-    except Exception as error:  # each storage client and each codec has its own kind
-        if remote:
-            raise_if_outage(error, name)
-        raise InputError(redact(f"Cannot open the Zarr store {name}: {error}")) from None
+    return reading(name, remote, lambda error: f"Cannot open the Zarr store {name}: {error}")
 
 
 def open_zarr(where: Location) -> Any:
@@ -70,9 +59,10 @@ def _signed_throughout(where: Location) -> Location:
 def _in_zip(where: Location) -> tuple[ZipStore, str] | None:
     """For `a.zip` or `a.zip/array`: the store, and the path in it."""
     match = re.fullmatch(r"(.*\.zip)(/.*)?", without_query(where), re.IGNORECASE)
-    if not match or not (file := Location(where.fs, match[1]) if match[2] else where).exists():
+    if not match:
         return None
-    if file.is_folder():
+    file = Location(where.fs, match[1]) if match[2] else where
+    if not file.exists() or file.is_folder():
         return None
     if not where.is_local:
         raise InputError(f"{where} is zipped, and a zipped Zarr store must be a local file.")
@@ -80,7 +70,7 @@ def _in_zip(where: Location) -> tuple[ZipStore, str] | None:
         tops = {name.partition("/")[0] for name in archive.namelist()} - {"__MACOSX"}
     path = (match[2] or "").strip("/")
     # Zip tools put the store's own folder at the top.
-    if len(tops) == 1 and not tops & {"zarr.json", ".zarray", ".zgroup", path.partition("/")[0]}:
+    if len(tops) == 1 and not tops & {*ZARR_MARKS, path.partition("/")[0]}:
         path = f"{tops.pop()}/{path}".rstrip("/")
     return ZipStore(match[1], mode="r"), path
 
@@ -108,9 +98,8 @@ def current(array: Any) -> Any:
 def array_in(group: Any) -> Any:
     """The group's main array."""
     if not on_web(group):
-        afresh = zarr.AsyncGroup.open(
-            group.store_path, group.metadata.zarr_format, use_consolidated=False
-        )
+        place, version = group.store_path, group.metadata.zarr_format
+        afresh = zarr.AsyncGroup.open(place, version, use_consolidated=False)
         group = zarr.Group(on_zarr_loop(afresh))
     members = group.members(None, use_consolidated_for_children=on_web(group))
     arrays = {path: node for path, node in members if isinstance(node, zarr.Array)}
@@ -144,9 +133,5 @@ def names_along(array: Any, axis: int) -> list[str] | None:
     except (FileNotFoundError, PermissionError):  # access may be granted to the array alone
         return None
     is_time = " since " in str(coordinate.attrs.get("units"))
-    if is_time or (_dimensions(coordinate), coordinate.shape) != (
-        [dimension],
-        (array.shape[axis],),
-    ):
-        return None
-    return names_in(coordinate[:])
+    is_along = _dimensions(coordinate) == [dimension] and coordinate.shape == (array.shape[axis],)
+    return names_in(coordinate[:]) if is_along and not is_time else None

@@ -20,7 +20,7 @@ import s3fs
 from streamcluster import InputError, KMeans, KMedoids, run_job
 from streamcluster.sources.files import table_files
 from streamcluster.sources.opening import open_source, stamp_of
-from streamcluster.sources.tables.parquet import open_parquet
+from streamcluster.sources.tables.parquet import ParquetTable
 from streamcluster.storage.location import Location
 from tests.sources.test_text_lines import cells
 
@@ -131,7 +131,7 @@ def test_a_job_may_write_below_its_input(tmp_path):
 def test_a_list_keeps_its_order(tmp_path):
     write(tmp_path, {"d=1/a.parquet": PARQUET, "d=2/a.parquet": PARQUET, "b.csv": CSV})
     paths = [Location.of(tmp_path / name) for name in ("d=2/a.parquet", "d=1")]
-    source = open_parquet(table_files(paths))
+    source = ParquetTable(table_files(paths))
     assert cells(source)["d"].to_pylist() == ["2"] * 20 + ["1"] * 20
     assert source.provenance() == {"format": "parquet", "files": 2, "version": source.stamp()}
     for name, message in (("b.csv", "only"), ("c.parquet", "does not exist"), ("d=2", "twice")):
@@ -217,7 +217,7 @@ def test_a_named_range_is_an_id(tmp_path):
     frame[8:].to_parquet(tmp_path / "2.parquet", index=True)
     for source in (
         open_source(frame, table={"id": "customer"}),
-        open_parquet(table_files(Location.of(tmp_path)), "customer"),
+        ParquetTable(table_files(Location.of(tmp_path)), "customer"),
     ):
         assert cells(source)["Customer"].to_pylist() == frame.index.tolist()
 

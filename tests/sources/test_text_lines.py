@@ -188,7 +188,8 @@ SETTINGS = [
 def check_random_file(read, seed):
     rng = random.Random(seed)
     text, mark = random_table(rng)
-    expected = pd.read_csv(io.StringIO(text), sep=mark, dtype=str).fillna("")
+    expected = pd.read_csv(io.StringIO(text), sep=mark, dtype=str)
+    expected = expected.loc[: expected.last_valid_index()].fillna("")  # less separators at the end
     assert cells(read(text)).to_pandas().fillna("").to_dict("list") == expected.to_dict("list")
     for _ in range(rng.randint(1, 6)):
         at = rng.choice([0, len(text), *rng.choices(range(len(text) + 1), k=3)])
@@ -201,3 +202,20 @@ def check_random_file(read, seed):
 def test_random_files_are_read_as_pandas_reads_them_and_damage_is_refused(read):
     for seed in range(120):
         check_random_file(read, seed)
+
+
+@pytest.mark.parametrize("closing_rows", ["detect", "keep"])
+@pytest.mark.parametrize("count", [3, 200])
+def test_separators_at_the_end_are_no_rows(read, monkeypatch, closing_rows, count):
+    monkeypatch.setattr("streamcluster.sources.tables.csv.BLOCK_BYTES", 256)
+    source = read(HEADER + 2 * (BODY + ",,\n" * count), closing_rows=closing_rows)
+    names = [f"c{i}" for i in range(60)]
+    assert cells(source)["name"].to_pylist() == names + [None] * count + names
+    assert source.passed_over() == {"empty": count}
+
+
+def test_separators_between_files_keep_their_row_numbers(tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.csv").write_text(HEADER + BODY + ",,\n")
+    source = open_source(tmp_path)
+    assert (source.n_rows, source.passed_over()) == (121, {"empty": 1})

@@ -22,7 +22,7 @@ PART_BYTES = 24 << 20  # that no part exceeds; the margin spares cutting ordinar
 CUT_BYTES = 12 << 20  # of the parts of a piece that has to be cut
 PART_ROWS = 1 << 18  # bounds the results for each row of a narrow table
 ARRAY_BYTES = 1 << 10  # what Arrow spends on a piece of a column, however short
-MOST_COLUMNS = 20_000
+MOST_COLUMNS = 20_000  # each is examined on its own, in Python
 _TIGHT = 320 << 20  # beyond the limit: the interpreter and libraries, and nothing to spare
 _UNCOMPRESSED_BYTES = 128 << 20  # of a spilled table
 _STRINGS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
@@ -60,10 +60,8 @@ class Table(Source):
                 raise changed(self.name)
             yield Chunk(np.empty((len(records), 0), self.dtype), None, start, records)
             start += len(records)
-            if (
-                self.memory_limit
-                and psutil.Process().memory_info().rss > self.memory_limit + _TIGHT
-            ):
+            limit = self.memory_limit
+            if limit and psutil.Process().memory_info().rss > limit + _TIGHT:
                 # Arrow's allocator keeps a second's worth of freed parts, which is a tenth faster.
                 pa.default_memory_pool().release_unused()
         if start < self.bounds[index + 1]:

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from streamcluster.errors import InputError, raise_if_outage, redact
+from streamcluster.errors import InputError, reading
 from streamcluster.sources.files import TableFiles
 from streamcluster.sources.tables.base import SpilledTable, find_id, gap_marks
 from streamcluster.sources.tables.files import (
@@ -22,7 +22,7 @@ from streamcluster.sources.tables.files import (
     partition_values,
     with_partitions,
 )
-from streamcluster.sources.tables.footers import filled_rows, without_footer
+from streamcluster.sources.tables.footers import filled_rows, without_empty_end, without_footer
 from streamcluster.sources.tables.layout import (
     BLOCK_BYTES,
     NOT_UNICODE,
@@ -64,21 +64,16 @@ class CsvTable(FileTable, SpilledTable):
 
     def _pieces(self, file: Location, options: TableOptions) -> Iterator[pa.Table]:
         self.file_sizes.append(0)
-        try:
+
+        def failure(error: Exception) -> str:
+            undecodable = isinstance(error, UnicodeError) or "UTF8" in str(error)
+            if undecodable and not options.encoding:
+                return f"{file} {NOT_UNICODE}"
+            return f"{file} cannot be read: {error}"
+
+        with reading(file, not file.is_local, failure, _UNREADABLE + _DAMAGED):
             if layout := layout_of(file, options):
                 yield from self._rows(file, layout, options)
-        except InputError:
-            raise
-        except Exception as error:  # storage clients have errors of their own
-            if not file.is_local:
-                raise_if_outage(error, file)
-            if not isinstance(error, _UNREADABLE + _DAMAGED):
-                raise
-            undecodable = isinstance(error, UnicodeError) or "UTF8" in str(error)
-            cause = (
-                NOT_UNICODE if undecodable and not options.encoding else f"cannot be read: {error}"
-            )
-            raise InputError(redact(f"{file} {cause}")) from None
 
     def _rows(self, file: Location, layout: Layout, options: TableOptions) -> Iterator[pa.Table]:
         values = partition_values(self.found, file)
@@ -97,8 +92,11 @@ class CsvTable(FileTable, SpilledTable):
             pieces = (self._without_empty_rows(piece, gap_marks(options)) for piece in pieces)
         if options.closing_rows == "detect":
             pieces = without_footer(pieces, lambda: _parse(file, layout), file, self._passed)
+        # Only after the last file's rows can lines go without changing a row's number.
+        if not self._id and len(layout.names) > 1 and file == self.found.files[-1]:
+            pieces = without_empty_end(pieces, self._passed)
         for piece in pieces:
-            piece = with_partitions(piece, values, len(piece)).select(self._names)
+            piece = with_partitions(piece, values).select(self._names)
             self._whole_ids = self._whole_ids and bool(self._id) and _prints_alike(piece[self._id])
             self.file_sizes[-1] += len(piece)
             yield piece
@@ -141,7 +139,7 @@ def _parse(file: Location, layout: Layout) -> Iterator[pa.Table]:
             short.append(row.number - layout.skipped - dropped)  # the parsed rows before it
         return "skip"
 
-    reading = pa.csv.ReadOptions(
+    options = pa.csv.ReadOptions(
         use_threads=False,
         block_size=BLOCK_BYTES,
         skip_rows=layout.skipped,
@@ -152,15 +150,10 @@ def _parse(file: Location, layout: Layout) -> Iterator[pa.Table]:
         delimiter=layout.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
     )
     types = dict.fromkeys(layout.names, pa.string())
-    converting = pa.csv.ConvertOptions(
-        column_types=types, null_values=[""], strings_can_be_null=True
-    )
+    as_text = pa.csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True)
     done, spanning = 0, False
     try:
-        with (
-            opened(file) as stream,
-            pa.csv.open_csv(stream, reading, parsing, converting) as batches,
-        ):
+        with opened(file) as stream, pa.csv.open_csv(stream, options, parsing, as_text) as batches:
             for batch in batches:
                 piece, spanning = pa.table(batch), spanning or _spans_lines(batch)
                 if due := [place - done for place in short if place <= done + len(batch)]:

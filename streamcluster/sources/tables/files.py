@@ -51,10 +51,9 @@ def partition_values(found: TableFiles, file: Location) -> dict[str, str | None]
     return {name: None if value == "__HIVE_DEFAULT_PARTITION__" else value for name, value in pairs}
 
 
-def with_partitions(records: pa.Table, values: dict[str, str | None], count: int) -> pa.Table:
-    columns = {
-        name: pa.repeat(pa.scalar(value, pa.string()), count) for name, value in values.items()
-    }
+def with_partitions(records: pa.Table, values: dict[str, str | None]) -> pa.Table:
+    count = len(records)
+    columns = {name: pa.repeat(pa.scalar(own, pa.string()), count) for name, own in values.items()}
     return pa.table(columns | dict(zip(records.column_names, records.columns, strict=True)))
 
 

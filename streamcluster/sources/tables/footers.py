@@ -20,7 +20,7 @@ _TOTAL = re.compile(_SUM + r"\s*(:|\(\W*n?\W*\d[^)]*\))?\s*")
 _MIDDLE = r"(?i)\s*(average|avg|mean|median|st(d|andard)?\.? ?dev(iation)?|std)\s*:?\s*"
 _STATISTIC = re.compile(r"(?i)\s*(min|max|count)\s*:?\s*")  # these can be names as well
 _NOTE = re.compile(r"(?i)\s*((sources?|notes?)\s*:|(exported|generated) |[*\N{COPYRIGHT SIGN}])")
-_FOOTER_ROWS = 8
+_FOOTER_ROWS = 8  # enough for a total, its statistics and a few notes
 _NEARBY_ROWS = 2000  # that show what an ordinary row is
 
 Pieces = Iterator[pa.Table]
@@ -34,6 +34,22 @@ def filled_rows(piece: pa.Table, gaps: Collection[str] = ("",)) -> np.ndarray:
             break
         filled |= ~pc.is_in(pc.ascii_lower(pc.utf8_trim_whitespace(column)), marks).to_numpy()
     return filled
+
+
+def without_empty_end(pieces: Pieces, passed: Counter[str]) -> Pieces:
+    """Lines of only separators are held back, as a count, until a value follows them."""
+    held = 0
+    for piece in filter(len, pieces):
+        end = len(piece)
+        if not filled_rows(piece[-1:])[0]:
+            end = len(np.trim_zeros(filled_rows(piece), "b"))
+        if end:
+            if held:
+                yield piece.take(pa.nulls(held, pa.int32()))
+            yield piece[:end]
+            held = 0
+        held += len(piece) - end
+    passed["empty"] += held
 
 
 def without_footer(
@@ -66,11 +82,8 @@ def without_footer(
                 "(--closing-rows) to keep."
             )
         label = next(cell for cell in rows[end:].to_pylist()[0].values() if cell)
-        log.warning(
-            "%s: leaving out the closing rows, from %r on. closing_rows=keep keeps them.",
-            file,
-            label,
-        )
+        message = "%s: leaving out the closing rows, from %r on. closing_rows=keep keeps them."
+        log.warning(message, file, label)
         passed["closing"] += len(rows) - end
         passed["empty"] += len(last) - int(filled[end - 1]) - 1 - (len(rows) - end)
         last = last[: filled[end - 1] + 1]

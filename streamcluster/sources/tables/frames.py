@@ -62,8 +62,8 @@ class MemoryTable(Table):
         self._table = _from_pandas(frame, index) if hasattr(frame, "iloc") else _from_arrow(frame)
         if hasattr(frame, "iloc"):
             self.from_index = self._table.column_names[frame.shape[1] :]
-        n = len(self._table)
-        nbytes = self._table.nbytes
+        n, nbytes = len(self._table), self._table.nbytes
+        # A small table is shared among a few cores too, if each gets rows enough to repay a task.
         pieces = max(1, nbytes // TABLE_BYTES, min(n // 50_000, max(4, 4 * nbytes // TABLE_BYTES)))
         self.describe("The table", self._table.schema, np.diff(regular_bounds(n, n // pieces + 1)))
 
@@ -138,9 +138,7 @@ class DaskTable(SpilledTable):
         self._open(self._frame.assign(**{_WEIGHT: weights}), None)  # the limit allowed it once
         if not self._spilled:
             return np.concatenate(dask.compute(*(part[_WEIGHT] for part in self._parts)))
-        return np.concatenate(
-            [np.array(load(self._scratch, place)[_WEIGHT]) for place in self._places]
-        )
+        return np.concatenate([np.array(load(self._scratch, at)[_WEIGHT]) for at in self._places])
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_graph": {}, "_frame": None, "_parts": []}

@@ -27,7 +27,7 @@ from streamcluster.table_options import TableOptions
 log = logging.getLogger(__name__)
 BLOCK_BYTES = 2 << 20  # parsed at once, so also the longest row
 NOT_UNICODE = "is not valid UTF-8. Set encoding (--encoding); Excel on Windows saves cp1252."
-_HEAD_BYTES = 1 << 20
+_HEAD_BYTES = 1 << 20  # holds the header and some rows of the widest table
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")
 _YEAR = re.compile(r"(19|20)\d\d")
 _QUANTITY = re.compile(r"\W*\d|[-+]?inf(inity)?$", re.IGNORECASE)  # dates and amounts too
@@ -126,10 +126,8 @@ def layout_of(file: Location, options: TableOptions) -> Layout | None:
     def usual_width(delimiter: str) -> tuple[int, int]:
         """How many lines agree on a number of cells above one, and that number."""
         widths = Counter(len(row) for row, _ in split(delimiter))
-        return max(
-            ((n, w) for w, n in widths.items() if w > 1 and 2 * n >= min(widths.total(), 20)),
-            default=(0, 1),
-        )
+        agreed = [(n, w) for w, n in widths.items() if w > 1 and 2 * n >= min(widths.total(), 20)]
+        return max(agreed, default=(0, 1))
 
     delimiter = options.delimiter or max(",\t;|", key=lambda m: (usual_width(m)[0], m != ","))
     rows, width = split(delimiter), usual_width(delimiter)[1]
@@ -168,20 +166,16 @@ def _spaced(lines: list[str], width: int) -> bool:
         numbers = all(_NUMBER.fullmatch(word) for line in words[1:] for word in line)
         return numbers and len(words) == len(lines) and len(set(map(len, words))) == 1
     numeric = sum(any(map(_NUMBER.fullmatch, line)) for line in words)
-    return 2 * numeric > len(lines) and (
-        " " in lines[0].strip() or all(map(_NUMBER.fullmatch, words[-1][-2:]))
-    )
+    like_columns = " " in lines[0].strip() or all(map(_NUMBER.fullmatch, words[-1][-2:]))
+    return 2 * numeric > len(lines) and like_columns
 
 
 def _header(rows: list[Line], width: int, file: Location, gaps: set[str]) -> Line:
     """The first line that fills the columns, below any title."""
     whole = [(row, number) for row, number in rows if len(row) == width] or rows
     filled = [sum(bool(cell.strip()) for cell in row) for row, _ in whole]
-    first = next(
-        i
-        for i, count in enumerate(filled)
-        if count >= max(min(2, max(filled)), 0.75 * max(filled) - 0.25)
-    )
+    enough = max(min(2, max(filled)), 0.75 * max(filled) - 0.25)  # some names may be blank
+    first = next(i for i, count in enumerate(filled) if count >= enough)
     header, number = whole[first]
     data = [row for row, _ in whole[first + 1 :] if len(row) == len(header)]
     named = _names_columns(header, data, gaps)
@@ -260,9 +254,8 @@ def _holds_units(rows: list[list[str]], gaps: set[str]) -> bool:
             continue
         cells = [cell for cell in below[:30] if cell.lower() not in gaps]
         measured = bool(cells) and all(map(_QUANTITY.match, cells))
-        if first in below or not (
-            _BRACKETED.fullmatch(first) or (measured and not _QUANTITY.match(first))
-        ):
+        is_unit = _BRACKETED.fullmatch(first) or (measured and not _QUANTITY.match(first))
+        if first in below or not is_unit:
             return False
         if measured:
             words.append(first)

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streamcluster.errors import InputError, raise_if_outage, redact
+from streamcluster.errors import InputError, reading
 from streamcluster.sources.base import Given, Place, changed, runs_within
 from streamcluster.sources.files import TableFiles
 from streamcluster.sources.tables.base import (
@@ -37,7 +37,7 @@ from streamcluster.storage.scratch import Scratch, scratch_can_hold
 from streamcluster.table_options import name_key
 
 _PAGES_BYTES = 128 << 20  # of the columns that are read side by side
-_MANY_COLUMNS = 100
+_MANY_COLUMNS = 100  # from which the fixed cost of each outweighs the gain of small parts
 _BUFFERS_BYTES = 16 << 20  # that those columns share for reading ahead
 _DICTIONARY_BYTES = 4 << 20  # beyond this, writers have stopped adding to a dictionary
 # Text can be any size once decoded. Its batches grow from few rows, and never have so many that
@@ -47,34 +47,17 @@ _FIRST_ROWS, _MOST_ROWS, _GROWTH = 64, 16_384, 16
 
 @contextmanager
 def _opened(file: Location, **options: Any) -> Iterator[tuple[pq.ParquetFile, Any]]:
-    try:
-        with (
-            pa.OSFile(file.path)
-            if file.is_local
-            else file.fs.open(file.path, "rb", cache_type="none") as stream
-        ):
-            # In nanoseconds, the default, INT96 dates after 2262 wrap round.
-            yield (
-                pq.ParquetFile(
-                    stream,
-                    page_checksum_verification=True,
-                    coerce_int96_timestamp_unit="us",
-                    **options,
-                ),
-                stream,
-            )
-    except InputError:
-        raise
-    except Exception as error:  # storage clients have errors of their own
-        if not file.is_local:
-            raise_if_outage(error, file)
-        if isinstance(error, MemoryError) or not isinstance(
-            error, pa.ArrowException | OSError | ValueError
-        ):
-            raise
+    def failure(error: Exception) -> str:
         unread = getattr(error, "errno", None) or "range requests" in str(error)
         cause = "cannot be read" if unread else "is truncated, damaged or not Parquet"
-        raise InputError(redact(f"{file} {cause} ({error}).")) from None
+        return f"{file} {cause} ({error})."
+
+    # In nanoseconds, the default, INT96 dates after 2262 wrap round.
+    options |= {"page_checksum_verification": True, "coerce_int96_timestamp_unit": "us"}
+    open_file = pa.OSFile if file.is_local else partial(file.fs.open, cache_type="none")
+    faults = (pa.ArrowException, OSError, ValueError)
+    with reading(file, not file.is_local, failure, faults), open_file(file.path, "rb") as stream:
+        yield pq.ParquetFile(stream, **options), stream
 
 
 class _Footer(NamedTuple):
@@ -91,27 +74,17 @@ def _footer(file: Location, id_column: str | None) -> _Footer:
         names, pages = set(schema.names), Counter[str]()
         for group in map(parquet.metadata.row_group, range(parquet.num_row_groups)):
             columns = [group.column(i) for i in range(group.num_columns)]
-            groups.append(
-                (
-                    group.num_rows,
-                    sum(max(c.total_uncompressed_size, 8 * c.num_values) for c in columns),
-                )
-            )
-            repeating |= {
-                c.path_in_schema
-                for c in columns
-                if c.physical_type == "BYTE_ARRAY" and c.total_uncompressed_size < 2 * c.num_values
-            }
-            # Arrow cannot make a dictionary of deltas, and would gather all of other text in one.
-            varied |= {
-                c.path_in_schema
-                for c in columns
-                if "DELTA" in "".join(c.encodings)
-                or c.total_uncompressed_size > 2 * c.num_values + _DICTIONARY_BYTES
-            }
+            nbytes = sum(max(c.total_uncompressed_size, 8 * c.num_values) for c in columns)
+            groups.append((group.num_rows, nbytes))
             held = Counter[str]()
             for column in columns:
-                name = column.path_in_schema
+                name, size = column.path_in_schema, column.total_uncompressed_size
+                coded = 2 * column.num_values  # bytes, if all values are codes of a dictionary
+                if column.physical_type == "BYTE_ARRAY" and size < coded:
+                    repeating.add(name)
+                # Arrow cannot make a dictionary of deltas, and would gather all other text in one.
+                if "DELTA" in "".join(column.encodings) or size > coded + _DICTIONARY_BYTES:
+                    varied.add(name)
                 while name not in names and "." in name:  # a leaf of a nested column
                     name = name.rpartition(".")[0]
                 held[name] += page_bytes(column, stream, file.is_local)
@@ -179,9 +152,8 @@ def _side_by_side(bands: list[Iterator[pa.Table]]) -> Iterator[pa.Table]:
     heads: list[Any] = [next(band, None) for band in bands]
     while all(head is not None for head in heads):
         rows = min(map(len, heads))
-        yield pa.table(
-            {n: c[:rows] for h in heads for n, c in zip(h.column_names, h.columns, strict=True)}
-        )
+        columns = (pair for h in heads for pair in zip(h.column_names, h.columns, strict=True))
+        yield pa.table({name: column[:rows] for name, column in columns})
         heads = [
             head[rows:] if len(head) > rows else next(band, None)
             for head, band in zip(heads, bands, strict=True)
@@ -191,18 +163,10 @@ def _side_by_side(bands: list[Iterator[pa.Table]]) -> Iterator[pa.Table]:
 class ParquetTable(FileTable):
     """A chunk is one or more whole row groups, which workers stream themselves."""
 
-    def __init__(
-        self,
-        found: TableFiles,
-        schema: pa.Schema,
-        groups: list[Any],
-        repeating: set[str],
-        ranges: list[dict[str, range]],
-        pages: Counter[str],
-    ) -> None:
-        self.found, self._repeating = found, repeating
+    def __init__(self, found: TableFiles, id_column: str | None = None) -> None:
+        self.found = found
         self.place = Place.SHARED if found.files[0].is_local else Place.REMOTE
-        self._ranges, self._pages = ranges, pages
+        schema, groups = self._read_footers(id_column)
         places = [(file, number) for file, own in enumerate(groups) for number in range(len(own))]
         counts, nbytes = np.array([group for own in groups for group in own], int).reshape(-1, 2).T
         runs = runs_within(np.where(counts, nbytes, 0), 2 * TABLE_BYTES)
@@ -210,9 +174,8 @@ class ParquetTable(FileTable):
         for chunk, run in zip(self._chunks, runs, strict=True):
             for file, number in map(places.__getitem__, run):
                 chunk.setdefault(file, []).append(number)
-        sizes, decoded = (
-            np.array([own[run].sum() for run in runs], int) for own in (counts, nbytes)
-        )
+        sizes = np.array([counts[run].sum() for run in runs], int)
+        decoded = np.array([nbytes[run].sum() for run in runs], int)
         self.describe(found.name, schema, sizes)
         self._starts = [np.cumsum([0, *(rows for rows, _ in own)]) for own in groups]
         self.file_sizes = [sum(rows for rows, _ in own) for own in groups]
@@ -220,6 +183,21 @@ class ParquetTable(FileTable):
         self._part_bytes = TABLE_BYTES // (1 if len(schema) > _MANY_COLUMNS else 3)
         self.part_rows = int(np.clip((sizes * self._part_bytes // decoded).min(), 1, PART_ROWS))
         self._largest = int(decoded.max())
+
+    def _read_footers(self, id_column: str | None) -> tuple[pa.Schema, list[Any]]:
+        """The schema that all files fit, and each file's row groups."""
+        schemas: list[pa.Schema] = []
+        groups, self._ranges, repeating, self._pages = [], [], None, Counter[str]()
+        with ThreadPoolExecutor(16) as pool:  # footers are many small requests
+            for footer in pool.map(lambda file: _footer(file, id_column), self.found.files):
+                # Thousands of files may share a schema of thousands of columns.
+                schemas.append(schemas[-1] if [footer.schema] == schemas[-1:] else footer.schema)
+                groups.append(footer.groups)
+                self._ranges.append(footer.ranges)
+                repeating = footer.repeating if repeating is None else repeating & footer.repeating
+                self._pages |= footer.pages
+        self._repeating = repeating or set()
+        return _common_schema(self.found, schemas), groups
 
     def _bands(self, names: list[str]) -> list[list[str]]:
         """Columns whose pages are too much to hold at once take turns, through the disk."""
@@ -250,11 +228,8 @@ class ParquetTable(FileTable):
             file = self.found.files[number]
             values = partition_values(self.found, file)
             ranges, row = self._ranges[number], int(self._starts[number][groups[0]])
-            coded = (
-                [name for name in self.wanted if name in self._repeating]
-                if len(self._chunks[index]) == 1
-                else None
-            )
+            one_file = len(self._chunks[index]) == 1
+            coded = [name for name in self.wanted if name in self._repeating] if one_file else None
             buffer = min(1 << 20, _BUFFERS_BYTES // len(self.wanted))
             buffer = buffer if file.is_local else max(buffer, 1 << 18)  # each is a request
             options = {"read_dictionary": coded, "pre_buffer": False, "buffer_size": buffer}
@@ -264,12 +239,11 @@ class ParquetTable(FileTable):
                 if not set(self.wanted) <= present.union(values, ranges):
                     raise changed(self.name)
                 for batch in self._read(parquet, groups, stored):
-                    records = with_partitions(batch, values, len(batch))
+                    records = with_partitions(batch, values)
                     for name, ids in ranges.items():
                         own = ids.start + ids.step * np.arange(row, row + len(batch))
-                        records = pa.table(
-                            {name: own, **{n: records[n] for n in records.column_names}}
-                        )
+                        others = {n: records[n] for n in records.column_names}
+                        records = pa.table({name: own, **others})
                     row += len(batch)
                     expands = not coded and any(map(pa.types.is_dictionary, batch.schema.types))
                     for part in in_parts(records) if expands else [records]:
@@ -281,9 +255,8 @@ class ParquetTable(FileTable):
     def _conformed(self, records: pa.Table, keep_codes: bool) -> pa.Table:
         columns = {name: records[name] for name in self.wanted}
         for name, column in columns.items():
-            if column.type != self.types[name] and not (
-                keep_codes and pa.types.is_dictionary(column.type)
-            ):
+            stays_coded = keep_codes and pa.types.is_dictionary(column.type)
+            if column.type != self.types[name] and not stays_coded:
                 try:
                     columns[name] = column.cast(self.types[name])
                 except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
@@ -291,18 +264,3 @@ class ParquetTable(FileTable):
                         f"The files of {self.name} differ in the type of {name!r}: {error}"
                     ) from None
         return pa.table(columns)
-
-
-def open_parquet(found: TableFiles, id_column: str | None = None) -> ParquetTable:
-    with ThreadPoolExecutor(16) as pool:  # footers are many small requests
-        footers = pool.map(lambda file: _footer(file, id_column), found.files)
-        schemas: list[pa.Schema] = []
-        groups, ranges, repeating, pages = [], [], None, Counter[str]()
-        for footer in footers:  # thousands of files may share a schema of thousands of columns
-            schemas.append(schemas[-1] if [footer.schema] == schemas[-1:] else footer.schema)
-            groups.append(footer.groups)
-            ranges.append(footer.ranges)
-            repeating = footer.repeating if repeating is None else repeating & footer.repeating
-            pages |= footer.pages
-    schema = _common_schema(found, schemas)
-    return ParquetTable(found, schema, groups, repeating or set(), ranges, pages)
