@@ -85,6 +85,8 @@ def arguments(operation, path, k):
         "predict": ["predict", run, path, "-o", out],
         "second-night": ["fit", path, "-k", k, "-o", run, "--seed", 1],
     }.get(operation, ["fit", path, "-k", k, "-o", out, "--algorithm", operation])
+    if path.suffix == ".parquet":
+        command += ["--prepare", "true"] if operation == "ingest" else ["--id", "id"]
     return ["-m", "streamcluster", *command, "--memory-limit", LIMIT]
 
 

@@ -29,6 +29,17 @@ class Leaves(NamedTuple):
     spreads: np.ndarray  # the mean squared distance of its rows from its mean
 
 
+def _micro_centers(rows: Rows, count: int, loop: Loop) -> np.ndarray:
+    size = max(2 * count, min(20 * count, 12_000_000 // rows.n_features))
+    sample = summarize(rows, count, size, loop).sample
+
+    def fit() -> np.ndarray:
+        few = subsample(sample, 4 * count, loop.rng("thinning"))
+        return quick_fit(sample, count, loop, 4, 1e-2, seeds=few).centers
+
+    return loop.once("micro-clusters", fit)
+
+
 def find_leaves(
     rows: Rows, settings: AgglomerativeParameters, loop: Loop
 ) -> tuple[Leaves, np.ndarray | None]:
@@ -52,19 +63,13 @@ def find_leaves(
     count = min(rows.n_rows, max(count, 2 * (settings.n_clusters or 0)))
     purpose = f"Finding {count:,} micro-clusters of {d:,} columns"
     rows.require(_MICRO_BYTES * count * d, purpose, "lower n_micro_clusters or n_clusters")
-    size = max(2 * count, min(20 * count, 12_000_000 // d))
-    sample = summarize(rows, count, size, loop).sample
-
-    def micro_centers() -> np.ndarray:
-        few = subsample(sample, 4 * count, loop.rng("thinning"))
-        return quick_fit(sample, count, loop, 4, 1e-2, seeds=few).centers
+    points = _micro_centers(rows, count, loop)
 
     def assign() -> Sums:
         swept = sweep(rows, points, rows.keeps_labels)
         labels.extend(swept.labels)
         return swept.sums
 
-    points = loop.once("micro-clusters", micro_centers)
     labels: list[np.ndarray] = []
     sums = Sums(*loop.once("assigning", assign))
     means, masses = means_of(points, sums), sums.masses.copy()

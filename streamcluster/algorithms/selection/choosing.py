@@ -21,7 +21,7 @@ from streamcluster.sources.base import Chunk
 
 _TYPICAL_ROWS = 1500  # whose matrix of distances serves every k: 18 MB
 _TYPICAL_VALUES = 1_536_000  # above 1,024 columns there are fewer, down to 200
-_CENTER_BYTES = 64  # a value of every k's centres: their indexes, and the sums of a few chunks
+_CENTER_BYTES = 88  # a value of every k's centres: their indexes, and the sums of a few chunks
 _SEARCH_WORK = 1.2e9  # for each k: a fifth of a single fit's, as each starts from the one before
 
 
