@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from streamcluster.engine.scheduling import in_parallel, local_threads
 from streamcluster.sources.base import Chunk
 from streamcluster.sources.memory import Decoded
 
+T = TypeVar("T")
 _Sums = tuple[Any, ...]
 _TASK_WORK = 15_000_000  # multiply-adds that repay starting a task
 _LEAST_ROWS = 4096  # that repay a further piece's own sums
@@ -54,6 +55,14 @@ def sum_in_pieces(
         return fold(add_each, map(function, parts[first : first + step]))
 
     return fold(add_each, in_parallel(task, range(0, len(parts), step)))
+
+
+def in_slices(function: Callable[[slice], T], n: int, work_each: int) -> list[T]:
+    """Share n things among the cores, for a function whose results do not depend on the split."""
+    count = max(1, min(n, local_threads(), n * work_each // _TASK_WORK))
+    return in_parallel(
+        function, [slice(i * n // count, (i + 1) * n // count) for i in range(count)]
+    )
 
 
 class _Span(NamedTuple):

@@ -13,6 +13,7 @@ class Assignment(NamedTuple):
     labels: np.ndarray
     distances: np.ndarray  # to each row's own cluster
     cost: float  # the chunk's share of `inertia_`
+    ties: float = 1  # above 0 if some row may be equally near two centres
 
 
 class Tally(NamedTuple):
@@ -52,9 +53,9 @@ class Index(ABC):
 
     def tally(self, chunk: Chunk) -> tuple[Tally, np.ndarray]:
         """With the chunk's labels."""
-        labels, _, cost = self.assign(chunk)
+        labels, _, cost, ties = self.assign(chunk)
         sizes = np.bincount(labels, minlength=self.n_clusters)
-        return Tally(sizes, np.bincount(labels, chunk.masses(), len(sizes)), cost, 1), labels
+        return Tally(sizes, np.bincount(labels, chunk.masses(), len(sizes)), cost, ties), labels
 
 
 class Through(Index):

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamcluster.indexes.base import Tally
 from streamcluster.kernels.means import GRAIN, moved_centers
-from streamcluster.kernels.nearest import COST, COUNT, MASS, TIES
+from streamcluster.kernels.nearest import COST, COUNT, MASS
 
 
 class Sums(NamedTuple):
@@ -14,6 +14,14 @@ class Sums(NamedTuple):
 
     table: np.ndarray
     n_features: int
+
+    @staticmethod
+    def zeros(k: int, d: int) -> "Sums":
+        return Sums(np.zeros((k, d + -d % 4 + 8)), d)
+
+    @staticmethod
+    def none() -> "Sums":
+        return Sums(np.empty((0, 0)), 0)
 
     @property
     def counts(self) -> np.ndarray:
@@ -50,8 +58,7 @@ class Sums(NamedTuple):
         """A small table, for `Sums(table, 0)`."""
         return self.table[:, COUNT:].copy()
 
-    def tally(self) -> Tally:
-        ties = float(self.table[:, TIES].sum())
+    def tally(self, ties: float) -> Tally:
         return Tally(self.counts.astype(np.int64), self.masses.copy(), self.cost, ties)
 
     def clear(self, which: np.ndarray) -> None:

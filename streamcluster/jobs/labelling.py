@@ -38,7 +38,7 @@ class _Labelling:
 
     def __call__(self, given: Chunk) -> Totals:
         chunk, (ids, fences, *_) = given.kept(), self.segments
-        labels, distances, cost = found = assigned(self.index, chunk)
+        labels, distances, cost, _ = found = assigned(self.index, chunk)
         k, places = len(ids), labels.astype(np.intp)
         sums, far, columns = np.zeros((k, chunk.X.shape[1])), np.zeros(len(labels), bool), []
         add_by_label(chunk.X, labels, sums)

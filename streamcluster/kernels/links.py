@@ -40,21 +40,6 @@ def nearest_few(
                 reach = np.sqrt(best[0]) + np.sqrt(best[few - 1])
 
 
-@kernel("others", "squares")
-def nearest_others(points: np.ndarray, others: np.ndarray, squares: np.ndarray) -> None:
-    """Fill in each point's nearest other, the lowest among equals, and the squared distance.
-
-    `points` is padded like a panel's centres, and `squares` starts at infinity.
-    """
-    for i in range(len(points)):
-        for j in range(i):
-            square = squared_distance(points, i * points.shape[1], points, j)
-            if square < squares[i]:
-                others[i], squares[i] = j, square
-            if square < squares[j]:
-                others[j], squares[j] = i, square
-
-
 @kernel("products")
 def add_products(
     numbers: np.ndarray, values: np.ndarray, weights: np.ndarray, products: np.ndarray

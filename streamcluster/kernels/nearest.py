@@ -36,7 +36,7 @@ from streamcluster.kernels.vectors import (
 )
 
 # A cluster's row of sums starts with d weighted differences from its centre and ends in these.
-COUNT, MASS, TIES, COST = -8, -7, -6, -4
+COUNT, MASS, COST = -8, -7, -4
 
 _NOTHING = np.empty(0)
 _NO_SUMS = np.empty((0, 0))
@@ -49,39 +49,34 @@ class Nearest(NamedTuple):
     labels: np.ndarray  # (n,) int32: the true nearest centre, the lowest among equals
     first: np.ndarray  # (n,) squared distance to it, exact in float64
     second: np.ndarray  # (n,) squared distance to the true second nearest, likewise
-    sums: np.ndarray  # a row of float64 for each cluster
+    ties: int  # rows that are equally near two centres
 
 
 def nearest(
     X: np.ndarray,
     panel: Panel,
     weights: np.ndarray | None = None,
-    *,
     rows: np.ndarray | None = None,
     distances: int = 0,
-    sums: bool = False,
+    sums: np.ndarray = _NO_SUMS,
     bound: bool = False,
 ) -> Nearest:
     """Search for the rows of X (C-contiguous, finite, of the panel's dtype), or for `rows` of it.
 
     `distances` is how many to return a row: 0, 1 or 2. `weights` has one float64 a searched row.
+    Rows are added to `sums`, (k, padded d + 8) float64, unless that is empty.
     With `bound`, `second` is only a lower bound. That is quicker, but it varies with the processor
     and the chunking, so it may decide nothing but speed.
     """
     n = len(X) if rows is None else len(rows)
-    k, padded = panel.centers.shape
     _check_panel(X, panel)
-    found = Nearest(
-        np.empty(n, np.int32),
-        np.empty(n) if distances > 0 else _NOTHING,
-        np.empty(n) if distances > 1 else _NOTHING,
-        np.zeros((k, padded + 8)) if sums else _NO_SUMS,
-    )
-    weights = _NOTHING if weights is None else weights
+    labels, ties = np.empty(n, np.int32), np.zeros(1, np.int64)
+    first, second = (np.empty(n) if distances > rank else _NOTHING for rank in (0, 1))
+    weights, rows = _NOTHING if weights is None else weights, _ALL_ROWS if rows is None else rows
     _search(
-        X, _ALL_ROWS if rows is None else rows, weights, *panel, *found, distances > 1 and not bound
+        X, rows, weights, *panel, labels, first, second, sums, ties, distances > 1 and not bound
     )
-    return found
+    return Nearest(labels, first, second, int(ties[0]))
 
 
 def label_unchecked(X: np.ndarray, panel: Panel, labels: np.ndarray) -> float:
@@ -90,7 +85,8 @@ def label_unchecked(X: np.ndarray, panel: Panel, labels: np.ndarray) -> float:
     Returns their squared lengths from the panel's shift, summed: finite only if all values are.
     """
     _check_panel(X, panel)
-    return _search(X, _ALL_ROWS, _NOTHING, *panel, labels, _NOTHING, _NOTHING, _NO_SUMS, False)
+    unwanted = _NOTHING, _NOTHING, _NO_SUMS, np.zeros(1, np.int64)
+    return _search(X, _ALL_ROWS, _NOTHING, *panel, labels, *unwanted, False)
 
 
 def _check_panel(X: np.ndarray, panel: Panel) -> None:
@@ -161,7 +157,7 @@ def _settle(
 
 
 @inline
-def _add_row(
+def add_row(
     X: np.ndarray, row: int, weight: float, centers: np.ndarray, j: int, sums: np.ndarray
 ) -> None:
     d, padded = X.shape[1], centers.shape[1]
@@ -183,7 +179,15 @@ def _add_row(
     store(sums, place + 4, fma(even + odd, scale, load_quad(sums, place + 4)))
 
 
-@kernel("labels", "first", "second", "sums")
+@inline
+def total_costs(sums: np.ndarray, first: int, last: int) -> None:
+    """`add_row` gathers a cluster's cost in four lanes."""
+    for j in range(first, last):
+        place = (j + 1) * sums.shape[1] + COST
+        store(sums, place, quad(total(load_quad(sums, place)), 0.0, 0.0, 0.0))
+
+
+@kernel("labels", "first", "second", "sums", "ties")
 def _search(
     X: np.ndarray,
     rows: np.ndarray,
@@ -199,9 +203,10 @@ def _search(
     first: np.ndarray,
     second: np.ndarray,
     sums: np.ndarray,
+    ties: np.ndarray,
     exact: bool,
 ) -> float:
-    """Fill the parts of `Nearest` that are not empty; `sums` must start at zero.
+    """Fill the parts of `Nearest` that are not empty.
 
     For an `exact` second, the runner-up must be as clear of the third as the winner is of it.
     """
@@ -301,8 +306,7 @@ def _search(
                     found[r], wasted = j, wasted + tried
                     if len(second):
                         second[start + r] = other
-                    if len(sums) and distance == other:
-                        sums[j, TIES] += 1
+                    ties[0] += distance == other
 
         # A direct distance costs what 16 bits save on some twenty scores.
         coarse = coarse and wasted * 20 < (start + 4 * group) * k
@@ -318,9 +322,7 @@ def _search(
         if len(sums):
             for r in range(count):
                 weight = at(weights, start + r) if len(weights) else 1.0
-                _add_row(X, at(offsets, r), weight, centers, at(found, r), sums)
+                add_row(X, at(offsets, r), weight, centers, at(found, r), sums)
 
-    for j in range(len(sums)):  # the cost was gathered in four lanes
-        lanes_at = (j + 1) * sums.shape[1] + COST
-        store(sums, lanes_at, quad(total(load_quad(sums, lanes_at)), 0.0, 0.0, 0.0))
+    total_costs(sums, 0, len(sums))
     return total(all_lengths)

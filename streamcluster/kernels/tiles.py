@@ -48,10 +48,10 @@ class Panel(NamedTuple):
     longest: float  # the largest squared length
 
 
-def padded_for_quads(points: np.ndarray) -> np.ndarray:
-    """A float64 copy whose width is a multiple of four, for direct differences."""
+def padded_for_quads(points: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
+    """A copy whose width is a multiple of four, for direct differences."""
     k, d = points.shape
-    padded = np.zeros((k, d + -d % 4))
+    padded = np.zeros((k, d + -d % 4), dtype)
     padded[:, :d] = points
     return padded
 

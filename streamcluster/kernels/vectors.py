@@ -56,7 +56,7 @@ def _wide(array: Any) -> Vector:
     return Vector(array.dtype, WIDE_BYTES * 8 // array.dtype.bitwidth)
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, position: Any) -> Any:
+def address_of(context: Any, builder: Any, array_type: Any, array: Any, position: Any) -> Any:
     return builder.gep(context.make_array(array_type)(context, builder, array).data, [position])
 
 
@@ -65,24 +65,27 @@ def _load(builder: Any, address: Any, element: Any, count: int) -> Any:
     return builder.load(builder.bitcast(address, vector.as_pointer()), align=1, typ=vector)
 
 
-def _shuffle(builder: Any, a: Any, b: Any, order: Any) -> Any:
+def shuffled(builder: Any, a: Any, b: Any, order: Any) -> Any:
     order = list(order)
     return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(order)), order))
 
 
-def _join(builder: Any, parts: list[Any]) -> Any:
+def joined(builder: Any, parts: list[Any]) -> Any:
     if len(parts) == 1:
         return parts[0]
-    left, right = _join(builder, parts[: len(parts) // 2]), _join(builder, parts[len(parts) // 2 :])
-    return _shuffle(builder, left, right, range(2 * left.type.count))
+    left, right = (
+        joined(builder, parts[: len(parts) // 2]),
+        joined(builder, parts[len(parts) // 2 :]),
+    )
+    return shuffled(builder, left, right, range(2 * left.type.count))
 
 
-def _splat(builder: Any, value: Any, count: int) -> Any:
+def splat(builder: Any, value: Any, count: int) -> Any:
     one = builder.insert_element(ir.VectorType(value.type, 1)(None), value, _I32(0))
-    return _shuffle(builder, one, one, [0] * count)
+    return shuffled(builder, one, one, [0] * count)
 
 
-def _call(builder: Any, name: str, *args: Any) -> Any:
+def call_llvm(builder: Any, name: str, *args: Any) -> Any:
     vector = args[0].type
     suffix = f"v{vector.count}f{32 if isinstance(vector.element, ir.FloatType) else 64}"
     kind = ir.FunctionType(vector, [a.type for a in args])
@@ -103,7 +106,7 @@ def load(typer: Any, array: Any, position: Any) -> _Typed:
     """The wide vector that starts at a position."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = _address(context, builder, array, *args)
+        address = address_of(context, builder, array, *args)
         return _load(builder, address, context.get_value_type(array.dtype), _wide(array).count)
 
     return _wide(array)(array, types.intp), build
@@ -114,7 +117,7 @@ def load_run(typer: Any, array: Any, position: Any) -> _Typed:
     """`RUN` consecutive values, whose `total` does not depend on the processor."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = _address(context, builder, array, *args)
+        address = address_of(context, builder, array, *args)
         return _load(builder, address, context.get_value_type(array.dtype), RUN)
 
     return Vector(array.dtype, RUN)(array, types.intp), build
@@ -130,7 +133,7 @@ def load_quad(typer: Any, array: Any, position: Any) -> _Typed:
     """Four consecutive values, as float64."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = _address(context, builder, array, *args)
+        address = address_of(context, builder, array, *args)
         return _widen(builder, _load(builder, address, context.get_value_type(array.dtype), 4))
 
     return _QUAD(array, types.intp), build
@@ -142,8 +145,10 @@ def load_tail(typer: Any, array: Any, position: Any, count: Any) -> _Typed:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = ir.VectorType(context.get_value_type(array.dtype), 4)
-        address = builder.bitcast(_address(context, builder, array, *args[:2]), vector.as_pointer())
-        limit = _splat(builder, builder.trunc(args[2], _I32), 4)
+        address = builder.bitcast(
+            address_of(context, builder, array, *args[:2]), vector.as_pointer()
+        )
+        limit = splat(builder, builder.trunc(args[2], _I32), 4)
         mask = builder.icmp_signed("<", ir.Constant(limit.type, list(range(4))), limit)
         kind = ir.FunctionType(vector, [address.type, _I32, mask.type, vector])
         name = f"llvm.masked.load.v4f{array.dtype.bitwidth}.p0"
@@ -171,7 +176,7 @@ def store(typer: Any, array: Any, position: Any, vector: Any) -> _Typed:
     """Overwrite the array with a vector from a position on, truncating if it holds integers."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address, values = _address(context, builder, array, *args[:2]), args[2]
+        address, values = address_of(context, builder, array, *args[:2]), args[2]
         if isinstance(array.dtype, types.Integer) and isinstance(vector.dtype, types.Float):
             integers = ir.VectorType(context.get_value_type(array.dtype), vector.count)
             values = builder.fptosi(values, integers)
@@ -185,7 +190,7 @@ def at(typer: Any, array: Any, position: Any) -> _Typed:
     """One value, without the test for a negative index."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, array, *args))
+        return builder.load(address_of(context, builder, array, *args))
 
     return array.dtype(array, types.intp), build
 
@@ -195,8 +200,8 @@ def broadcast(typer: Any, array: Any, position: Any) -> _Typed:
     """One value of the array in every lane of a wide vector."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        value = builder.load(_address(context, builder, array, *args))
-        return _splat(builder, value, _wide(array).count)
+        value = builder.load(address_of(context, builder, array, *args))
+        return splat(builder, value, _wide(array).count)
 
     return _wide(array)(array, types.intp), build
 
@@ -204,7 +209,7 @@ def broadcast(typer: Any, array: Any, position: Any) -> _Typed:
 @intrinsic
 def full_like(typer: Any, vector: Any, value: Any) -> _Typed:
     """A vector of the same type with `value` in every lane."""
-    return vector(vector, vector.dtype), lambda _, builder, __, args: _splat(
+    return vector(vector, vector.dtype), lambda _, builder, __, args: splat(
         builder, args[1], vector.count
     )
 
@@ -214,7 +219,7 @@ def prefetch(typer: Any, array: Any, position: Any) -> _Typed:
     """Start fetching a cache line. Harmless past the end of the array."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = builder.bitcast(_address(context, builder, array, *args), cgutils.voidptr_t)
+        address = builder.bitcast(address_of(context, builder, array, *args), cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [address, _I32(0), _I32(2), _I32(1)])
@@ -227,8 +232,8 @@ def _row_addresses(context: Any, builder: Any, signature: Any, args: Any) -> lis
     addresses = []
     for lane in range(_wide(array).count):
         slot = builder.add(args[2], args[2].type(lane))
-        offset = builder.load(_address(context, builder, offsets, args[1], slot))
-        addresses.append(_address(context, builder, array, args[0], builder.add(offset, args[3])))
+        offset = builder.load(address_of(context, builder, offsets, args[1], slot))
+        addresses.append(address_of(context, builder, array, args[0], builder.add(offset, args[3])))
     return addresses
 
 
@@ -263,9 +268,9 @@ def four_columns(typer: Any, array: Any, offsets: Any, first: Any, index: Any) -
                 for group in range(0, wide.count, 4)
                 for p in pattern
             ]
-            return _shuffle(builder, a, b, order)
+            return shuffled(builder, a, b, order)
 
-        a, b, c, d = (_join(builder, rows[i::4]) for i in range(4))
+        a, b, c, d = (joined(builder, rows[i::4]) for i in range(4))
         columns = [
             mix(mix(a, b, pair), mix(c, d, pair), half)
             for pair in ((0, 4, 1, 5), (2, 6, 3, 7))
@@ -279,17 +284,17 @@ def four_columns(typer: Any, array: Any, offsets: Any, first: Any, index: Any) -
 @intrinsic
 def fma(typer: Any, a: Any, b: Any, c: Any) -> _Typed:
     """a * b + c, in one rounding where the processor can."""
-    return a(a, b, c), lambda _, builder, __, args: _call(builder, "fmuladd", *args)
+    return a(a, b, c), lambda _, builder, __, args: call_llvm(builder, "fmuladd", *args)
 
 
 @intrinsic
 def sqrt(typer: Any, vector: Any) -> _Typed:
-    return vector(vector), lambda _, builder, __, args: _call(builder, "sqrt", *args)
+    return vector(vector), lambda _, builder, __, args: call_llvm(builder, "sqrt", *args)
 
 
 @intrinsic
 def absolute(typer: Any, vector: Any) -> _Typed:
-    return vector(vector), lambda _, builder, __, args: _call(builder, "fabs", *args)
+    return vector(vector), lambda _, builder, __, args: call_llvm(builder, "fabs", *args)
 
 
 @intrinsic
@@ -312,7 +317,7 @@ def tag(typer: Any, vector: Any, number: Any) -> _Typed:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         bits = _bits(builder, vector, args[0])
-        mark = _splat(builder, builder.zext(args[1], bits.type.element), vector.count)
+        mark = splat(builder, builder.zext(args[1], bits.type.element), vector.count)
         cleared = builder.and_(bits, ir.Constant(bits.type, [-8] * vector.count))
         return builder.bitcast(builder.or_(cleared, mark), args[0].type)
 
@@ -337,7 +342,7 @@ def round_pair(typer: Any, a: Any, b: Any) -> _Typed:
     integers = ir.VectorType(_I32, a.count)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        low, high = (builder.fptosi(_call(builder, "rint", x), integers) for x in args)
+        low, high = (builder.fptosi(call_llvm(builder, "rint", x), integers) for x in args)
         low = builder.and_(low, ir.Constant(integers, [0xFFFF] * a.count))
         return builder.or_(low, builder.shl(high, ir.Constant(integers, [16] * a.count)))
 
@@ -349,7 +354,7 @@ def load_pairs(typer: Any, array: Any, position: Any, like: Any) -> _Typed:
     """As many 32-bit integers as the vector `like` has lanes."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _load(builder, _address(context, builder, array, *args[:2]), _I32, like.count)
+        return _load(builder, address_of(context, builder, array, *args[:2]), _I32, like.count)
 
     return Vector(types.int32, like.count)(array, types.intp, like), build
 
@@ -366,11 +371,11 @@ def add_pair_products(typer: Any, pairs: Any, pair: Any, sums: Any) -> _Typed:
         kind = ir.FunctionType(ir.VectorType(_I32, count), [halves, halves])
         name = "llvm.x86.avx512.pmaddw.d.512" if count == 16 else "llvm.x86.avx2.pmadd.wd"
         multiply = cgutils.get_or_insert_function(builder.module, kind, name)
-        factor, products = builder.bitcast(_splat(builder, args[1], count), halves), []
+        factor, products = builder.bitcast(splat(builder, args[1], count), halves), []
         for start in range(0, pairs.count, count):
-            register = _shuffle(builder, args[0], args[0], range(start, start + count))
+            register = shuffled(builder, args[0], args[0], range(start, start + count))
             products.append(builder.call(multiply, [builder.bitcast(register, halves), factor]))
-        return builder.add(args[2], _join(builder, products))
+        return builder.add(args[2], joined(builder, products))
 
     return sums(pairs, types.int32, sums), build
 
@@ -387,8 +392,8 @@ def total(typer: Any, vector: Any) -> _Typed:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         (value,) = args
         while (half := value.type.count // 2) > 0:
-            low = _shuffle(builder, value, value, range(half))
-            value = builder.fadd(low, _shuffle(builder, value, value, range(half, 2 * half)))
+            low = shuffled(builder, value, value, range(half))
+            value = builder.fadd(low, shuffled(builder, value, value, range(half, 2 * half)))
         return builder.extract_element(value, _I32(0))
 
     return vector.dtype(vector), build

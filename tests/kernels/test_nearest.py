@@ -22,7 +22,8 @@ def check_against_scipy(seed, dtype):
     squares = cdist(X, centers, "sqeuclidean")
     labels, ranked = squares.argmin(axis=1), np.sort(squares, axis=1)
 
-    found = nearest(X, pack(centers, dtype), weights, distances=2, sums=True)
+    sums = np.zeros((k, d + -d % 4 + 8))
+    found = nearest(X, pack(centers, dtype), weights, distances=2, sums=sums)
 
     np.testing.assert_array_equal(found.labels, labels)
     np.testing.assert_allclose(found.first, ranked[:, 0], rtol=1e-12)
@@ -34,10 +35,10 @@ def check_against_scipy(seed, dtype):
             np.testing.assert_allclose(bound, ranked[:, 1], rtol=5e-3, atol=1e-3 * scale**2)
     differences = np.zeros((k, d))
     np.add.at(differences, labels, weights[:, None] * (X - centers[labels]))
-    np.testing.assert_allclose(found.sums[:, :d], differences, rtol=1e-9, atol=1e-9 * scale)
-    np.testing.assert_array_equal(found.sums[:, COUNT], np.bincount(labels, minlength=k))
-    np.testing.assert_allclose(found.sums[:, MASS], np.bincount(labels, weights, k))
-    np.testing.assert_allclose(found.sums[:, COST], np.bincount(labels, weights * ranked[:, 0], k))
+    np.testing.assert_allclose(sums[:, :d], differences, rtol=1e-9, atol=1e-9 * scale)
+    np.testing.assert_array_equal(sums[:, COUNT], np.bincount(labels, minlength=k))
+    np.testing.assert_allclose(sums[:, MASS], np.bincount(labels, weights, k))
+    np.testing.assert_allclose(sums[:, COST], np.bincount(labels, weights * ranked[:, 0], k))
     rows = rng.integers(n, size=50)
     np.testing.assert_array_equal(nearest(X, pack(centers, dtype), rows=rows).labels, labels[rows])
 
@@ -73,7 +74,8 @@ for seed in range(60):
 X = np.zeros((1, 1), "f4")
 search = numba.njit(nearest._search.__wrapped__)
 panel = tiles.pack(X, "f4")
-search(X, np.zeros(0, int), np.zeros(0), *panel, *nearest.nearest(X, panel), False)
+found = nearest.nearest(X, panel)
+search(X, np.zeros(0, int), np.zeros(0), *panel, *found[:3], np.zeros((0, 0)), np.zeros(1, int), False)
 print(numba.njit(lambda X: vectors.lanes(X))(X))
 print(search.inspect_asm(search.signatures[0]).count("{instruction}"))
 """

@@ -72,7 +72,9 @@ def lloyd(
     start = _State(centers, assigner.first_plan(*hint) if hint else {}, [])
     end = loop.run("lloyd", step, start, every_step=True)
     assert end.tallies is not None
-    result = Clustering.of(end.centers, Sums(end.tallies, 0).tally(), assigner.labels())
+    result = Clustering.of(
+        end.centers, Sums(end.tallies, 0).tally(assigner.ties), assigner.labels()
+    )
     n_iter = min(len(end.history), max_iter)
     return result._replace(n_iter=n_iter, history=end.history)
 

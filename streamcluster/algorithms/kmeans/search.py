@@ -15,11 +15,9 @@ from streamcluster.algorithms.kmeans.skipping import sweep
 from streamcluster.engine.loop import Loop
 from streamcluster.engine.passes import add_each
 from streamcluster.engine.rows import Rows, search_work
-from streamcluster.indexes.euclidean import Euclidean
+from streamcluster.indexes.euclidean import Euclidean, nearest_few
 from streamcluster.indexes.sums import Sums
 from streamcluster.kernels.halves import sum_beyond
-from streamcluster.kernels.links import nearest_others
-from streamcluster.kernels.tiles import padded_for_quads
 from streamcluster.sources.base import Chunk
 
 _SETTLED = 3e-4  # the relative fall in cost at which centres count as settled
@@ -95,10 +93,11 @@ def split(census: Census, near: np.ndarray, far: np.ndarray, chosen: np.ndarray)
 def cheapest_merges(centers: np.ndarray, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each centre's nearest other, and Ward's rise in cost if the two became one."""
     k = len(centers)
-    other, squares = np.zeros(k, np.intp), np.full(k, np.inf)
-    nearest_others(padded_for_quads(centers), other, squares)
+    labels, squares = nearest_few(centers, centers, 2)
+    second = (labels[:, 0] == np.arange(k)) & (k > 1)  # a copy may come before the centre itself
+    other, squares = np.where(second, labels[:, 1], labels[:, 0]), squares[:, int(k > 1)]
     joint = mass * (mass[other] / np.maximum(mass + mass[other], 1e-300))
-    return other, joint * (squares if k > 1 else 0)
+    return other, joint * squares
 
 
 def shed(census: Census, count: int) -> tuple[np.ndarray, np.ndarray]:

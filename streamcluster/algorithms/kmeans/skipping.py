@@ -29,6 +29,7 @@ class Swept(NamedTuple):
     margins: list[np.ndarray]
     kept: list[tuple[np.ndarray, Any, np.ndarray]] | None  # rows, weights, numbers; None: too many
     kept_bytes: int
+    ties: int
 
 
 def expected_move(X: np.ndarray, centers: np.ndarray, n_rows: float) -> tuple[np.ndarray, float]:
@@ -65,13 +66,15 @@ def _sweep_chunk(
         close = np.flatnonzero(~safe)
         kept = [(X.take(close, axis=0), None if weights is None else weights[close], close + start)]
         nbytes = kept[0][0].nbytes + close.nbytes
-    return Swept(found.sums, [found.labels] if labels else [], margins, kept, nbytes)
+    return Swept(found.sums, [found.labels] if labels else [], margins, kept, nbytes, found.ties)
 
 
 def _merge(most_bytes: int, a: Swept, b: Swept) -> Swept:
     nbytes = a.kept_bytes + b.kept_bytes
     kept = None if a.kept is None or b.kept is None or nbytes > most_bytes else a.kept + b.kept
-    return Swept(a.sums + b.sums, a.labels + b.labels, a.margins + b.margins, kept, nbytes)
+    return Swept(
+        a.sums + b.sums, a.labels + b.labels, a.margins + b.margins, kept, nbytes, a.ties + b.ties
+    )
 
 
 def sweep(
@@ -108,6 +111,7 @@ class Assigner:
         row_bytes = d * rows.dtype.itemsize + 8
         self._bytes = rows.room_to_keep(n * row_bytes // 4)
         self._share = self._bytes / (n * row_bytes)
+        self.ties = 1  # for the last centres, unless they come from a checkpoint
         self._anchor: np.ndarray | None = None
         self._kept: Rows | None = None
         self._labels: np.ndarray | None = None
@@ -154,7 +158,7 @@ class Assigner:
     def _full_pass(self, centers: np.ndarray, reach: float) -> Swept:
         self._kept, self._labels, self._anchor_labels, self._kept_labels = None, None, [], []
         swept = sweep(self.rows, centers, self.keep_labels, reach, self._probes, 2 * self._bytes)
-        self._anchor, self._anchor_labels = centers, swept.labels
+        self._anchor, self._anchor_labels, self.ties = centers, swept.labels, swept.ties
         if reach and swept.kept is not None:
             self._numbers = np.concatenate([part[2] for part in swept.kept])
             chunk = join([part[:2] for part in swept.kept])
@@ -167,7 +171,7 @@ class Assigner:
     def _skipping_pass(self, centers: np.ndarray) -> Sums:
         assert self._kept is not None
         swept = sweep(self._kept, centers, self.keep_labels)
-        self._kept_labels, self._labels = swept.labels, None
+        self._kept_labels, self._labels, self.ties = swept.labels, None, swept.ties
         settled, moves = self._settled, centers - self._anchor
         sums = swept.sums + settled
         sums.costs[:] -= settled.fall_in_cost(moves)

@@ -85,7 +85,7 @@ def sweep_ks(rows: Rows, ks: list[int], loop: Loop) -> Sweep | None:
             # The sample misled us.
             ladder[i] = np.r_[ladder[i - 1], ladder[i][len(ladder[i - 1]) :]]
             totals[i] = sums_of_each(rows, ladder[i : i + 1])[0]
-    fits = [Clustering.of(own, sums.tally()) for own, sums in zip(ladder, totals, strict=True)]
+    fits = [Clustering.of(own, sums.tally(1)) for own, sums in zip(ladder, totals, strict=True)]
     means = list(map(means_of, ladder, totals))
     typical = _typical(sample, loop.rng("typical"))
     distances = distances_between(typical.X, typical.X, portable=True)
