@@ -12,7 +12,6 @@ from functools import partial
 from typing import Any, TypeVar
 
 import dask
-import dask.threaded
 from dask.system import CPU_COUNT
 from dask.task_spec import Task
 
@@ -100,16 +99,6 @@ def _pool(threads: int) -> ThreadPoolExecutor:
     if key not in pools:
         pools[key] = ThreadPoolExecutor(threads, "streamcluster")
     return pools[key]
-
-
-def _forget_pools() -> None:
-    """A forked child has lost their threads, and would hang. Lazy results use Dask's pools."""
-    dask.threaded.default_pool = None
-    dask.threaded.pools.clear()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_pools)
 
 
 def on_threads(

@@ -4,11 +4,18 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from streamcluster.kernels.jit import target_cpu
-from streamcluster.kernels.vectors import Vector, address_of, call_llvm, joined, shuffled, splat
+from streamcluster.kernels.vectors import (
+    Vector,
+    address_of,
+    call_llvm,
+    declared,
+    joined,
+    shuffled,
+    splat,
+)
 
 _FEATURES = target_cpu()[2]
 STRIP = 32 if "+avx512f" in _FEATURES else 16 if "+avx2" in _FEATURES else 8
@@ -41,7 +48,7 @@ def add_word_products(typer: Any, words: Any, word: Any, sums: Any) -> _Typed:
         half, factor = STRIP // 2, splat(builder, args[1], STRIP // 2)
         kind = ir.FunctionType(factor.type, [factor.type] * 3)
         name = f"llvm.x86.avx512.vpdpbusd.{32 * half}"
-        multiply, parts = cgutils.get_or_insert_function(builder.module, kind, name), []
+        multiply, parts = declared(builder.module, kind, name), []
         for start in (0, half):
             own, so_far = (shuffled(builder, v, v, range(start, start + half)) for v in args[::2])
             parts.append(builder.call(multiply, [so_far, own, factor]))

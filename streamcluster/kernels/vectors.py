@@ -11,13 +11,16 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 from streamcluster.kernels.jit import target_cpu
 
 _I32 = ir.IntType(32)
 _Typed = tuple[Any, Callable[..., Any]]
+
+
+def declared(module: Any, kind: Any, name: str) -> Any:
+    return module.globals.get(name) or ir.Function(module, kind, name)
 
 
 def _wide_bytes() -> int:
@@ -89,7 +92,7 @@ def call_llvm(builder: Any, name: str, *args: Any) -> Any:
     vector = args[0].type
     suffix = f"v{vector.count}f{32 if isinstance(vector.element, ir.FloatType) else 64}"
     kind = ir.FunctionType(vector, [a.type for a in args])
-    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.{suffix}")
+    function = declared(builder.module, kind, f"llvm.{name}.{suffix}")
     return builder.call(function, args)
 
 
@@ -152,7 +155,7 @@ def load_tail(typer: Any, array: Any, position: Any, count: Any) -> _Typed:
         mask = builder.icmp_signed("<", ir.Constant(limit.type, list(range(4))), limit)
         kind = ir.FunctionType(vector, [address.type, _I32, mask.type, vector])
         name = f"llvm.masked.load.v4f{array.dtype.bitwidth}.p0"
-        function = cgutils.get_or_insert_function(builder.module, kind, name)
+        function = declared(builder.module, kind, name)
         return _widen(builder, builder.call(function, [address, _I32(1), mask, vector(None)]))
 
     return _QUAD(array, types.intp, types.intp), build
@@ -219,9 +222,11 @@ def prefetch(typer: Any, array: Any, position: Any) -> _Typed:
     """Start fetching a cache line. Harmless past the end of the array."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = builder.bitcast(address_of(context, builder, array, *args), cgutils.voidptr_t)
+        address = builder.bitcast(
+            address_of(context, builder, array, *args), ir.IntType(8).as_pointer()
+        )
         kind = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        function = declared(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [address, _I32(0), _I32(2), _I32(1)])
 
     return types.void(array, types.intp), build
@@ -370,7 +375,7 @@ def add_pair_products(typer: Any, pairs: Any, pair: Any, sums: Any) -> _Typed:
         halves = ir.VectorType(ir.IntType(16), 2 * count)
         kind = ir.FunctionType(ir.VectorType(_I32, count), [halves, halves])
         name = "llvm.x86.avx512.pmaddw.d.512" if count == 16 else "llvm.x86.avx2.pmadd.wd"
-        multiply = cgutils.get_or_insert_function(builder.module, kind, name)
+        multiply = declared(builder.module, kind, name)
         factor, products = builder.bitcast(splat(builder, args[1], count), halves), []
         for start in range(0, pairs.count, count):
             register = shuffled(builder, args[0], args[0], range(start, start + count))

@@ -15,6 +15,7 @@ from streamcluster.engine.rows import Rows
 from streamcluster.indexes.base import Index
 from streamcluster.sources.base import Chunk, Place, Source, checked_chunk, spread
 from streamcluster.sources.cut import Cut, piece
+from streamcluster.sources.dask_array import OwnThreads
 from streamcluster.sources.memory import Decoded
 from streamcluster.storage.location import Location
 
@@ -121,7 +122,9 @@ def _dask_array(source: Source, graph: dict[Any, Any], name: str, meta: np.ndarr
     import dask.array
 
     chunks = (tuple(np.diff(source.bounds).tolist()), *zip(meta.shape[1:]))
-    return dask.array.Array(graph, name, chunks, meta=meta)
+    array = dask.array.Array(graph, name, chunks, meta=meta)
+    array.__dask_scheduler__ = OwnThreads()
+    return array
 
 
 def _stacked(a: np.ndarray, b: np.ndarray) -> np.ndarray:

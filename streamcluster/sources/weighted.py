@@ -7,7 +7,7 @@ import xxhash
 
 from streamcluster.errors import InputError
 from streamcluster.sources.base import Chunk, Given, Place, Source, changed
-from streamcluster.sources.dask_array import Blocks, with_known_chunks
+from streamcluster.sources.dask_array import Blocks, compute, with_known_chunks
 from streamcluster.sources.derived import Derived
 from streamcluster.sources.packing import Packing
 from streamcluster.sources.xarrays import packing_of, values_of
@@ -24,7 +24,7 @@ def weighted(parent: Source, weights: Any, allow_missing: bool = False) -> Sourc
     if hasattr(weights, "__dask_graph__"):
         if parent.place >= Place.SHARED:
             return _DaskWeights(parent, with_known_chunks(weights), packing)
-        weights = weights.compute()
+        (weights,) = compute(weights)
     if hasattr(weights, "store_path"):
         return _ZarrWeights(parent, weights, allow_missing)
     weights = np.asanyarray(weights)

@@ -14,12 +14,18 @@ from tests.customers import customers
 from tests.helpers import ROOT, four_blobs, run_python, write_store
 
 FORKED = """
-import multiprocessing, numpy as np, zarr
+import multiprocessing, dask, dask.array as da, dask.dataframe as dd, numpy as np, zarr
 from streamcluster import KMeans
 X = np.random.default_rng(0).random((300_000, 16), "f4")
 zarr.create_array({path!r}, data=X, chunks=(20_000, 16))
+few = da.from_array(X[:900], (300, 16))
+frame = dd.from_array(X[:900, :2], 300, columns=["a", "b"])
 def fit():
-    return np.asarray(KMeans(20, random_state=0).fit({path!r}).predict({path!r})).sum()
+    models = [KMeans(20, random_state=0).fit(x) for x in ({path!r}, few[few[:, 0] > 0.5], frame)]
+    models.append(KMeans(3, random_state=0).fit(X[:900], sample_weight=few[:, 0]))
+    results = [models[0].predict({path!r}), *(model.labels_ for model in models)]
+    return [np.asarray(labels).sum() for labels in results]
+dask.compute(few, KMeans(2).fit(few).labels_)  # starts Dask's shared pool
 here = fit()
 with multiprocessing.get_context("fork").Pool(1) as pool:
     print(pool.apply_async(fit).get(60) == here)

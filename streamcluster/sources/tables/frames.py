@@ -10,6 +10,7 @@ import xxhash
 
 from streamcluster.errors import InputError
 from streamcluster.sources.base import Given, Place, regular_bounds
+from streamcluster.sources.dask_array import OwnThreads, compute
 from streamcluster.sources.tables.base import (
     TABLE_BYTES,
     SpilledTable,
@@ -97,6 +98,7 @@ class DaskTable(SpilledTable):
     def _open(self, frame: Any, limit: Callable[[], int] | None) -> None:
         import dask
         from dask.base import get_scheduler
+        from dask.dataframe.utils import make_meta
 
         on_cluster = hasattr(getattr(get_scheduler(), "__self__", None), "scheduler_info")
         self._spilled = self.reordered and not on_cluster
@@ -105,16 +107,16 @@ class DaskTable(SpilledTable):
         self._graph, self._keys = {}, []
         if self._spilled:
             self._scratch = Scratch(limit)
-            kept = dask.compute(*map(dask.delayed(self._keep), parts), scheduler="threads")
+            kept = dask.compute(*map(dask.delayed(self._keep), parts), scheduler=OwnThreads())
             self._places, sizes = [place for size, place in kept if size], [n for n, _ in kept]
             self.held_bytes = self._scratch.held_bytes
         else:
-            seen = dask.compute(*map(dask.delayed(_fingerprint), parts))
+            seen = compute(*map(dask.delayed(_fingerprint), parts))
             self._keys = [part.key for part, (size, _) in zip(parts, seen, strict=True) if size]
             self._seen, sizes = [found for found in seen if found[0]], [n for n, _ in seen]
             self._graph = dict(parts[0].__dask_graph__())
         self._parts = [part for part, size in zip(parts, sizes, strict=True) if size]
-        schema = _from_pandas(self._frame._meta, self._index).schema
+        schema = _from_pandas(make_meta(self._frame), self._index).schema
         unknown = [(f.name, pa.string() if pa.types.is_null(f.type) else f.type) for f in schema]
         self.describe("The Dask frame", pa.schema(unknown), filter(None, sizes))
 
@@ -123,8 +125,6 @@ class DaskTable(SpilledTable):
 
     def in_order(self, weights: Any) -> Any:
         """A shuffled frame is computed again, now with its weights, so that they share an order."""
-        import dask
-
         if not self.reordered or np.isscalar(weights):
             return weights
         series = hasattr(weights, "to_dask_array") and weights.ndim == 1
@@ -137,8 +137,10 @@ class DaskTable(SpilledTable):
             )
         self._open(self._frame.assign(**{_WEIGHT: weights}), None)  # the limit allowed it once
         if not self._spilled:
-            return np.concatenate(dask.compute(*(part[_WEIGHT] for part in self._parts)))
-        return np.concatenate([np.array(load(self._scratch, at)[_WEIGHT]) for at in self._places])
+            return np.concatenate(compute(*(part[_WEIGHT] for part in self._parts)))
+        return np.concatenate(
+            [np.array(load(self._scratch, place)[_WEIGHT]) for place in self._places]
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_graph": {}, "_frame": None, "_parts": []}
