@@ -9,7 +9,7 @@ x-service: &service
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   tmpfs: [/tmp]
-  volumes: ["data:/data"]
+  volumes: ["data:/data", /var/tmp]  # scratch files go to a disk, since /tmp is memory
 
 services:
   scheduler:

@@ -48,7 +48,9 @@ def open_input(
     is_graph = settings.geometry == "graph"
     if is_graph:
         X = _as_graph(X, options, weights)
-    source: Any = open_source(X, settings.missing_chunks, budget.band_bytes, options)
+    source: Any = open_source(
+        X, settings.missing_chunks, budget.band_bytes, options, lambda: budget.limit
+    )
     if source.is_table and weights is not None:
         weights = source.in_order(weights)
     if log.isEnabledFor(logging.INFO):

@@ -26,11 +26,15 @@ def is_instance(value: Any, module: str, name: str) -> bool:
 
 
 def open_source(
-    X: Any, missing_chunks: str = "error", band_bytes: int = 64 << 20, table: Any = None
+    X: Any,
+    missing_chunks: str = "error",
+    band_bytes: int = 64 << 20,
+    table: Any = None,
+    limit: Any = None,
 ) -> Source:
     """A source for an array or frame of any library, paths, URLs or nested lists.
 
-    `table` holds the `TableOptions`, or what they are parsed from.
+    `table` holds the `TableOptions`, or what they are parsed from. `limit` is as for `Scratch`.
     """
     if isinstance(X, Source):
         return X
@@ -50,9 +54,10 @@ def open_source(
     if lazy_frame or (hasattr(X, "__arrow_c_stream__") and hasattr(X, "columns")):
         from streamcluster.sources.tables.frames import DaskTable, MemoryTable
 
-        return (DaskTable if lazy_frame else MemoryTable)(X, TableOptions.parse(table, "table").id)
+        index = TableOptions.parse(table, "table").id
+        return DaskTable(X, index, limit) if lazy_frame else MemoryTable(X, index)
     if where := _located(X):
-        return _open_stored(where, missing_chunks, band_bytes, table)
+        return _open_stored(where, missing_chunks, band_bytes, table, limit)
     if is_instance(X, "zarr", "Array") or is_instance(X, "zarr", "Group"):
         from streamcluster.sources.zarr_array import ZarrSource
 
@@ -106,7 +111,9 @@ def _table_at(where: Location | list[Location]) -> TableFiles | None:
     return None if arrays or zipped else table_files(where)
 
 
-def _open_stored(where: Any, missing_chunks: str, band_bytes: int, table: Any) -> Source:
+def _open_stored(
+    where: Any, missing_chunks: str, band_bytes: int, table: Any, limit: Any
+) -> Source:
     found = _table_at(where)
     if found is None:
         if ending_of(where) == "npy":
@@ -120,7 +127,7 @@ def _open_stored(where: Any, missing_chunks: str, band_bytes: int, table: Any) -
         return ParquetTable(found, TableOptions.parse(table, "table").id)
     from streamcluster.sources.tables.csv import CsvTable
 
-    return CsvTable(found, TableOptions.parse(table, "table"))
+    return CsvTable(found, TableOptions.parse(table, "table"), limit)
 
 
 def stamp_of(X: Any) -> str | None:

@@ -90,8 +90,10 @@ def test_overlapping_jobs_all_refuse_too_few_distinct_rows(tmp_path):
 HOST = """
 import csv, gc, logging, os, signal, sys, warnings
 # What these do to the process when they are imported is their own affair.
-import dask.array, dask.dataframe, distributed, duckdb, fsspec, matplotlib, numba, numpy as np
+import dask.array, dask.dataframe, distributed, fsspec, matplotlib, numba, numpy as np
 import pandas, pyarrow, scipy.cluster, scipy.sparse.linalg, sklearn.cluster, threadpoolctl, zarr
+
+os.environ.pop("__DASK_PARENT_PID", None)  # inherited from a cluster of other tests
 
 def state():
     ours = logging.getLogger("streamcluster")

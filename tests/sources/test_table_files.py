@@ -153,7 +153,7 @@ def test_folder_markers_and_logs_on_s3():
     command = [sys.executable, "-m", "tests.faults.s3_server", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
-            endpoint = f"http://127.0.0.1:{server.stdout.readline().strip()}"
+            endpoint = f"http://127.0.0.1:{int(server.stdout.readline())}"
             fs = s3fs.S3FileSystem(
                 key="k", secret="s", endpoint_url=endpoint, use_listings_cache=False
             )
