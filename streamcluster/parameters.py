@@ -249,7 +249,7 @@ class AgglomerativeParameters(Parameters):
         20_000, "Up to this many rows, every row is a leaf."
     )
     n_micro_clusters: Annotated[int, Ge(2), Le(MOST_LEAVES)] = parameter(
-        2000, "The number of leaves above exact_limit."
+        2000, "The number of leaves above exact_limit. The default falls above 1,024 columns."
     )
 
     @property

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from streamcluster.indexes.tiled import spans
 from streamcluster.kernels.rowwise import add_by_label
 
 ROUNDING = 1e-10  # sums over rows that are relatively closer may differ only by their order
@@ -20,8 +21,10 @@ def weighted_means(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each label's mean, or 0 if it has no weight, and that weight."""
     sums, masses = np.zeros((k, X.shape[1])), np.bincount(labels, weights, k)
-    add_by_label(X * weights[:, None], labels, sums)
-    return sums / np.where(masses > 0, masses, 1)[:, None], masses
+    for own in spans(*X.shape):
+        add_by_label(X[own] * weights[own, None], labels[own], sums)
+    sums /= np.where(masses > 0, masses, 1)[:, None]
+    return sums, masses
 
 
 def weighted_quantile(values: np.ndarray, weights: np.ndarray, share: float) -> Any:

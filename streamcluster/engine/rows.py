@@ -16,6 +16,7 @@ from streamcluster.engine.passes import Pass
 from streamcluster.engine.scheduling import local_threads
 from streamcluster.errors import InputError
 from streamcluster.sources.base import Chunk, Place, Source
+from streamcluster.sources.cut import Cut
 from streamcluster.sources.derived import Mapped
 from streamcluster.sources.gaps import REASONS
 from streamcluster.sources.memory import Decoded
@@ -225,7 +226,7 @@ class Rows:
 
     def derive(self, function: Callable[[Chunk], np.ndarray], width: int, dtype: Any) -> "Rows":
         """After a first pass: the rows that a function makes of these, kept too if they fit."""
-        mapped = Mapped(self.source, function, width, dtype)
+        mapped = Mapped(Cut(self.source, width * np.dtype(dtype).itemsize), function, width, dtype)
         child = Rows(mapped, self.budget, labels=self.keeps_labels)
         child._counted, child._reads_input = True, self._reads_input
         self._children.append(child)

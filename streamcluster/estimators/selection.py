@@ -140,7 +140,7 @@ def _sampled(
             )
         names = np.array(sorted(counts))
         sizes = np.array([counts[name] for name in names])
-        numbers, own = stratified(column, names, sizes, seed)
+        numbers, own = stratified(rows, column, names, sizes, seed)
     return names, sizes, Reference(rows.take(numbers), rows.input_numbers(numbers), own, metric)
 
 
@@ -150,7 +150,7 @@ def silhouette_score(
     """The mean silhouette, in one pass over X: a float with a `standard_error`.
 
     Exact up to 20,000 rows. Above, it is estimated from some 6,000, among them about 100 of every
-    cluster. `metric` is as for `KMedoids`, and `options` are
+    cluster, and fewer above 1,024 columns. `metric` is as for `KMedoids`, and `options` are
     `memory_limit`, `missing_chunks` and `table`.
     """
     with one_blas_thread():

@@ -14,6 +14,8 @@ from streamcluster.sources.base import Chunk
 
 EXACT_ROWS = 20_000
 _SAMPLE_ROWS, _LEAST_EACH = 6000, 100
+_SAMPLE_VALUES = 6_144_000  # the sample has fewer rows above 1,024 columns
+_REFERENCE_BYTES = 30  # a value: the sample, in float64 too, and its index
 
 
 def label_counts(chunk: Chunk) -> Counter[float]:
@@ -31,13 +33,18 @@ def _picked(
 
 
 def stratified(
-    labels: Rows, names: np.ndarray, sizes: np.ndarray, seed: int
+    rows: Rows, labels: Rows, names: np.ndarray, sizes: np.ndarray, seed: int
 ) -> tuple[np.ndarray, ...]:
     """Row numbers and their labels: in proportion to size, but enough of every cluster."""
-    least = max(20, min(_LEAST_EACH, _SAMPLE_ROWS // len(sizes)))
-    rates = np.maximum(_SAMPLE_ROWS / sizes.sum(), least / np.maximum(sizes, 1))
+    d = rows.n_features
+    size = min(_SAMPLE_ROWS, _SAMPLE_VALUES // d)
+    least = max(20, min(_LEAST_EACH, size // len(sizes)))
+    rates = np.maximum(size / sizes.sum(), least / np.maximum(sizes, 1))
     if sizes.sum() <= EXACT_ROWS:
         rates[:] = 1
+    count = int(np.minimum(rates, 1) @ sizes)
+    purpose = f"A silhouette against {count:,} rows by {d:,} columns"
+    rows.require(_REFERENCE_BYTES * count * d, purpose, "give it fewer rows or clusters")
     parts = labels.collect(partial(_picked, names, rates, seed))
     return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
