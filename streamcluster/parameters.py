@@ -142,8 +142,14 @@ class KMeansParameters(MeansParameters):
     _model = "kmeans.fit.KMeansModel"
     tol: Annotated[float, Ge(0)] | None = parameter(
         None,
-        "Stop when moving the centres would lower the cost by less than this share of it. 0 runs "
-        "until no row moves. By default 1e-4, or up to 1e-3 after mini-batches.",
+        "Iterate on all rows until moving the centres would lower the cost by less than this share "
+        "of it; 0 runs until no row moves. By default 1e-4 for small input, an array as init or "
+        "no local_search, and else whatever three passes allow.",
+    )
+    assign: Literal["exact", "fast"] = parameter(
+        "exact",
+        "'exact' labels every row with its nearest centre. With 1,500 clusters or more, 'fast' "
+        "searches only the centres of a few cells, in predict too.",
     )
 
 

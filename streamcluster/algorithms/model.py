@@ -111,6 +111,11 @@ class CenterModel(ClusterModel):
         )
         return Result(model, found.labels)
 
+    def measured(self, sizes: np.ndarray, cost: float) -> Self:
+        """With what the caller found, if the fit left that to it: `inertia` is NaN until then."""
+        history = np.append(self.cost_history, cost)
+        return replace(self, cluster_sizes=sizes, inertia=cost, cost_history=history)
+
     def index(self, dtype: Any) -> Index:
         return index_by(self.metric, self.cluster_centers, dtype)
 

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamcluster.engine.pieces import held
 from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
 from streamcluster.indexes.euclidean import Euclidean
+from streamcluster.kernels.importance import draw_important
 from streamcluster.kernels.rowwise import scattered, uniform
 from streamcluster.sources.base import Chunk
 
+_ROUGH_CENTERS = 16  # enough to tell far rows from the bulk, and cheaper than decoding
 NO_WEIGHT = "sample_weight is zero for every row."
 
 
@@ -47,7 +48,6 @@ class Draw(NamedTuple):
     floor: float
     seed: int
     most: int
-    threshold: float = 0.0
 
     def of(self, chunk: Chunk) -> list[Drawn]:
         n = len(chunk.X)
@@ -75,35 +75,30 @@ class Draw(NamedTuple):
         return self.finish(rows.reduce(self.of, self.merge))
 
     def _highest(self, priorities: np.ndarray) -> np.ndarray:
-        keep = np.flatnonzero(priorities > self.threshold)
+        keep = np.flatnonzero(priorities > 0)
         if len(keep) > self.most:
             keep = np.sort(keep[np.argpartition(priorities[keep], -self.most)[-self.most :]])
         return keep
 
 
-def importance_sample(rows: Rows, survey: Chunk, rough: np.ndarray, size: int, seed: int) -> Chunk:
-    """One pass: about `size` weighted rows whose cost, for any centres, estimates that of all.
+def importance_sample(block: Chunk, size: float, k: int, seed: int) -> Chunk:
+    """About `size` weighted rows whose cost, for any k centres, estimates that of the block.
 
-    Half are drawn by squared distance to the rough centres, as in a k-means|| round, which finds
-    rare far clusters; half by weight alone (Bachem, Lucic and Krause 2018).
+    Rows are drawn by their squared distance from a few rough centres, as in a k-means|| round,
+    which finds small far clusters, and by their weight alone (Bachem, Lucic and Krause 2018).
     """
-    index, weights = Euclidean(rough, rows.dtype), survey.masses()
-    distances = index.search(survey.X, distances=1).first
-    mean = float(weights @ distances / weights.sum()) if weights.any() else 0.0
-    # If the survey saw only copies of the centres, any row that differs should be drawn.
-    floor = mean or 1e-30 * (float(np.square(rough, dtype=np.float64).mean()) or 1.0)
-    scores = weights * (distances + floor)
-    wanted = size * len(weights) / rows.n_rows
-    threshold = float(scores.sum()) / wanted
-    for _ in range(8 if threshold else 0):  # rows that are certain to be drawn count only once
-        threshold *= float(np.minimum(scores / threshold, 1).sum()) / wanted
-    draw = Draw(index, floor, seed, size + size // 4, threshold)
-    drawn = draw.over(rows)
-    if len(drawn.X) < size // 4 and threshold > 0:  # a few huge weights misled the survey
-        draw = draw._replace(threshold=0.0)
-        drawn = draw.over(rows)
-    threshold = drawn.priorities.min() if len(drawn.X) == draw.most else draw.threshold
-    return with_weight(Chunk(drawn.X, drawn.weights * np.maximum(1, threshold / drawn.scores), 0))
+    n, weights = len(block.X), np.empty(0) if block.weights is None else block.weights
+    if block.weights is not None and not weights.any():
+        return block.select(slice(0))
+    # Copies of one row would be ties for every row near them.
+    distinct = {row.tobytes(): row for row in block.X[scattered(n, min(k + 1, _ROUGH_CENTERS))]}
+    rough = np.array(list(distinct.values()))
+    index = Euclidean(rough.astype(np.float64), block.X.dtype)
+    labels, squares, *_ = index.search(block.X, distances=1)
+    gaps = np.minimum(index.search(rough, distances=2).second, 1e290) * (len(rough) > 1)
+    draws, drawn = uniform(seed, block.start, n), np.empty(n, np.int64)
+    count = draw_important(weights, squares, labels, gaps, float(size), draws, drawn)
+    return Chunk(block.X.take(drawn[:count], axis=0), draws[:count].copy(), 0)
 
 
 def fair_sample(rows: Rows, size: int, rng: np.random.Generator) -> Chunk:
@@ -117,12 +112,10 @@ def fair_sample(rows: Rows, size: int, rng: np.random.Generator) -> Chunk:
 
 
 def subsample(sample: Chunk, size: int, rng: np.random.Generator) -> Chunk:
-    """A smaller importance sample of a sample, by distance to a few of its rows."""
+    """A smaller importance sample of a sample."""
     if len(sample.X) <= 2 * size:
         return sample
-    survey = sample.select(scattered(len(sample.X), 8192))
-    rough = survey.X[rng.choice(len(survey.X), 12, p=survey.masses() / survey.masses().sum())]
-    return importance_sample(held(sample), survey, rough, size, int(rng.integers(1 << 62)))
+    return importance_sample(sample, size, 11, int(rng.integers(1 << 62)))
 
 
 def _masses_nearest(index: Euclidean, chunk: Chunk) -> np.ndarray:

@@ -1,18 +1,22 @@
-"""The samples that stand for all rows while centres are searched for."""
+"""The sample that stands for all rows while centres are searched for."""
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamcluster.algorithms.kmeans.seeding import seed_centers
-from streamcluster.algorithms.sampling import importance_sample, uniform_sample, with_weight
+from streamcluster.algorithms.sampling import NO_WEIGHT, importance_sample, with_weight
 from streamcluster.engine.loop import Loop
-from streamcluster.engine.rows import Rows
-from streamcluster.kernels.rowwise import scattered
+from streamcluster.engine.pieces import sum_in_tiles
+from streamcluster.engine.rows import Rows, join
+from streamcluster.errors import InputError
+from streamcluster.kernels.rowwise import uniform
 from streamcluster.sources.base import Chunk
 
 _SAMPLE_VALUES = 12_000_000  # 48 MB of float32
-_ROUGH_CENTERS = 32  # enough to tell far rows from the bulk, and cheaper than decoding
+# The rows of a block share their rough centres: enough to repay a call, and few enough to copy
+# where they span two chunks.
+_BLOCK_VALUES, _FEWEST_ROWS = 800_000, 1024
 
 
 def base_size(d: int, k: int) -> int:
@@ -26,29 +30,47 @@ def is_complete(n_rows: int, size: int) -> bool:
 
 
 class Summary(NamedTuple):
-    """Samples that stand for all rows."""
-
     sample: Chunk  # weighted, so that its cost for any centres estimates that of all rows
-    typical: np.ndarray  # drawn uniformly
-    complete: bool  # the sample is all rows
+    everything: Chunk | None  # if the sample is all rows: with those of no weight
+
+    @property
+    def complete(self) -> bool:
+        return self.everything is not None
+
+    def typical(self, count: int) -> np.ndarray:
+        """Some rows, as likely as they are among all."""
+        reached = np.cumsum(self.sample.masses())
+        places = (np.arange(count) + uniform(0, 0, count)) * (reached[-1] / count)
+        return self.sample.X[np.minimum(reached.searchsorted(places), len(reached) - 1)]
+
+
+def _of_block(size: int, rates: Any, k: int, seed: int, block: Chunk) -> tuple[Any, ...]:
+    n = len(block.X)
+    mass = n if block.weights is None else block.weights.sum()
+    rate = rates[block.start // size] if np.ndim(rates) else rates
+    return [importance_sample(block, rate * n, k, seed)], [(mass, n)]
+
+
+def _drawn(rows: Rows, k: int, size: int, seed: int) -> Chunk:
+    """Each block of rows is sampled alone, so their order cannot hide a small cluster."""
+    block = max(_FEWEST_ROWS, _BLOCK_VALUES // (rows.n_features + 8))
+    drawn, totals = sum_in_tiles(
+        rows, partial(_of_block, block, size / rows.n_rows, k, seed), block
+    )
+    masses, lengths = np.array(totals).T
+    if not masses.any():
+        raise InputError(NO_WEIGHT)
+    shares = masses / masses.sum()
+    if (shares**2 / lengths).sum() * rows.n_rows > 4:  # most weight is in a few blocks: again
+        rates = size * (shares / lengths + 0.1 / rows.n_rows)
+        drawn = sum_in_tiles(rows, partial(_of_block, block, rates, k, seed), block)[0]
+    return join([part[:2] for part in drawn])
 
 
 def summarize(rows: Rows, k: int, size: int, loop: Loop) -> Summary:
-    """Two passes, or one if there are hardly more rows than `size`."""
-
-    def survey(count: int) -> Chunk:
-        return Chunk(*loop.once("survey", lambda: uniform_sample(rows, count, loop.rng("survey"))))
-
+    """One pass: about `size` rows."""
     if is_complete(rows.n_rows, size):
-        everything = rows.whole() if rows.in_memory else survey(rows.n_rows)
-        return Summary(with_weight(everything), everything.X[scattered(rows.n_rows, 2048)], True)
-
-    def draw() -> Chunk:
-        unweighted, few = seen._replace(weights=None), min(k, _ROUGH_CENTERS)
-        rough = seed_centers(
-            unweighted, few, "k-means||", loop.inner("rough"), quick=rows.n_features > 100
-        )
-        return importance_sample(rows, seen, rough, size, loop.stream("importance"))
-
-    seen = survey(min(size // 4, 4096, max(1024, 400_000 // rows.n_features)))
-    return Summary(Chunk(*loop.once("importance sample", draw)), seen.X, False)
+        everything = rows.whole() if rows.in_memory else Chunk(*loop.once("reading", rows.whole))
+        return Summary(with_weight(everything), everything)
+    draw = partial(_drawn, rows, k, size, loop.stream("importance"))
+    return Summary(Chunk(*loop.once("sampling", draw)), None)

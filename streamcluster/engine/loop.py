@@ -40,6 +40,7 @@ class Loop:
     ) -> None:
         self.seed, self.checkpoints, self.callback = seed, checkpoints, callback
         self.prefix, self.quiet = prefix, quiet
+        self.caller_measures = False  # it labels all rows anyway, so a fit may skip its last pass
 
     def within(self, name: str) -> "Loop":
         """For a part of the fit that has stages and random numbers of its own."""
@@ -85,14 +86,17 @@ class Loop:
                     self._save(name, current)
                     stored, stored_at = current, time.monotonic()
                 if not self.quiet and hasattr(current, "report"):
-                    report = current.report()
-                    listener.get().step(f"iteration {report.iteration}, cost {report.cost:.6g}")
-                    if self.callback is not None:
-                        self.callback(report._replace(centers=report.centers.copy()))
+                    self.tell(current.report())
         finally:
             if current is not stored:
                 self._save(name, current)
         return current
+
+    def tell(self, report: Iteration) -> None:
+        if not self.quiet:
+            listener.get().step(f"iteration {report.iteration}, cost {report.cost:.6g}")
+            if self.callback is not None:
+                self.callback(report._replace(centers=report.centers.copy()))
 
     def share_left_out(self, rows: Rows) -> None:
         """Save which rows are left out, or recall it: every stage depends on their numbering."""

@@ -4,13 +4,15 @@ import operator
 import uuid
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
+from functools import reduce
 from typing import Any, NamedTuple, TypeVar
 
 from dask.task_spec import DataNode, Task, TaskRef
 
 from streamcluster.engine.native import reusing_buffers
 from streamcluster.engine.progress import listener
-from streamcluster.engine.scheduling import as_task, on_cluster, on_threads, on_worker
+from streamcluster.engine.scheduling import as_task, on_threads, on_worker
+from streamcluster.engine.shipping import run_with
 from streamcluster.sources.base import Chunk, Place, Source
 
 T = TypeVar("T")
@@ -48,6 +50,18 @@ def chunks_a_task(source: Source, threads: int) -> int:
     return 1 << max(0, most.bit_length() - 1)
 
 
+class Running(NamedTuple):
+    """A function of a chunk and of the result for the chunks before it in its task, if any."""
+
+    add: Callable[[Chunk, Any], Any]
+
+    def __call__(self, chunk: Chunk) -> Any:
+        return self.add(chunk, None)
+
+    def over(self, chunks: Iterable[Chunk]) -> Any:
+        return reduce(lambda total, chunk: self.add(chunk, total), chunks, None)
+
+
 class Tasks(NamedTuple):
     graph: dict[Any, Any]
     chunks: dict[Any, range]  # that each reading task takes, by its key
@@ -83,6 +97,7 @@ class Pass:
         graph, chunks, shared = self.tasks(f"pass-{token}", chunks_a_task(source, threads))
         # Results wait in memory for their merge. Only where tasks are dear is that worth it.
         level, fan_in = list(chunks), 8 if client is not None or decoded else 2
+        fan_in = 2 if isinstance(self.function, Running) else fan_in
         while len(level) > 1:
             parts = [level[i : i + fan_in] for i in range(0, len(level), fan_in)]
             level = [(f"merge-{token}", len(graph) + i) for i in range(len(parts))]
@@ -99,7 +114,7 @@ class Pass:
         if client is None:
             width = len(chunks) if decoded else None
             return on_threads(graph, level[0], threads, finished, width)
-        return on_cluster(client, graph, level[0], list(chunks), finished)
+        return run_with(client, graph, {shared: self}, level[0], list(chunks), finished)
 
     def _needs(self, indices: range) -> Iterable[Any]:
         return dict.fromkeys(key for i in indices for key in self.source.needs(i))
@@ -110,6 +125,9 @@ class Pass:
     def _read(self, indices: range, *inputs: Any) -> Any:
         given = dict(zip(self._needs(indices), inputs, strict=True))
         with reusing_buffers() if on_worker() else nullcontext():
+            if isinstance(self.function, Running):
+                parts = (part for i in indices for part in self.source.parts(i, given))
+                return as_task(self.function.over, parts)
             return as_task(fold, self.merge, (self._chunk(i, given) for i in indices))
 
     def _combine(self, *results: Any) -> Any:

@@ -5,8 +5,6 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
 from streamcluster.engine.memory import Budget
 from streamcluster.engine.passes import add_each, fold
 from streamcluster.engine.rows import Rows, join, search_work
@@ -44,11 +42,9 @@ def held(chunk: Chunk, n_centers: int = 1, labels: bool = False) -> Rows:
     return Rows(source, Budget(None), cache=False, labels=labels)
 
 
-def sum_in_pieces(
-    function: Callable[[np.ndarray], _Sums], positions: np.ndarray, d: int, n_centers: int
-) -> _Sums:
-    """As a pass over `held` rows, for rows that are given by their positions."""
-    parts = np.array_split(positions, _pieces(len(positions), d, n_centers))
+def sum_in_pieces(function: Callable[[slice], _Sums], n: int, d: int, n_centers: int) -> _Sums:
+    """As a pass over `held` rows, for a function of slices of n rows."""
+    parts = _slices(n, _pieces(n, d, n_centers))
     step = _pieces_a_task(len(parts))
 
     def task(first: int) -> _Sums:
@@ -60,9 +56,11 @@ def sum_in_pieces(
 def in_slices(function: Callable[[slice], T], n: int, work_each: int) -> list[T]:
     """Share n things among the cores, for a function whose results do not depend on the split."""
     count = max(1, min(n, local_threads(), n * work_each // _TASK_WORK))
-    return in_parallel(
-        function, [slice(i * n // count, (i + 1) * n // count) for i in range(count)]
-    )
+    return in_parallel(function, _slices(n, count))
+
+
+def _slices(n: int, count: int) -> list[slice]:
+    return [slice(i * n // count, (i + 1) * n // count) for i in range(count)]
 
 
 class _Span(NamedTuple):
@@ -82,7 +80,7 @@ def _spans_of(function: Callable[[Chunk], _Sums], size: int, chunk: Chunk) -> li
     for start in range(-(chunk.start % size), n, size):
         part = chunk.part(max(start, 0), start + size)
         # The copy lets go of the chunk.
-        content = function(part) if len(part.X) == size else join([part[:2]])
+        content = function(part) if len(part.X) == size else join([part[:2]], part.start)
         spans = _extended(function, size, spans, [_Span(part.start, len(part.X), content)])
     return spans
 
@@ -94,7 +92,7 @@ def _extended(
     for span in later:
         if spans and span.start % size:
             before = spans.pop()
-            tile = join([before.content[:2], span.content[:2]])
+            tile = join([before.content[:2], span.content[:2]], before.start)
             span = _Span(before.start, len(tile.X), function(tile) if len(tile.X) == size else tile)
         while spans and spans[-1].size == span.size >= size and span.start // span.size % 2:
             before = spans.pop()

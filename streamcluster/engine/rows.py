@@ -12,8 +12,9 @@ from streamcluster.engine.caching import Cache, LocalCache, cache_for, threads_o
 from streamcluster.engine.cluster import check_workers
 from streamcluster.engine.left_out import Kept, LeftOut, RowsLeftOut, Watching, by_reason, no_rows
 from streamcluster.engine.memory import IN_FLIGHT, Budget
-from streamcluster.engine.passes import Pass
+from streamcluster.engine.passes import Pass, Running
 from streamcluster.engine.scheduling import local_threads
+from streamcluster.engine.shipping import on_one_worker
 from streamcluster.errors import InputError
 from streamcluster.sources.base import Chunk, Place, Source
 from streamcluster.sources.cut import Cut
@@ -22,7 +23,8 @@ from streamcluster.sources.gaps import REASONS
 from streamcluster.sources.memory import Decoded
 
 T = TypeVar("T")
-_MOST_LABELS = 8_000_000  # kept for rows that are not, so that memory stays flat
+_MOST_LABELS = 8_000_000  # kept for rows that are not, so that memory and graphs stay small
+_WORTH_SENDING = 2e10  # a third of a second here, against about as long to go to a worker and back
 _MOST_KEPT = 256 << 20  # bytes that a pass brings back, beyond which searching them is no saving
 
 
@@ -31,14 +33,18 @@ def search_work(n: int, d: int, k: int) -> int:
     return n * (d + 8) * (k + 16)
 
 
-def join(parts: list[tuple[np.ndarray, np.ndarray | None]]) -> Chunk:
+def join(parts: list[tuple[np.ndarray, np.ndarray | None]], start: int = 0) -> Chunk:
     """Pieces of rows and their weights as one chunk."""
     X, weights = zip(*parts, strict=True)
-    return Chunk(np.concatenate(X), None if weights[0] is None else np.concatenate(weights), 0)
+    return Chunk(np.concatenate(X), None if weights[0] is None else np.concatenate(weights), start)
 
 
 def _listed(function: Callable[[Chunk], T], chunk: Chunk) -> list[T]:
     return [function(chunk)]
+
+
+def _alone(function: Callable[[Chunk, T | None], T], chunk: Chunk) -> T:
+    return function(chunk, None)
 
 
 def _pick(numbers: np.ndarray, chunk: Chunk) -> tuple[np.ndarray, np.ndarray | None]:
@@ -134,7 +140,7 @@ class Rows:
     @property
     def keeps_labels(self) -> bool:
         """Whether a pass should bring back every label, which spares a pass to recompute them."""
-        few = self.client is None and self.n_rows <= _MOST_LABELS
+        few = self.n_rows <= (_MOST_LABELS if self.client is None else _MOST_LABELS // 4)
         return self.keeps_results or (self._wants_labels and (few or self.in_memory))
 
     def room_to_keep(self, wanted: int) -> int:
@@ -167,6 +173,29 @@ class Rows:
         if isinstance(source, Cache):
             self.source, self._reads_input = source.filled(), False
         return result
+
+    def accumulate(self, function: Callable[[Chunk, T | None], T], merge: Callable[[T, T], T]) -> T:
+        """As `reduce`, for results too large to make for every chunk: a task adds to its own.
+
+        Unlike the others, such sums differ in their last bits with the number of threads.
+        """
+        if not self._counted:
+            return self.reduce(partial(_alone, function), merge)
+        running: Any = Running(function)
+        return self.reduce(running, merge)
+
+    def next_pass(self) -> Source:
+        """For a pass that the engine arranges itself."""
+        if not self._counted or (isinstance(self.source, Cache) and self._reads_input):
+            self.collect(len)
+        self.budget.passes += self._reads_input
+        return self.source
+
+    def compute(self, function: Callable[[], T], work: float) -> T:
+        """Work on a sample: on a worker, if there is one and so many multiply-adds repay that."""
+        if self.client is None or work < _WORTH_SENDING:
+            return function()
+        return on_one_worker(self.client, function)
 
     def reduce_input(
         self, function: Callable[[Chunk], T], merge: Callable[[T, T], T], records: bool = False

@@ -140,7 +140,9 @@ def on_cluster(
     key: Any,
     watched: list[Any],
     finished: Callable[[Any], None],
+    sent: Iterable[Any] = (),
 ) -> Any:
+    """`sent` are futures of values that cannot be computed again if they are lost."""
     from distributed import KilledWorker
     from distributed.comm import CommClosedError
 
@@ -151,7 +153,7 @@ def on_cluster(
             with suppress(TimeoutError):
                 result.exception(timeout=0.25)  # `wait` would need a default client
             pending = _unfinished(pending, finished)
-            if client.status != "running":
+            if client.status != "running" or any(own.status != "finished" for own in sent):
                 raise CancelledError
             if not result.done() and time.monotonic() - attended > 5:
                 if any(worker["status"] == "running" for worker in workers_of(client)):

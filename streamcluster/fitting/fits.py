@@ -71,12 +71,13 @@ def model_class(settings: Any) -> Any:
     return getattr(import_module(f"streamcluster.algorithms.{module}"), name)
 
 
-def fit_model(opened: Opened, settings: Any) -> tuple[Fit, Result]:
-    """`settings` must be validated."""
+def fit_model(opened: Opened, settings: Any, caller_measures: bool = False) -> tuple[Fit, Result]:
+    """`settings` must be validated. For `caller_measures`, see `CenterModel.measured`."""
     rows, kind = opened.rows, model_class(settings)
 
     def work() -> tuple[Loop, Result]:
         loop = _loop(rows, settings)
+        loop.caller_measures = caller_measures
         loop.share_left_out(rows)
         if issubclass(kind, ClusterModel):
             check_enough_rows(rows, settings.clusters_wanted)

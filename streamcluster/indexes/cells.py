@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from streamcluster.engine.pieces import in_slices
 from streamcluster.kernels.codes import Strips, lay_out
 from streamcluster.kernels.shortlists import shortlist
 
@@ -25,7 +26,12 @@ class Cells:
 
     def probes(self, X: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
         """Each row's nearest cells, (n, n_probes) uint16."""
-        return shortlist(X, rows, self._strips, self.n_probes, False).labels.astype(np.uint16)
+        chosen, strips = np.arange(len(X)) if rows is None else rows, self._strips
+
+        def of(own: slice) -> np.ndarray:
+            return shortlist(X, chosen[own], strips, self.n_probes, False).labels.astype(np.uint16)
+
+        return np.concatenate(in_slices(of, len(chosen), 2 * self.points.size))
 
     def of(self, centers: np.ndarray) -> np.ndarray:
         return shortlist(centers, None, self._strips, 1, False).labels[:, 0].copy()

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamcluster.engine.pieces import in_slices
+from streamcluster.engine.rows import search_work
 from streamcluster.indexes.base import Assignment, Index, Tally, total
 from streamcluster.indexes.cells import Cells
 from streamcluster.indexes.sums import Sums
@@ -47,6 +48,12 @@ class Euclidean(Index):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.centers, self.dtype, self.cells)  # a third of the layouts' size
+
+    @property
+    def work_a_row(self) -> int:
+        """In multiply-adds."""
+        share = self.cells.n_probes / len(self.cells.points) if self.cells else 1
+        return search_work(1, self.centers.shape[1], int(share * self.n_clusters))
 
     @cached_property
     def _panel(self) -> Panel:
@@ -99,7 +106,11 @@ class Euclidean(Index):
         if self.cells is None:
             return shortlist(X, rows, strips, few, distances)
         probes = self.cells.probes(X, rows) if probes is None else probes
-        found = shortlist(X, rows, strips, few, distances, probes)
+        # Rows of one cell probe much the same others, whose centres thus stay in the cache.
+        order = np.argsort(probes[:, 0], kind="stable")
+        searched = order if rows is None else rows[order]
+        found = shortlist(X, searched, strips, few, distances, probes.take(order, axis=0))
+        found.labels[order], found.squares[order] = found.labels.copy(), found.squares.copy()
         if len(lost := np.flatnonzero(found.labels[:, 0] < 0)):  # their cells have no centre
             again = shortlist(X, lost if rows is None else rows[lost], strips, few, True)
             found.labels[lost], found.squares[lost] = again.labels, again.squares

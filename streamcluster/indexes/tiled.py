@@ -40,5 +40,5 @@ class Tiled(Index):
 
     def assign(self, chunk: Chunk) -> Assignment:
         parts = (chunk.part(own.start, own.stop) for own in spans(chunk.X.shape[0], self.width))
-        labels, distances, costs = zip(*map(self.inner.assign, parts), strict=True)
-        return Assignment(np.concatenate(labels), np.concatenate(distances), sum(costs))
+        labels, distances, costs, ties = zip(*map(self.inner.assign, parts), strict=True)
+        return Assignment(np.concatenate(labels), np.concatenate(distances), sum(costs), sum(ties))

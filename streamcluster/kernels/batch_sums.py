@@ -7,6 +7,7 @@ from streamcluster.kernels.nearest import add_row, total_costs
 from streamcluster.kernels.vectors import at, load_tail, prefetch, quad, total
 
 _AHEAD = 3  # rows whose clusters are being fetched: with many, each is far away in memory
+_CACHED = 100_000  # sums that stay in a core's own cache
 
 
 @kernel("sums", "sides")
@@ -27,7 +28,7 @@ def add_rows(
     """
     d, padded = X.shape[1], centers.shape[1]
     for i in range(len(rows)):
-        if i + _AHEAD < len(rows):
+        if i + _AHEAD < len(rows) and sums.size > _CACHED:
             coming = at(labels, i + _AHEAD)
             for f in range(0, d, 8):
                 prefetch(sums, coming * sums.shape[1] + f)

@@ -18,7 +18,11 @@ def moved_centers(centers: np.ndarray, sums: np.ndarray, masses: np.ndarray) -> 
     Sums differ in their last bits with the chunking and the processor. On discrete data those bits
     would decide the rows that lie midway between two centres, so the result is rounded to a grid.
     """
-    moved = np.array(centers, np.float64, order="C")
+    if centers.dtype == np.float32:  # whose own grid is far coarser
+        moved = np.empty_like(centers)
+        _move_narrow(centers, sums, np.ascontiguousarray(masses), moved)
+        return moved
+    moved = np.array(centers, order="C")
     _move(np.ascontiguousarray(sums), np.ascontiguousarray(masses), moved)
     return moved
 
@@ -56,3 +60,14 @@ def _move(sums: np.ndarray, masses: np.ndarray, centers: np.ndarray) -> None:
                 after = _rounded(center[f] + move, grid)
                 # What has no reason to move, such as a constant column, keeps every bit.
                 center[f] = after if abs(move) > 0.41 * grid else center[f]
+
+
+@kernel("moved")
+def _move_narrow(
+    centers: np.ndarray, sums: np.ndarray, masses: np.ndarray, moved: np.ndarray
+) -> None:
+    for j in range(len(centers)):
+        center, pulls, own = centers[j], sums[j], moved[j]
+        rate = 1 / masses[j] if masses[j] > 0 else 0.0
+        for f in range(len(center)):
+            own[f] = center[f] + pulls[f] * rate

@@ -58,3 +58,18 @@ def add_by_label(X: np.ndarray, labels: np.ndarray, sums: np.ndarray) -> None:
         row, target = X[i], sums[np.uintp(labels[i])]
         for f in range(len(row)):
             target[f] += row[f]
+
+
+def blended(old: np.ndarray, new: np.ndarray, rates: np.ndarray) -> np.ndarray:
+    """Each row of `old`, moved a share of the way to that of `new`."""
+    out = np.empty_like(old)
+    _blend(old, new, rates, out)
+    return out
+
+
+@kernel("out")
+def _blend(old: np.ndarray, new: np.ndarray, rates: np.ndarray, out: np.ndarray) -> None:
+    for j in range(len(old)):
+        before, target, after = old[j], new[j], out[j]
+        for f in range(len(before)):
+            after[f] = before[f] + rates[j] * (target[f] - before[f])

@@ -1,5 +1,6 @@
 """Temporary bytes on the local disk."""
 
+import mmap
 import os
 import tempfile
 import threading
@@ -70,16 +71,28 @@ class Scratch:
                     f"{self._folder} is memory, and memory_limit is {self._limit >> 20} MiB. Point "
                     "TMPDIR at a disk, raise the limit, or keep the table as Parquet."
                 )
+        self.write(place[0], view)
+        return place
+
+    def write(self, start: int, content: Any) -> None:
+        with self._lock:
             try:
-                self._file.seek(place[0])
-                self._file.write(view)
+                self._file.seek(start)
+                self._file.write(content)
                 self._file.flush()
             except OSError as error:
                 raise StorageError(
                     f"Cannot write a temporary file in {self._folder}: {error.strerror}. "
                     "Point TMPDIR at a disk with more room."
                 ) from None
-        return place
+
+    def mapped(self, start: int, size: int) -> np.ndarray:
+        """As `read`, without a copy. It counts as the process's memory only while it is used."""
+        skip = start % mmap.ALLOCATIONGRANULARITY
+        area = mmap.mmap(
+            self._file.fileno(), skip + size, access=mmap.ACCESS_READ, offset=start - skip
+        )
+        return np.frombuffer(area, np.uint8, size, skip)
 
     def read(self, place: tuple[int, int]) -> np.ndarray:
         content = np.empty(place[1], np.uint8)

@@ -7,10 +7,8 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 import streamcluster as sc
-from streamcluster.engine.batches import Batches
-from streamcluster.engine.pieces import held
+from streamcluster.engine.batches import Schedule
 from streamcluster.kernels.rowwise import scattered
-from streamcluster.sources.base import Chunk
 
 
 def fitted(kind, X, k, **settings):
@@ -60,10 +58,8 @@ def test_any_period_and_number_of_rows(n, period):
 @pytest.mark.parametrize("period", [2, 3, 8, 24])
 def test_samples_and_batches_meet_every_phase_evenly(period):
     n = 4800 * period
-    batches = Batches(
-        held(Chunk(np.zeros((n, 1)), None, 0)), 4800, 2, lambda _: np.random.default_rng(0)
-    )
-    for positions in (scattered(n, 4800), batches[0][1], batches[1][1]):
+    batches = Schedule.of(n, 4800, 2, seed=0).numbers(range(2), 0, n)
+    for positions in (scattered(n, 4800), *(numbers for _, numbers in batches)):
         assert (np.diff(positions) > 0).all()
         np.testing.assert_allclose(np.bincount(positions % period), 4800 / period, rtol=0.25)
 

@@ -48,7 +48,7 @@ def test_three_passes_out_of_core(tmp_path):
     X = blobs(1_000_000, 16, 12, spread=1.1)
     store = write_store(tmp_path / "x", X, (50_000, 16))
     model = KMeans(12, memory_limit=X.nbytes // 8, random_state=0).fit(store)
-    assert model.n_passes_ == 3
+    assert model.n_passes_ <= 3
     np.testing.assert_array_equal(model.labels_, KMeans(12, random_state=0).fit(X).labels_)
 
 

@@ -56,7 +56,7 @@ def test_the_command_shares_its_passes(cli, tmp_path):
             "choose-k", store, "--memory-limit", "1MB", "--json", "--plot", tmp_path / "k.png"
         ).stdout
     )
-    assert (found["best_k"], found["n_passes"], len(found["table"])) == (6, 4, 19)
+    assert (found["best_k"], found["n_passes"], len(found["table"])) == (6, 3, 19)
     assert (tmp_path / "k.png").read_bytes().startswith(b"\x89PNG")
 
 

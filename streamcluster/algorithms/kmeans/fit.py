@@ -1,4 +1,4 @@
-"""The k-means fit: samples choose where Lloyd's iteration on all rows starts."""
+"""The k-means fit, in at most three passes: a sample, mini-batches or a Lloyd step, and labels."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -6,131 +6,118 @@ from typing import Any
 
 import numpy as np
 
-from streamcluster.algorithms.clustering import Clustering, by_falling_size
-from streamcluster.algorithms.groups import first_least
-from streamcluster.algorithms.kmeans.annealing import anneal
+from streamcluster.algorithms.clustering import Clustering, by_falling_size, measure
 from streamcluster.algorithms.kmeans.hartigan import transferred
-from streamcluster.algorithms.kmeans.lloyd import lloyd, on_sphere, sums_of_each
-from streamcluster.algorithms.kmeans.plan import Plan, plan_kmeans
-from streamcluster.algorithms.kmeans.search import local_search
-from streamcluster.algorithms.kmeans.seeding import padded, seed_centers
-from streamcluster.algorithms.kmeans.skipping import expected_move
-from streamcluster.algorithms.model import CenterModel, Result
-from streamcluster.algorithms.sampling import subsample
-from streamcluster.algorithms.summaries import Summary, summarize
-from streamcluster.engine.loop import Loop
+from streamcluster.algorithms.kmeans.lloyd import lloyd, means_of
+from streamcluster.algorithms.kmeans.plan import plan_kmeans
+from streamcluster.algorithms.kmeans.skipping import expected_move, sweep
+from streamcluster.algorithms.kmeans.start import Start, best_start, for_metric, given_start
+from streamcluster.algorithms.kmeans.two_level import calibrated, find_cells, true_nearest_share
+from streamcluster.algorithms.model import CenterModel, Result, stored
+from streamcluster.algorithms.summaries import summarize
+from streamcluster.engine.loop import Iteration, Loop
 from streamcluster.engine.pieces import held
 from streamcluster.engine.rows import Rows
-from streamcluster.errors import InputError
 from streamcluster.indexes.base import Index
-from streamcluster.indexes.euclidean import Cosine, Euclidean, search
-from streamcluster.kernels.rowwise import scattered
-from streamcluster.parameters import CenterParameters, KMeansParameters, MeansParameters
-from streamcluster.sources.base import Chunk
+from streamcluster.indexes.cells import Cells
+from streamcluster.indexes.euclidean import Cosine, Euclidean
+from streamcluster.indexes.sums import Sums
+from streamcluster.parameters import KMeansParameters
+from streamcluster.storage.shapes import Shapes, need
 
-_LEAST_EVENNESS = 0.02  # with heavier tails, uniform batches would miss the rows that matter
+_TYPICAL_ROWS = 2048  # which show a share to about a hundredth
 
 
 @dataclass(frozen=True, kw_only=True)
 class KMeansModel(CenterModel):
+    # For `assign="fast"`.
+    cells: np.ndarray | None = stored("?f cells d")
+    n_probes: int | None = stored("?count")
+    true_nearest_share: float | None = stored("?number")
+
     def index(self, dtype: Any) -> Index:
-        return (Cosine if self.metric == "cosine" else Euclidean)(self.cluster_centers, dtype)
+        cells = None if self.cells is None else Cells(self.cells, self.n_probes or 1)
+        centers = np.asarray(self.cluster_centers, np.float64)
+        return (Cosine if self.metric == "cosine" else Euclidean)(centers, dtype, cells)
+
+    def check(self, shapes: Shapes) -> None:
+        super().check(shapes)
+        need(0 < shapes.get("cells", 1) < 1 << 16, "cells_")
 
     @classmethod
     def result(cls, found: Clustering, metric: Any, **more: Any) -> Result:
         if metric == "cosine":  # Lloyd's iteration counts squared distances, which are twice that
             found = found._replace(cost=found.cost / 2, history=np.array(found.history) / 2)
-        return super().result(found, metric, **more)
+        exact = dict.fromkeys(("cells", "n_probes", "true_nearest_share"))
+        return super().result(found, metric, **exact | more)
 
     @classmethod
     def fit(cls, rows: Rows, settings: KMeansParameters, loop: Loop) -> Result:
-        return cls.result(fit_kmeans(rows, settings, loop), settings.metric)
+        """Sample, search, anneal and transfer as the plan says; then Lloyd."""
+        k, plan = settings.n_clusters, plan_kmeans(rows.n_rows, rows.n_features, settings)
+        fast, seeded = settings.assign == "fast" and plan.n_cells, isinstance(settings.init, str)
+        check_room(rows, k)
+        start, hint = Start(settings.init if seeded else given_start(rows, settings)), None
+        if seeded or fast:
+            summary = summarize(rows, k, plan.sample_size, loop)
+            typical = summary.typical(_TYPICAL_ROWS)
+            if summary.everything is not None and not rows.in_memory:
+                rows = held(summary.everything, k, rows.keeps_labels)
+            if seeded:
+                start = best_start(rows, summary, settings, plan, loop)
+            if plan.transfers:
+                moved = loop.once("transfers", partial(transferred, summary.sample, start.centers))
+                start = start._replace(centers=for_metric(moved, settings))
+            if fast and start.cells is None:
+                points = find_cells(summary.sample, plan.n_cells, loop)
+                start = start._replace(cells=calibrated(points, start.centers, typical, plan))
+            if not (start.annealed or summary.complete or plan.n_cells):
+                hint = expected_move(typical, start.centers, len(summary.sample.X))
+            del summary
+        cells = start.cells if fast else None
+        found = finish(rows, start._replace(cells=cells), settings, plan.tol, loop, hint)
+        if settings.assign == "exact":
+            return cls.result(found, settings.metric)
+        share = true_nearest_share(typical, found.centers, cells) if cells else 1.0
+        upper = {"cells": cells.points, "n_probes": cells.n_probes} if cells else {}
+        return cls.result(found, settings.metric, true_nearest_share=share, **upper)
 
 
-def fit_kmeans(rows: Rows, settings: KMeansParameters, loop: Loop) -> Clustering:
-    """Sample, search, anneal and transfer as the plan says; then Lloyd."""
-    plan = plan_kmeans(rows.n_rows, rows.n_features, settings)
-    spherical = settings.metric == "cosine"
-    finish = partial(lloyd, max_iter=settings.max_iter, tol=plan.tol, spherical=spherical)
-    if not isinstance(settings.init, str):
-        return finish(rows, given_start(rows, settings), loop)
-    centers, summary = best_start(rows, settings, plan, loop)
-    if plan.transfers:
-        moved = loop.once("transfers", partial(transferred, summary.sample, centers))
-        centers = for_metric(moved, settings)
-    fitted_to = max(len(summary.sample.X), plan.n_batches * plan.batch_size / 2)
-    hint = expected_move(summary.typical, centers, fitted_to)
-    del summary
-    return by_falling_size(rows, finish(rows, centers, loop, hint=hint))[0]
+def check_room(rows: Rows, k: int) -> None:
+    """Centres, their layouts, their sums and the sample come to some seven tables of float64."""
+    nbytes = 7 * 8 * k * rows.n_features
+    rows.require(nbytes, f"Fitting {k:,} centres of {rows.n_features:,} columns", "ask for fewer")
 
 
-def best_start(
-    rows: Rows, settings: MeansParameters, plan: Plan, loop: Loop
-) -> tuple[np.ndarray, Summary]:
-    """The best of `n_init` searches, which share their sample."""
-    summary = summarize(rows, settings.n_clusters, plan.sample_size, loop)
-    parts = [loop, *(loop.within(f"restart {i}") for i in range(1, plan.restarts))]
-    starts = [_one_start(rows, summary, settings, plan, part) for part in parts]
-    if len(starts) == 1:
-        return starts[0], summary
-    costs = loop.once(
-        "choosing a start", lambda: np.array([sums.cost for sums in sums_of_each(rows, starts)])
-    )
-    return starts[first_least(costs)], summary
-
-
-def _one_start(
-    rows: Rows, summary: Summary, settings: MeansParameters, plan: Plan, loop: Loop
-) -> np.ndarray:
-    """By local search on the sample, by mini-batches, or by one and then the other."""
-    sample, k = summary.sample, settings.n_clusters
-    few = subsample(sample, plan.seeding_size, loop.rng("thinning"))
-    seeding = partial(seed_centers, few, k, settings.init, loop)
-
-    def completed(centers: np.ndarray) -> np.ndarray:
-        return for_metric(padded(centers, k), settings)
-
-    def annealed(centers: np.ndarray, sample: Chunk) -> np.ndarray:
-        size, count, spherical = plan.batch_size, plan.n_batches, settings.metric == "cosine"
-        return anneal(rows, completed(centers), sample, loop, size, count, spherical)
-
-    centers = loop.once("seeding", partial(seeding, quick=plan.anneal_at_once))
-    batching = plan.n_batches > 0 and _evenness(sample, centers) >= _LEAST_EVENNESS
-    if plan.anneal_at_once:
-        if batching:
-            return annealed(centers, few)
-        centers = loop.once("careful seeding", seeding)
-    if plan.search_size:
-        searched = subsample(sample, plan.search_size, loop.rng("search sample"))
-        centers = local_search(held(searched, k), centers, loop, plan.search_work)
-        if searched is not sample:
-            centers = lloyd(held(sample, k), centers, loop.inner("polish"), 8, 1e-5).centers
-        if summary.complete:
-            return completed(centers)
-    return annealed(centers, sample) if batching else completed(centers)
-
-
-def _evenness(sample: Chunk, centers: np.ndarray) -> float:
-    """The share of rows that, in effect, carry the cost."""
-    sample = sample.select(scattered(len(sample.X), 8192))
-    squares = search(sample.X, centers, distances=1).first
-    squares = squares / (squares.max() or 1)
-    weights = sample.masses() / sample.masses().sum()
-    return float((weights @ squares) ** 2 / (weights @ squares**2 or 1))
-
-
-def for_metric(centers: np.ndarray, settings: Any) -> np.ndarray:
-    """Centres as the metric needs them."""
-    if settings.metric != "cosine":
-        return centers
-    return on_sphere(centers, np.eye(1, centers.shape[1]).repeat(len(centers), axis=0))
-
-
-def given_start(rows: Rows, settings: CenterParameters) -> np.ndarray:
-    """The array that `init` holds."""
-    shape = (settings.n_clusters, rows.n_features)
-    if settings.init.shape != shape:
-        raise InputError(
-            f"init has shape {settings.init.shape}, but n_clusters and X need {shape}."
+def finish(
+    rows: Rows, start: Start, settings: Any, tol: float | None, loop: Loop, hint: Any = None
+) -> Clustering:
+    """Lloyd's steps on all rows, and the pass that measures. Without a `tol`, at most one step."""
+    centers, spherical, cells = start.centers, settings.metric == "cosine", start.cells
+    steps, kind = int(not start.annealed), partial(Euclidean, cells=cells)
+    if tol is None and loop.caller_measures:
+        return unmeasured(rows, start, loop, spherical)
+    found = None
+    if tol is None and not steps:  # which needs no sums, unless a cluster has lost all its rows
+        found = Clustering(*loop.once("measuring", partial(measure, rows, centers, kind)))
+    if found is None or not found.masses.all():
+        most = steps if tol is None else settings.max_iter
+        found = lloyd(
+            rows, centers, loop, most, tol or 0, spherical=spherical, cells=cells, hint=hint
         )
-    return for_metric(settings.init, settings)
+        found = found._replace(n_iter=max(1, found.n_iter))
+    else:
+        loop.tell(Iteration(1, centers, found.cost))
+    return by_falling_size(rows, found, kind)[0] if isinstance(settings.init, str) else found
+
+
+def unmeasured(rows: Rows, start: Start, loop: Loop, spherical: bool) -> Clustering:
+    """The centres that `finish` would find, with estimated sizes, and NaN for their cost."""
+    (centers, masses, cells), history = start, []
+    if masses is None:
+        sums = Sums(*loop.once("lloyd step", lambda: sweep(rows, centers, False, cells=cells).sums))
+        moved, masses = means_of(centers, sums, spherical), sums.counts
+        if not (sums.masses.all() and sums.within_rounding(centers, moved, spherical)):
+            centers, history = moved, [sums.cost]
+    sizes = masses * (rows.n_rows / masses.sum())
+    return Clustering(centers, sizes, sizes, np.nan, 1, history=history)

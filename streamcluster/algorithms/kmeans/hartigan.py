@@ -7,8 +7,7 @@ moves of both means. What it leaves is a fixed point of Lloyd's iteration, but n
 import numpy as np
 
 from streamcluster.algorithms.groups import weighted_means
-from streamcluster.engine.pieces import held
-from streamcluster.indexes.neighbors import Neighbors
+from streamcluster.indexes.euclidean import nearest_few
 from streamcluster.kernels.tiles import padded_for_quads
 from streamcluster.kernels.transfers import transfer_rows
 from streamcluster.sources.base import Chunk
@@ -19,9 +18,8 @@ _MOST_SWEEPS, _SETTLED = 10, 1e-4  # gains halve with each sweep
 
 def transferred(sample: Chunk, centers: np.ndarray) -> np.ndarray:
     """Centres of no higher cost, for rows in memory that all have weight."""
-    (k, d), weights, neighbors = centers.shape, sample.masses(), Neighbors(centers, _CANDIDATES)
-    found = held(sample, k).collect(lambda chunk: neighbors.of(chunk.X))
-    candidates, squares = map(np.concatenate, zip(*found, strict=True))
+    (k, d), weights = centers.shape, sample.masses()
+    candidates, squares = nearest_few(sample.X, centers, min(k, _CANDIDATES))
     labels, cost = candidates[:, 0].copy(), weights @ squares[:, 0]
     pulls, masses = weighted_means(sample.X - centers[labels], labels, weights, k)
     means = padded_for_quads(centers + pulls)

@@ -10,6 +10,7 @@ from streamcluster.algorithms.kmeans.skipping import Assigner
 from streamcluster.engine.loop import Iteration, Loop
 from streamcluster.engine.passes import add_each
 from streamcluster.engine.rows import Rows
+from streamcluster.indexes.cells import Cells
 from streamcluster.indexes.euclidean import Euclidean
 from streamcluster.indexes.sums import Sums
 from streamcluster.sources.base import Chunk
@@ -37,6 +38,7 @@ def lloyd(
     tol: float,
     *,
     spherical: bool = False,
+    cells: Cells | None = None,
     hint: tuple[np.ndarray, float] | None = None,
 ) -> Clustering:
     """Iterate from `centers`; `max_iter=0` only measures. `hint` is for `Assigner.first_plan`.
@@ -44,7 +46,7 @@ def lloyd(
     An empty cluster restarts at the farthest row, or is dropped if every row is on a centre.
     """
     k = len(centers)
-    assigner = Assigner(rows, k)
+    assigner = Assigner(rows, k, cells)
     # Unit rows that point the same way differ by rounding.
     same = (8 * float(np.finfo(rows.dtype).eps)) ** 2 if spherical else 0.0
 
@@ -53,7 +55,7 @@ def lloyd(
         cost, steps = sums.cost, len(state.history)
         history, empty = [*state.history, cost], sums.masses == 0
         if empty.any():
-            far = farthest_rows(rows, state.centers, int(empty.sum()), same)
+            far = farthest_rows(rows, state.centers, int(empty.sum()), same, cells)
             if not len(far.labels) or steps > max_iter + k:
                 return _State(state.centers[~empty], {}, history)
             moved = state.centers.copy()
@@ -125,8 +127,10 @@ def _farthest_in(index: Euclidean, count: int, floor: float, chunk: Chunk) -> _F
     )
 
 
-def farthest_rows(rows: Rows, centers: np.ndarray, count: int, floor: float) -> _Far:
-    function = partial(_farthest_in, Euclidean(centers, rows.dtype), count, floor)
+def farthest_rows(
+    rows: Rows, centers: np.ndarray, count: int, floor: float, cells: Cells | None = None
+) -> _Far:
+    function = partial(_farthest_in, Euclidean(centers, rows.dtype, cells), count, floor)
     return rows.reduce(function, partial(_farthest, count, floor))
 
 

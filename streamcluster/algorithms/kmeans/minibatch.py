@@ -1,17 +1,23 @@
 """Mini-batch k-means, for stores and for endless streams."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
-from streamcluster.algorithms.clustering import Clustering, by_falling_size, measure
+from streamcluster.algorithms.clustering import Clustering, measure
 from streamcluster.algorithms.kmeans.annealing import anneal
-from streamcluster.algorithms.kmeans.fit import KMeansModel, best_start, given_start
-from streamcluster.algorithms.kmeans.lloyd import lloyd
-from streamcluster.algorithms.kmeans.plan import default_batch_size, minibatch_draws, plan_start
+from streamcluster.algorithms.kmeans.fit import KMeansModel, check_room, finish
+from streamcluster.algorithms.kmeans.plan import (
+    Plan,
+    default_batch_size,
+    plan_minibatch,
+    plan_start,
+)
+from streamcluster.algorithms.kmeans.start import Start, best_start, given_start
 from streamcluster.algorithms.kmeans.streams import Stream, follow
 from streamcluster.algorithms.model import Result, check_enough_rows, stored
+from streamcluster.algorithms.summaries import summarize
 from streamcluster.engine.loop import Loop
 from streamcluster.engine.rows import Rows
 
@@ -26,19 +32,21 @@ class MiniBatchModel(KMeansModel):
     @classmethod
     def fit(cls, rows: Rows, settings: Any, loop: Loop) -> Result:
         """Mini-batches, then one pass that only measures."""
-        n, spherical = rows.n_rows, settings.metric == "cosine"
-        draws, size = minibatch_draws(n, settings)
+        plan, epochs = plan_minibatch(rows.n_rows, rows.n_features, settings)
+        check_room(rows, settings.n_clusters)
         if isinstance(settings.init, str):
-            plan = plan_start(n, rows.n_features, settings, draws, size)
-            centers = best_start(rows, settings, plan, loop)[0]
+            start = _seeded(rows, settings, plan, loop)
         else:
-            start = given_start(rows, settings)
-            centers = anneal(rows, start, None, loop, size, max(1, draws // size), spherical)
-        found = lloyd(rows, centers, loop, max_iter=0, tol=0, spherical=spherical)
-        if isinstance(settings.init, str):
-            found = by_falling_size(rows, found)[0]
+            centers, spherical = given_start(rows, settings), settings.metric == "cosine"
+            start = Start(*anneal(rows, centers, None, plan, loop, spherical))
+        found = finish(rows, start._replace(cells=None), settings, None, loop)
         stream = Stream(found.centers, found.masses, 0, found.cost / found.masses.sum())
-        return cls._of_stream(found._replace(n_iter=-(-draws // n)), stream, settings)
+        return cls._of_stream(found._replace(n_iter=epochs), stream, settings)
+
+    def measured(self, sizes: np.ndarray, cost: float) -> Self:
+        distortion = cost * (2 if self.metric == "cosine" else 1) / sizes.sum()
+        model, masses = super().measured(sizes, cost), sizes.astype(np.float64)
+        return replace(model, cluster_masses=masses, batch_distortion=float(distortion))
 
     @classmethod
     def learn(cls, before: Any, rows: Rows, settings: Any, loop: Loop) -> Result:
@@ -50,7 +58,7 @@ class MiniBatchModel(KMeansModel):
         elif isinstance(settings.init, str):
             check_enough_rows(rows, k)
             plan = plan_start(rows.n_rows, rows.n_features, settings)
-            stream = Stream(best_start(rows, settings, plan, loop)[0], np.zeros(k))
+            stream = Stream(_seeded(rows, settings, plan, loop).centers, np.zeros(k))
         else:
             stream = Stream(given_start(rows, settings), np.zeros(k))
         size = settings.batch_size or max(4096, default_batch_size(k))
@@ -67,3 +75,8 @@ class MiniBatchModel(KMeansModel):
             n_steps=stream.batches,
             batch_distortion=stream.distortion,
         )
+
+
+def _seeded(rows: Rows, settings: Any, plan: Plan, loop: Loop) -> Start:
+    summary = summarize(rows, settings.n_clusters, plan.sample_size, loop)
+    return best_start(rows, summary, settings, plan, loop)

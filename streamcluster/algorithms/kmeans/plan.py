@@ -9,11 +9,17 @@ from streamcluster.algorithms.summaries import base_size, is_complete
 from streamcluster.parameters import KMeansParameters, MeansParameters, MiniBatchKMeansParameters
 
 _ENOUGH_ROWS = 500  # a cluster: a sample of so many puts its centre within 0.2% of the cost
-_DRAWS = 3500  # a cluster, after which more mini-batch rows gain under 0.05%
+_VISITS = 3500  # a cluster, after which more mini-batch rows gain under 0.05%
+_DRAWS = 2000  # a cluster, that are kept for those visits; their means are within 0.05% of the cost
 _FEW_ROWS = 50  # a cluster, up to which Hartigan's transfers repay their time
-_LEAST_BATCHES = 8  # that annealing needs to beat its start
+_LEAST_STEPS = 8  # that annealing needs to beat its start
 _LEAST_SEARCH_PASSES = 25  # over the sample, without which a local search hardly begins
 _LEAST_SEARCH = 6e9  # in `pass_work`: about a tenth of a second, or else one pass over all rows
+_TWO_LEVELS = 1500  # clusters, from which probing a few cells takes under half the time of a search
+# By `assign`: the share by which missed centres may raise the cost of one search (a fit loses
+# about twice that), and the visits to each row, which probing makes cheap.
+_PROBING_LOSS = {"exact": 0.001, "fast": 0.008}
+_PROBING_EPOCHS = {"exact": 6, "fast": 3}
 
 
 class Plan(NamedTuple):
@@ -21,17 +27,21 @@ class Plan(NamedTuple):
     seeding_size: int
     search_size: int  # 0 for no local search
     search_work: float
-    batch_size: int
-    n_batches: int  # 0 for no annealing
-    anneal_at_once: bool  # from quick seeds: with many centres, mini-batches search better
     restarts: int
+    batch_size: int
+    n_steps: int  # of annealing, a batch each; 0 for none
+    n_batches: int  # that are drawn for them
+    n_final: int  # that the last means are taken of
+    anneal_at_once: bool  # from quick seeds: with many centres, mini-batches search better
+    n_cells: int  # 0 for no two-level index
+    probing_loss: float = _PROBING_LOSS["exact"]
     transfers: bool = False
-    tol: float = 0.0
+    tol: float | None = None  # None: no more steps on all rows than three passes allow
 
 
-def default_batch_size(k: int, draws: float = 0) -> int:
-    """Small batches find better centres. Annealing needs 24; more than 128 only add overhead."""
-    return int(max(min(8 * k, draws / 24 or np.inf), 1024, draws / 128))
+def default_batch_size(k: int, visits: float = 0) -> int:
+    """Small batches find better centres. Annealing needs 40; more than 128 only add overhead."""
+    return int(max(min(8 * k, visits / 40 or np.inf), 1024, visits / 128))
 
 
 def _sample_size(n: int, d: int, k: int) -> int:
@@ -39,40 +49,54 @@ def _sample_size(n: int, d: int, k: int) -> int:
     return max(base_size(d, k), min(n // 10, 6_000_000 // (d + 8)))
 
 
-def plan_start(n: int, d: int, settings: MeansParameters, draws: int = 0, size: int = 1) -> Plan:
-    """For finding starting centres, with `draws` rows in mini-batches of `size`."""
-    k, sample_size = settings.n_clusters, _sample_size(n, d, settings.n_clusters)
+def plan_start(n: int, d: int, settings: MeansParameters, visits: int = 0, size: int = 1) -> Plan:
+    """For finding starting centres, with `visits` to rows in mini-batches of `size`."""
+    k = settings.n_clusters
     search_size = min(base_size(d, k), max(12_000, 1200 * k))  # few clusters need fewer rows
     work = max(_LEAST_SEARCH, pass_work(n, d, k))
-    n_batches = draws // size if draws >= _LEAST_BATCHES * size else 0
+    n_steps = visits // size if visits >= _LEAST_STEPS * size else 0
     search_passes = work / pass_work(min(n, search_size), d, k)
+    n_batches = -(-max(_DRAWS * k, 500_000) // size)
     return Plan(
-        sample_size,
+        _sample_size(n, d, k),
         seeding_size=max(8 * k, 2048),
         search_size=search_size if settings.local_search else 0,
         search_work=work,
-        batch_size=size,
-        n_batches=n_batches,
-        anneal_at_once=n_batches > 0 and search_passes < _LEAST_SEARCH_PASSES,
         restarts=1 if settings.n_init == "auto" else settings.n_init,
+        batch_size=size,
+        n_steps=n_steps,
+        n_batches=min(n_batches, max(1, n_steps)),
+        n_final=n_batches,
+        anneal_at_once=n_steps > 0 and (k >= _TWO_LEVELS or search_passes < _LEAST_SEARCH_PASSES),
+        # Larger cells miss fewer nearest centres, and fill the kernel's strips better.
+        n_cells=round(1.5 * k**0.5) if k >= _TWO_LEVELS else 0,
     )
 
 
 def plan_kmeans(n: int, d: int, settings: KMeansParameters) -> Plan:
     k, sample_size = settings.n_clusters, _sample_size(n, d, settings.n_clusters)
     searching = settings.local_search and isinstance(settings.init, str)
-    draws = min(_DRAWS * k, 4 * n) if searching and sample_size < _ENOUGH_ROWS * k else 0
-    tol = 1e-4
-    if draws:  # after annealing, further steps buy little: take them only while they are quick
-        tol = 2e-4 if pass_work(n, d, k) < 3 * _LEAST_SEARCH else 1e-3
-    return plan_start(n, d, settings, draws, default_batch_size(k, draws))._replace(
-        transfers=searching and is_complete(n, sample_size) and k >= 64 and n <= _FEW_ROWS * k,
-        tol=tol if settings.tol is None else settings.tol,
+    epochs = _PROBING_EPOCHS[settings.assign] if k >= _TWO_LEVELS else 3
+    visits = min(_VISITS * k, epochs * n) if searching and sample_size < _ENOUGH_ROWS * k else 0
+    complete, tol = is_complete(n, sample_size), settings.tol
+    if tol is None and (not searching or (complete and k < _TWO_LEVELS)):
+        tol = 2e-4 if visits else 1e-4  # after annealing, further steps buy little
+    size = -(-n // max(1, round(n / default_batch_size(k, visits))))  # whole batches an epoch
+    return plan_start(n, d, settings, visits, size)._replace(
+        # With few rows a cluster, annealing gains more over Lloyd's iteration than probing loses.
+        probing_loss=_PROBING_LOSS[settings.assign] * (1 if n > _FEW_ROWS * k else 3),
+        transfers=searching and complete and k >= 64 and n <= _FEW_ROWS * k,
+        tol=tol,
     )
 
 
-def minibatch_draws(n: int, settings: MiniBatchKMeansParameters) -> tuple[int, int]:
-    """The rows that `MiniBatchKMeans.fit` draws in all, and in a batch."""
+def plan_minibatch(n: int, d: int, settings: MiniBatchKMeansParameters) -> tuple[Plan, int]:
+    """With the number of epochs."""
     k = settings.n_clusters
-    draws = min(max(_DRAWS * k, 500_000, 64 * (settings.batch_size or 0)), settings.max_iter * n)
-    return draws, min(settings.batch_size or default_batch_size(k, draws), n)
+    visits = min(max(_VISITS * k, 500_000, 64 * (settings.batch_size or 0)), settings.max_iter * n)
+    size = min(settings.batch_size or default_batch_size(k, visits), n)
+    plan = plan_start(n, d, settings, visits, size)
+    if not isinstance(settings.init, str):
+        n_steps = max(1, visits // size)
+        plan = plan._replace(n_steps=n_steps, n_batches=min(n_steps, plan.n_final))
+    return plan, -(-visits // n)

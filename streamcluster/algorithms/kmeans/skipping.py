@@ -13,7 +13,8 @@ import numpy as np
 
 from streamcluster.engine.pieces import held
 from streamcluster.engine.rows import Rows, join, search_work
-from streamcluster.indexes.euclidean import Euclidean, search
+from streamcluster.indexes.cells import Cells
+from streamcluster.indexes.euclidean import MANY_VALUES, Euclidean, search
 from streamcluster.indexes.sums import Sums
 from streamcluster.kernels.rowwise import scattered
 from streamcluster.sources.base import Chunk
@@ -77,6 +78,14 @@ def _merge(most_bytes: int, a: Swept, b: Swept) -> Swept:
     )
 
 
+def _add_chunk(index: Euclidean, labels: bool, chunk: Chunk, total: Swept | None) -> Swept:
+    total = total or Swept(Sums.zeros(*index.centers.shape), [], [], [], 0, 0)
+    found = index.search(chunk.X, chunk.weights, sums=total.sums)
+    return total._replace(
+        labels=total.labels + [found.labels] * labels, ties=total.ties + found.ties
+    )
+
+
 def sweep(
     rows: Rows,
     centers: np.ndarray,
@@ -84,10 +93,13 @@ def sweep(
     reach: float = 0,
     probes: np.ndarray = _NO_PROBES,
     most_bytes: int = 0,
+    cells: Cells | None = None,
 ) -> Swept:
     """One pass: the sums for these centres and, if asked, each chunk's labels."""
-    function = partial(_sweep_chunk, Euclidean(centers, rows.dtype), reach, probes, labels)
-    return rows.reduce(function, partial(_merge, most_bytes))
+    index, merge = Euclidean(centers, rows.dtype, cells), partial(_merge, most_bytes)
+    if index.is_large and not reach and not len(probes):
+        return rows.accumulate(partial(_add_chunk, index, labels), merge)
+    return rows.reduce(partial(_sweep_chunk, index, reach, probes, labels), merge)
 
 
 def drift(before: np.ndarray, after: np.ndarray) -> float:
@@ -102,11 +114,12 @@ class Assigner:
     anchor and its reach, the `room` (the widest reach that memory allows) and the `last` centres.
     """
 
-    def __init__(self, rows: Rows, n_clusters: int) -> None:
+    def __init__(self, rows: Rows, n_clusters: int, cells: Cells | None = None) -> None:
         self.rows, self.keep_labels = rows, rows.keeps_labels
         n, d = rows.n_rows, rows.n_features
         dear = search_work(n, d, n_clusters) > _LEAST_WORK or not rows.in_memory
-        self._pays = n_clusters > 1 and dear
+        # Among many centres of many columns, every row has a rival close by.
+        self._pays, self._cells = 1 < n_clusters < MANY_VALUES / d and dear and not cells, cells
         self._probes = scattered(n, min(_PROBES, n // 32 + 1)) if self._pays else _NO_PROBES
         row_bytes = d * rows.dtype.itemsize + 8
         self._bytes = rows.room_to_keep(n * row_bytes // 4)
@@ -157,7 +170,9 @@ class Assigner:
 
     def _full_pass(self, centers: np.ndarray, reach: float) -> Swept:
         self._kept, self._labels, self._anchor_labels, self._kept_labels = None, None, [], []
-        swept = sweep(self.rows, centers, self.keep_labels, reach, self._probes, 2 * self._bytes)
+        swept = sweep(
+            self.rows, centers, self.keep_labels, reach, self._probes, 2 * self._bytes, self._cells
+        )
         self._anchor, self._anchor_labels, self.ties = centers, swept.labels, swept.ties
         if reach and swept.kept is not None:
             self._numbers = np.concatenate([part[2] for part in swept.kept])

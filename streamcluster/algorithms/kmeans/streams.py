@@ -7,10 +7,11 @@ import numpy as np
 from streamcluster.algorithms.kmeans.annealing import absorb, survey_batch
 from streamcluster.algorithms.kmeans.lloyd import means_of
 from streamcluster.algorithms.kmeans.search import best_splits, cheapest_merges, take_census
-from streamcluster.engine.batches import Batches
+from streamcluster.engine.batches import Schedule, draw_batches
 from streamcluster.engine.loop import Loop
 from streamcluster.engine.pieces import held
-from streamcluster.engine.rows import Rows
+from streamcluster.engine.rows import Rows, join
+from streamcluster.indexes.euclidean import Euclidean
 from streamcluster.sources.base import Chunk
 
 
@@ -27,24 +28,30 @@ def follow(
 ) -> Stream:
     """Learn from every row once. Without forgetting, a centre is the mean of all it has won."""
     first = state.batches
-    batches = Batches(rows, size, rows.n_rows, lambda name: loop.rng(f"{name} {first}"))
+    schedule = Schedule.of(rows.n_rows, size, rows.n_rows, loop.stream(f"batches {first}"))
+    batches = draw_batches(rows, schedule)
 
     def step(state: Stream) -> Stream:
         centers, masses, t, distortion, _ = state
-        block, positions = batches[t - first]
-        sums = survey_batch(block, positions, centers)[0]
+        blocks = list(batches.blocks(t - first))
+        n_rows, sums, *_ = survey_batch(Euclidean(centers, rows.dtype), blocks)
         surprised = sums.cost > 1.5 * distortion * sums.masses.sum()
         if len(centers) > 1 and (surprised or t % 16 == 0):
             for attempt in range(8):
                 before, rng = centers, loop.rng(f"room {t} {attempt}")
-                centers, masses = _make_room(block.select(positions), centers, masses, rng)
+                centers, masses = _make_room(
+                    join([(own.X[own.positions], own.weights) for own in blocks]),
+                    centers,
+                    masses,
+                    rng,
+                )
                 if (centers == before).all():
                     break
-                sums = survey_batch(block, positions, centers)[0]
-        keep = 0.5 ** (len(positions) / half_life) if half_life else 1.0
+                sums = survey_batch(Euclidean(centers, rows.dtype), blocks)[1]
+        keep = 0.5 ** (n_rows / half_life) if half_life else 1.0
         distortion = float(sums.cost / (sums.masses.sum() or 1))
         moved = absorb(centers, masses, sums, keep, spherical)
-        return Stream(*moved, t + 1, distortion, t + 1 == first + batches.per_epoch)
+        return Stream(*moved, t + 1, distortion, t + 1 == first + schedule.stretch)
 
     return loop.run("mini-batches", step, state)
 

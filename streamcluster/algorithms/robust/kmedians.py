@@ -13,9 +13,10 @@ import numpy as np
 
 from streamcluster.algorithms.clustering import Clustering, by_falling_size, measure
 from streamcluster.algorithms.groups import weighted_quantile
-from streamcluster.algorithms.kmeans.fit import fit_kmeans, given_start
+from streamcluster.algorithms.kmeans.fit import KMeansModel
 from streamcluster.algorithms.kmeans.lloyd import farthest_rows
 from streamcluster.algorithms.kmeans.seeding import padded
+from streamcluster.algorithms.kmeans.start import given_start
 from streamcluster.algorithms.model import CenterModel, Result
 from streamcluster.algorithms.sampling import NO_WEIGHT
 from streamcluster.algorithms.summaries import base_size, summarize
@@ -147,7 +148,7 @@ def _start(
 
     def start(part: Chunk, inner: Loop) -> np.ndarray:
         seeding = KMeansParameters(k, init=settings.init, n_init=settings.n_init)
-        centers = padded(fit_kmeans(held(part, k), seeding, inner).centers, k)
+        centers = padded(KMeansModel.fit(held(part, k), seeding, inner).model.cluster_centers, k)
         return padded(
             iterate_medians(held(sample, 8 * k), centers, reach, inner, 15, 1e-4, width).centers, k
         )

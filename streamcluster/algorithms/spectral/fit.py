@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from streamcluster.algorithms.kmeans.fit import fit_kmeans
+from streamcluster.algorithms.kmeans.fit import KMeansModel
 from streamcluster.algorithms.model import ClusterModel, Model, Result, stored
 from streamcluster.algorithms.spectral.graphs import eigengap
 from streamcluster.algorithms.spectral.solving import (
@@ -117,17 +117,17 @@ class SpectralClusters(Embedding, ClusterModel):
             points = rows.derive(function, base.width, np.float32)
         else:
             points = held(Chunk(directions(embedding, scales), rows.weights(), 0), k, labels=True)
-        clusters = fit_kmeans(points, KMeansParameters(k), loop.within("embedding"))
+        clusters, labels, _ = KMeansModel.fit(points, KMeansParameters(k), loop.within("embedding"))
         model = cls(
             **{name: getattr(base, name) for name in base.forms()},
-            embedding_centers=clusters.centers,
+            embedding_centers=clusters.cluster_centers,
             embedding_scales=scales,
-            cluster_sizes=clusters.sizes,
-            inertia=clusters.cost,
+            cluster_sizes=clusters.cluster_sizes,
+            inertia=clusters.inertia,
             n_iter=clusters.n_iter,
-            cost_history=np.array(clusters.history),
+            cost_history=clusters.cost_history,
         )
-        return Result(model, clusters.labels, embedding)
+        return Result(model, labels, embedding)
 
     def index(self, dtype: Any) -> Index:
         function = partial(embedded_directions, self.embedder, self.embedding_scales)
