@@ -1,7 +1,9 @@
 """Fit a job's model, and give its clusters the numbers that they had before."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +30,7 @@ class Segmentation(NamedTuple):
     drifts: dict[int, float] | None = None  # None if there was nothing to compare with
     migration: list[dict[str, Any]] | None = None
     lost_columns: list[str] | None = None
+    finish: Callable[[], Fit] | None = None  # if the fit's sizes and cost are left to the labelling
 
 
 def fences_of(sample: Sample, k: int) -> np.ndarray:
@@ -38,8 +41,8 @@ def fences_of(sample: Sample, k: int) -> np.ndarray:
     return np.minimum(quartiles[:, 1] * (1 + 1e-6) + 3 * (quartiles[:, 1] - quartiles[:, 0]), 1e300)
 
 
-def _fitted(opened: Opened, settings: Any, **changes: Any) -> Fit:
-    fit = fit_model(opened, replace(settings, **changes))[0]
+def _fitted(opened: Opened, settings: Any, caller_measures: bool = False, **changes: Any) -> Fit:
+    fit = fit_model(opened, replace(settings, **changes), caller_measures)[0]
     if message := shortfall(settings, len(fit.ids)):
         raise InputError(message)
     return replace(fit, settings=settings, segments=Segments(fit.ids))
@@ -48,10 +51,13 @@ def _fitted(opened: Opened, settings: Any, **changes: Any) -> Fit:
 def retrain(
     opened: Opened, settings: Any, earlier: Fit | None, next_id: int, folder: RunFolder
 ) -> Segmentation:
-    fit, rows = _fitted(opened, settings, checkpoint=folder.checkpoint), opened.rows
-    k, is_table = len(fit.ids), opened.layout.features is not None
+    rows, is_table = opened.rows, opened.layout.features is not None
+    fresh = partial(_fitted, opened, settings, checkpoint=folder.checkpoint)
     if earlier is None and not is_table:
-        return Segmentation(fit)
+        fit = fresh(caller_measures=not rows.in_memory)
+        return Segmentation(fit, finish=fresh if np.isnan(fit.model.inertia) else None)
+    fit = fresh()
+    k = len(fit.ids)
     listener.get().stage("sampling segments")
     sample, weights = sample_segments(rows, fit.model, with_records=earlier is not None)
     past, start = identity.look_back(earlier, sample, opened) if earlier else None, "fresh"

@@ -17,7 +17,7 @@ from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
 from streamcluster.fitting.fits import Fit, Segments
 from streamcluster.fitting.opening import Opened
-from streamcluster.indexes.euclidean import Euclidean, distances_between, search
+from streamcluster.indexes.euclidean import distances_between, nearest_few, search
 from streamcluster.indexes.tiled import spans
 from streamcluster.jobs.strata import Sample
 from streamcluster.preparation.step import Request
@@ -112,15 +112,6 @@ def drift_of(
 
 def _lengths(A: np.ndarray, B: np.ndarray) -> np.ndarray:
     return np.concatenate([np.linalg.norm(A[own] - B[own], axis=1) for own in spans(*A.shape)])
-
-
-def nearest_few(X: np.ndarray, centers: np.ndarray, few: int) -> tuple[np.ndarray, np.ndarray]:
-    index, labels, squares = Euclidean(centers, X.dtype), [], []
-    for own in spans(len(X), len(centers)):
-        distances = index.distances(Chunk(X[own], None, 0))
-        labels.append(np.argpartition(distances, few - 1, axis=1)[:, :few].copy())
-        squares.append(np.take_along_axis(distances, labels[-1], axis=1) ** 2)
-    return np.concatenate(labels), np.concatenate(squares)
 
 
 def _pairs(means: np.ndarray, earlier: np.ndarray, apart: np.ndarray) -> Any:

@@ -24,6 +24,7 @@ class Totals(NamedTuple):
     cost: float
     sums: np.ndarray  # of the features
     outliers: np.ndarray
+    ties: int  # above 0 if some row is equally near two centres
     left_out: np.ndarray  # by reason, not by segment
     columns: list[np.ndarray]  # of a table: (k, 2) sum and count, or (k, 2 + levels) counts
     sample: Any  # its `extra` holds a table's numbers
@@ -38,7 +39,7 @@ class _Labelling:
 
     def __call__(self, given: Chunk) -> Totals:
         chunk, (ids, fences, *_) = given.kept(), self.segments
-        labels, distances, cost, _ = found = assigned(self.index, chunk)
+        labels, distances, cost, ties = found = assigned(self.index, chunk)
         k, places = len(ids), labels.astype(np.intp)
         sums, far, columns = np.zeros((k, chunk.X.shape[1])), np.zeros(len(labels), bool), []
         add_by_label(chunk.X, labels, sums)
@@ -48,12 +49,13 @@ class _Labelling:
             sample = sample._replace(extra=chunk.records.numbers[:, which].T)
         ends = self.writer.write(given, *map(given.spread, (ids[places], distances, far)))
         sizes, outliers = (np.bincount(own, minlength=k) for own in (places, places[far]))
-        return Totals(sizes, cost, sums, outliers, count_reasons(given), columns, [sample], ends)
+        left_out = count_reasons(given)
+        return Totals(sizes, cost, sums, outliers, ties, left_out, columns, [sample], ends)
 
     def merge(self, a: Totals, b: Totals) -> Totals:
         columns = list(map(operator.add, a.columns, b.columns))
         sample, ends = self.strata.merge(a.sample, b.sample), self.writer.merge(a.ends, b.ends)
-        return Totals._make([*map(operator.add, a[:5], b[:5]), columns, sample, ends])
+        return Totals._make([*map(operator.add, a[:6], b[:6]), columns, sample, ends])
 
     def _column_totals(self, records: Any, labels: np.ndarray) -> list[np.ndarray]:
         k, widths = len(self.segments.ids), [2 + c.width for c in self.features.of_kind("category")]

@@ -15,6 +15,7 @@ from streamcluster.jobs import summary as findings
 from streamcluster.jobs.config import JobConfig
 from streamcluster.jobs.fitting import Segmentation
 from streamcluster.jobs.labelling import label_rows
+from streamcluster.jobs.measuring import label_and_measure
 from streamcluster.layouts.base import Layout
 from streamcluster.parameters import estimator_name
 from streamcluster.report.page import render_report
@@ -38,7 +39,11 @@ def write_results(
     for unknown in sorted(set(settings.names) - set(names)):
         log.warning("There is no segment %s to name %r.", unknown, settings.names[unknown])
     known = known._replace(names=list(names.items()))
-    totals, sample = label_rows(layout, replace(fit, segments=known), draft)
+    fit = replace(fit, segments=known)
+    if fitted.finish is None:
+        totals, sample = label_rows(layout, fit, draft)
+    else:
+        fit, totals, sample = label_and_measure(layout, fit, fitted.finish, draft)
 
     listener.get().stage("profiling")
     means = totals.sums / np.maximum(totals.sizes, 1)[:, None]
@@ -82,6 +87,8 @@ def write_results(
         "next_segment": max(int(ids.max()) + 1, last["next_segment"] if last else 0),
         **findings.describe_table(layout, totals, draft),
     }
+    if (share := getattr(fit.model, "true_nearest_share", None)) is not None:
+        summary["true_nearest_share"] = share
     if fitted.lost_columns:
         summary["lost_columns"] = fitted.lost_columns
     comparable = last if drifts is not None else None

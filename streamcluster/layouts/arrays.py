@@ -20,8 +20,8 @@ class _Stores(Writer):
         from streamcluster.storage.arrays import ArrayWriter  # only a job needs Zarr here
 
         shape, step = (rows.origin.n_rows,), min(CHUNK_ROWS, int(np.diff(rows.source.bounds).max()))
-        self.labels = ArrayWriter(folder / "labels.zarr", shape, np.int32, step)
-        self.distances = ArrayWriter(folder / "distances.zarr", shape, rows.dtype, step)
+        self.labels = ArrayWriter(folder / "labels.zarr", shape, np.int32, step, again=True)
+        self.distances = ArrayWriter(folder / "distances.zarr", shape, rows.dtype, step, again=True)
 
     def write(
         self, chunk: Chunk, segments: np.ndarray, distances: np.ndarray, far: np.ndarray
@@ -32,3 +32,10 @@ class _Stores(Writer):
 
     def merge(self, a: Any, b: Any) -> Any:
         return self.labels.merge(a[0], b[0]), self.distances.merge(a[1], b[1])
+
+
+def renumber_labels(folder: Location, numbers: np.ndarray) -> None:
+    """In a run that is being written. A row that was left out stays -1."""
+    from streamcluster.storage.arrays import rewrite
+
+    rewrite(folder / "labels.zarr", np.append(numbers, -1).take)

@@ -1,5 +1,6 @@
 """The Zarr arrays that we write."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,7 @@ class ArrayWriter:
         chunk_rows: int,
         compress: bool = True,
         attributes: dict[str, Any] | None = None,
+        again: bool = False,  # whether this run may have written it before
     ) -> None:
         self.where = where
         lz4 = BloscCodec(cname="lz4", clevel=3, shuffle="shuffle")
@@ -48,6 +50,7 @@ class ArrayWriter:
                 fill_value=np.nan if np.dtype(dtype).kind == "f" else -1,
                 compressors=[lz4, Crc32cCodec()] if compress else [Crc32cCodec()],
                 attributes=attributes,
+                overwrite=again,
                 config={"write_empty_chunks": True},
             )
 
@@ -67,3 +70,12 @@ class ArrayWriter:
         if not (a and b and a[-1][0] + len(a[-1][1]) == b[0][0]):
             return a + b
         return a[:-1] + self.write(a[-1][0], np.concatenate([a[-1][1], b[0][1]])) + b[1:]
+
+
+def rewrite(where: Location, function: Callable[[np.ndarray], np.ndarray]) -> None:
+    """Change each value of a column that we wrote, some million at a time."""
+    with writing(where), zarr.config.set({"array.write_empty_chunks": True}):
+        array: Any = zarr.open_array(zarr_store(where, read_only=False), mode="r+")
+        step = array.chunks[0] * max(1, (4 << 20) // array.chunks[0])
+        for start in range(0, array.shape[0], step):
+            array[start : start + step] = function(array[start : start + step])

@@ -1,0 +1,36 @@
+"""Finish a fit from a job's labelling, which thus serves as the fit's own last pass."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from streamcluster.algorithms.groups import largest_first
+from streamcluster.fitting.fits import Fit
+from streamcluster.jobs.labelling import Totals, label_rows
+from streamcluster.jobs.strata import Sample
+from streamcluster.layouts.arrays import renumber_labels
+from streamcluster.layouts.base import Layout
+from streamcluster.storage.location import Location
+
+
+def label_and_measure(
+    layout: Layout, fit: Fit, finish: Callable[[], Fit], folder: Location
+) -> tuple[Fit, Totals, Sample]:
+    """The result is that of labelling with `finish()`, which only rare inputs need to call."""
+    totals, sample = label_rows(layout, fit, folder)
+    order = largest_first(totals.sizes)
+    if not isinstance(fit.settings.init, str):  # given centres keep their order
+        order = np.arange(len(order))
+    renumbered = (np.diff(order) < 0).any()
+    # An empty cluster must restart, and a tie goes to the lower number, which is about to change.
+    if not totals.sizes.all() or (totals.ties and renumbered):
+        fit = replace(fit, model=finish().model)
+        return fit, *label_rows(layout, fit, folder)
+    numbers = np.argsort(order).astype(np.int32)
+    if renumbered:
+        renumber_labels(folder, numbers)
+    model = fit.model.measured(totals.sizes, totals.cost).reordered(order)
+    totals = totals._replace(sizes=totals.sizes[order], sums=totals.sums[order])
+    fit = replace(fit, model=model, n_passes=layout.rows.budget.passes)
+    return fit, totals, sample._replace(labels=numbers[sample.labels])
