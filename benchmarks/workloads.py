@@ -25,6 +25,21 @@ def segments(n, d, k, seed=0):
     return (centers[labels] + scales[labels] * rng.standard_t(6, (n, d))).astype("f4")
 
 
+def unit(X):
+    return X / np.linalg.norm(X, axis=1, keepdims=True)
+
+
+def topics(n, d, seed=0):
+    """Unit vectors as of texts: a topic, a subtopic and noise, on axes of falling spread."""
+    rng = np.random.default_rng(seed)
+    shares = 1 / np.arange(10, 5010)
+    subtopics = rng.choice(len(shares), n, p=shares / shares.sum())
+    means = rng.normal(size=(200, d))[rng.integers(200, size=5000)] + rng.normal(0, 0.7, (5000, d))
+    X = rng.standard_normal((n, d), "f4")
+    X += means.astype("f4")[subtopics]
+    return unit(X / np.arange(1, d + 1, dtype="f4") ** 0.35)
+
+
 def sorted_by_cluster(X, k):
     from sklearn.cluster import KMeans
 
