@@ -80,6 +80,14 @@ class Watching:
         aligned = np.r_[np.zeros(chunk.start % 8, bool), chunk.left_out > 0]
         return None, [(chunk.start, np.packbits(aligned), count_reasons(chunk))]
 
+    def add(self, chunk: Chunk, total: Any) -> tuple[Any, list[Marks]]:
+        """For a `Running` function."""
+        result, marks = total or (None, [])
+        if chunk.left_out is not None:
+            return None, marks + self(chunk)[1]
+        running: Any = self.function
+        return None if marks else running.add(chunk, result), marks
+
     def merge(self, a: Any, b: Any) -> tuple[Any, list[Marks]]:
         marks = a[1] + b[1]
         return None if marks else self.merge_results(a[0], b[0]), marks

@@ -92,6 +92,24 @@ class Loop:
                 self._save(name, current)
         return current
 
+    def resuming(self, rows: Rows, kinds: tuple[Any, ...], work: Callable[..., T], *args: Any) -> T:
+        """`work(*args)`, whose first pass over the rows saves its progress if it takes long.
+
+        That pass must depend only on the fit and on those `args` that are arrays or plain values.
+        `kinds` are the named tuples in its result.
+        """
+        if self.checkpoints is None:
+            return work(*args)
+        values = [arg for arg in args if arg is not rows and not callable(arg)]
+        key = self.prefix, [kind.__name__ for kind in kinds], values, rows.keeps_labels, rows.n_rows
+        rows.unfinished = unfinished = self.checkpoints.unfinished(key, kinds)
+        try:
+            result = work(*args)
+        finally:
+            rows.unfinished = None
+        unfinished.clear()
+        return result
+
     def tell(self, report: Iteration) -> None:
         if not self.quiet:
             listener.get().step(f"iteration {report.iteration}, cost {report.cost:.6g}")

@@ -13,6 +13,7 @@ from streamcluster.engine.cluster import check_workers
 from streamcluster.engine.left_out import Kept, LeftOut, RowsLeftOut, Watching, by_reason, no_rows
 from streamcluster.engine.memory import IN_FLIGHT, Budget
 from streamcluster.engine.passes import Pass, Running
+from streamcluster.engine.resuming import continues, run_in_rounds
 from streamcluster.engine.scheduling import local_threads
 from streamcluster.engine.shipping import on_one_worker
 from streamcluster.errors import InputError
@@ -21,6 +22,7 @@ from streamcluster.sources.cut import Cut
 from streamcluster.sources.derived import Mapped
 from streamcluster.sources.gaps import REASONS
 from streamcluster.sources.memory import Decoded
+from streamcluster.storage.unfinished import Unfinished
 
 T = TypeVar("T")
 _MOST_LABELS = 8_000_000  # kept for rows that are not, so that memory and graphs stay small
@@ -41,10 +43,6 @@ def join(parts: list[tuple[np.ndarray, np.ndarray | None]], start: int = 0) -> C
 
 def _listed(function: Callable[[Chunk], T], chunk: Chunk) -> list[T]:
     return [function(chunk)]
-
-
-def _alone(function: Callable[[Chunk, T | None], T], chunk: Chunk) -> T:
-    return function(chunk, None)
 
 
 def _pick(numbers: np.ndarray, chunk: Chunk) -> tuple[np.ndarray, np.ndarray | None]:
@@ -74,6 +72,7 @@ class Rows:
             budget.checked = True
         self._caching, self._wants_labels, self._held_before = cache, labels, budget.held
         self._children: list[Rows] = []
+        self.unfinished: Unfinished | None = None  # where the next pass saves its progress
         self._start_from(source)
 
     def _start_from(self, kept: Source) -> None:
@@ -159,34 +158,49 @@ class Rows:
 
     def reduce(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T]) -> T:
         """One pass: apply a function to every chunk, and merge the results in chunk order."""
-        source = self.source
+        source, unfinished, self.unfinished = self.source, self.unfinished, None
+        if unfinished is not None and unfinished.state is not None and self._is_filling:
+            self.collect(len)  # the chunks that are passed over would be holes in the cache
+            parent: Source = source.parent  # type: ignore[attr-defined]
+            source = self.source if continues(unfinished, self.source) else parent
+        if self._counted and unfinished is None:
+            return self._read(source, function, merge, None)
+        watching: Any = Watching(function, merge)
+        watched = Running(watching.add) if isinstance(function, Running) else watching
         self.budget.passes += self._reads_input
-        if self._counted:
-            result = self._run(source, function, merge)
-        else:
-            watching = Watching(function, merge)
-            result, marks = self._run(source, watching, watching.merge)
-            if marks:
-                self.leave_out(LeftOut.of(marks, self.origin.n_rows))
-                raise RowsLeftOut
-            self._counted = True
+        result, marks = self._run(source, watched, watching.merge, unfinished)
+        if marks:
+            self.leave_out(LeftOut.of(marks, self.origin.n_rows))
+            raise RowsLeftOut
+        self._counted = True
+        self._hand_on(source)
+        return result
+
+    @property
+    def _is_filling(self) -> bool:
+        return isinstance(self.source, Cache) and self._reads_input
+
+    def _read(self, source: Source, function: Any, merge: Any, unfinished: Any) -> Any:
+        self.budget.passes += self._reads_input
+        result = self._run(source, function, merge, unfinished)
+        self._hand_on(source)
+        return result
+
+    def _hand_on(self, source: Source) -> None:
         if isinstance(source, Cache):
             self.source, self._reads_input = source.filled(), False
-        return result
 
     def accumulate(self, function: Callable[[Chunk, T | None], T], merge: Callable[[T, T], T]) -> T:
         """As `reduce`, for results too large to make for every chunk: a task adds to its own.
 
         Unlike the others, such sums differ in their last bits with the number of threads.
         """
-        if not self._counted:
-            return self.reduce(partial(_alone, function), merge)
         running: Any = Running(function)
         return self.reduce(running, merge)
 
     def next_pass(self) -> Source:
         """For a pass that the engine arranges itself."""
-        if not self._counted or (isinstance(self.source, Cache) and self._reads_input):
+        if not self._counted or self._is_filling:
             self.collect(len)
         self.budget.passes += self._reads_input
         return self.source
@@ -198,19 +212,31 @@ class Rows:
         return on_one_worker(self.client, function)
 
     def reduce_input(
-        self, function: Callable[[Chunk], T], merge: Callable[[T, T], T], records: bool = False
+        self,
+        function: Callable[[Chunk], T],
+        merge: Callable[[T, T], T],
+        records: bool = False,
+        unfinished: Unfinished | None = None,
     ) -> T:
         """As `reduce`, over the origin's chunks, in which the rows left out are only marked.
 
         With `records`, a table's chunks have theirs.
         """
-        if self._counted and self.left_out is None and not (records and self.origin.featured()):
-            return self.reduce(function, merge)
+        as_given = bool(records and self.origin.featured())
+        if unfinished is not None and unfinished.state is not None:
+            as_given |= continues(unfinished, self.origin)
+            if self._is_filling and not as_given:  # it was saved by a pass over the cache
+                self.attempt(partial(self.collect, len))
+        if self._counted and self.left_out is None and not as_given:
+            return self._read(self.source, function, merge, unfinished)
         self.budget.passes += 1
-        return self._run(self.origin, function, merge)
+        return self._run(self.origin, function, merge, unfinished)
 
-    def _run(self, source: Source, function: Callable[[Chunk], Any], merge: Any) -> Any:
-        return Pass(source, function, merge).run(self.client, self._threads(source))
+    def _run(self, source: Source, function: Any, merge: Any, unfinished: Unfinished | None) -> Any:
+        threads = self._threads(source)
+        if unfinished is None:
+            return Pass(source, function, merge).run(self.client, threads)
+        return run_in_rounds(source, function, merge, self.client, threads, unfinished)
 
     def collect(self, function: Callable[[Chunk], T]) -> list[T]:
         """One pass: every chunk's result, in order."""

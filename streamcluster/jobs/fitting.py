@@ -13,10 +13,10 @@ from streamcluster.errors import InputError
 from streamcluster.fitting.fits import Fit, Segments, fit_model, shortfall
 from streamcluster.fitting.opening import Opened
 from streamcluster.jobs import identity
+from streamcluster.jobs.saving import Saving
 from streamcluster.jobs.strata import Sample, by_size, sample_segments
 from streamcluster.parameters import CenterParameters
 from streamcluster.sources.base import Chunk
-from streamcluster.storage.runs import RunFolder
 
 log = logging.getLogger(__name__)
 _CLEARLY_BETTER = 0.98  # a fresh fit replaces the carried one below this share of its cost
@@ -49,17 +49,18 @@ def _fitted(opened: Opened, settings: Any, caller_measures: bool = False, **chan
 
 
 def retrain(
-    opened: Opened, settings: Any, earlier: Fit | None, next_id: int, folder: RunFolder
+    opened: Opened, settings: Any, earlier: Fit | None, next_id: int, saving: Saving
 ) -> Segmentation:
     rows, is_table = opened.rows, opened.layout.features is not None
-    fresh = partial(_fitted, opened, settings, checkpoint=folder.checkpoint)
+    fresh = partial(_fitted, opened, settings, checkpoint=saving.folder.checkpoint)
     if earlier is None and not is_table:
         fit = fresh(caller_measures=not rows.in_memory)
         return Segmentation(fit, finish=fresh if np.isnan(fit.model.inertia) else None)
     fit = fresh()
     k = len(fit.ids)
     listener.get().stage("sampling segments")
-    sample, weights = sample_segments(rows, fit.model, with_records=earlier is not None)
+    unfinished = saving.sampling(rows, fit, with_records := earlier is not None)
+    sample, weights = sample_segments(rows, fit.model, with_records, unfinished)
     past, start = identity.look_back(earlier, sample, opened) if earlier else None, "fresh"
     if earlier is None or past is None:
         # After a table that was unlike this one, every segment is new. Else this is a first run.
@@ -70,7 +71,7 @@ def retrain(
     if isinstance(settings, CenterParameters) and isinstance(settings.init, str):
         centers = identity.carried_centers(past, sample, weights, fit.model.cluster_centers)
         if centers is not None:
-            carried = _fitted(opened, settings, init=centers, checkpoint=folder.carried)
+            carried = _fitted(opened, settings, init=centers, checkpoint=saving.folder.carried)
             costs = carried.model.inertia, fit.model.inertia
             log.info("Cost %.6g from the earlier centres, %.6g afresh.", *costs)
             if costs[1] >= _CLEARLY_BETTER * costs[0]:
@@ -88,9 +89,10 @@ def retrain(
     return Segmentation(replace(fit, model=model, segments=segments), start, drifts, migration)
 
 
-def frozen(opened: Opened, fit: Fit) -> Segmentation:
+def frozen(opened: Opened, fit: Fit, saving: Saving) -> Segmentation:
     segments = identity.segments_of(fit)
     if segments.fences is None and opened.layout.features is not None:  # saved from Python
-        sample = sample_segments(opened.rows, fit.model, False)[0]
+        unfinished = saving.sampling(opened.rows, fit, False)
+        sample = sample_segments(opened.rows, fit.model, False, unfinished)[0]
         segments = segments._replace(fences=fences_of(sample, len(fit.ids)))
     return Segmentation(replace(fit, segments=segments), "frozen")

@@ -6,15 +6,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamcluster.engine.left_out import count_reasons, no_rows
+from streamcluster.engine.passes import Running
 from streamcluster.engine.progress import listener
 from streamcluster.fitting.fits import Fit
 from streamcluster.jobs.identity import segments_of
+from streamcluster.jobs.saving import Saving
 from streamcluster.jobs.strata import Sample, Strata, assigned
 from streamcluster.kernels.assemble import total_columns
 from streamcluster.kernels.rowwise import add_by_label
 from streamcluster.layouts.base import Layout
 from streamcluster.sources.base import Chunk
 from streamcluster.storage.location import Location
+
+_MOST_A_CHUNK = 1 << 17  # totals; more take longer to make and merge than a chunk's rows to add
 
 
 class Totals(NamedTuple):
@@ -32,44 +36,71 @@ class Totals(NamedTuple):
 
 
 class _Labelling:
-    def __init__(self, layout: Layout, fit: Fit, folder: Location) -> None:
+    """Until `finished`, its `columns` are the two arrays of `total_columns`."""
+
+    def __init__(self, layout: Layout, fit: Fit, folder: Location, resumed: bool) -> None:
         self.segments, self.features = segments_of(fit), layout.features
         self.index, self.strata = fit.model.index(layout.rows.dtype), Strata(fit.model, layout.rows)
-        self.writer = layout.writer(folder, dict(self.segments.names))
+        self.writer = layout.writer(folder, dict(self.segments.names), resumed)
+        self.by_column = self.features is not None and self.segments.fences is not None
+        categories = self.features.of_kind("category") if self.by_column else ()
+        self.widths = [2 + column.width for column in categories]
 
-    def __call__(self, given: Chunk) -> Totals:
+    def __call__(self, given: Chunk, total: Totals | None = None) -> Totals:
+        """The arrays of `total`, which is for the rows before, are added to in place."""
         chunk, (ids, fences, *_) = given.kept(), self.segments
+        total = total or self._zeros(chunk)
         labels, distances, cost, ties = found = assigned(self.index, chunk)
-        k, places = len(ids), labels.astype(np.intp)
-        sums, far, columns = np.zeros((k, chunk.X.shape[1])), np.zeros(len(labels), bool), []
-        add_by_label(chunk.X, labels, sums)
+        places, far = labels.astype(np.intp), np.zeros(len(labels), bool)
+        add_by_label(chunk.X, labels, total.sums)
         which, sample = self.strata.pick(chunk, found)
-        if self.features is not None and fences is not None:
-            far, columns = distances > fences[places], self._column_totals(chunk.records, labels)
+        if self.by_column and fences is not None:
+            far = distances > fences[places]
+            total_columns(chunk.records.numbers, chunk.records.codes, labels, *total.columns)
             sample = sample._replace(extra=chunk.records.numbers[:, which].T)
         ends = self.writer.write(given, *map(given.spread, (ids[places], distances, far)))
-        sizes, outliers = (np.bincount(own, minlength=k) for own in (places, places[far]))
-        left_out = count_reasons(given)
-        return Totals(sizes, cost, sums, outliers, ties, left_out, columns, [sample], ends)
+        np.add.at(total.sizes, places, 1)
+        np.add.at(total.outliers, places[far], 1)
+        return total._replace(
+            cost=total.cost + cost,
+            ties=total.ties + ties,
+            left_out=total.left_out + count_reasons(given),
+            sample=self.strata.merge(total.sample, [sample]),
+            ends=ends if total.ends is None else self.writer.merge(total.ends, ends),
+        )
+
+    def _zeros(self, chunk: Chunk) -> Totals:
+        k, columns = len(self.segments.ids), []
+        if self.by_column:
+            counts = np.zeros((len(self.widths), k, max(self.widths, default=0)), np.int64)
+            columns = [np.zeros((len(chunk.records.numbers), k, 2)), counts]
+        sizes, sums = np.zeros(k, np.int64), np.zeros((k, chunk.X.shape[1]))
+        return Totals(sizes, 0.0, sums, sizes.copy(), 0, np.zeros(1, np.int64), columns, [], None)
 
     def merge(self, a: Totals, b: Totals) -> Totals:
         columns = list(map(operator.add, a.columns, b.columns))
         sample, ends = self.strata.merge(a.sample, b.sample), self.writer.merge(a.ends, b.ends)
         return Totals._make([*map(operator.add, a[:6], b[:6]), columns, sample, ends])
 
-    def _column_totals(self, records: Any, labels: np.ndarray) -> list[np.ndarray]:
-        k, widths = len(self.segments.ids), [2 + c.width for c in self.features.of_kind("category")]
-        totals = np.zeros((len(records.numbers), k, 2))
-        counts = np.zeros((len(widths), k, max(widths, default=0)), np.int64)
-        total_columns(records.numbers, records.codes, labels, totals, counts)
-        by_level = (own[:, :width] for own, width in zip(counts, widths, strict=True))
-        return [*totals, *by_level, *(np.zeros((k, 0)) for _ in self.features.of_kind("vector"))]
+    def finished(self, totals: Totals) -> Totals:
+        if not self.by_column:
+            return totals
+        numbers, counts = totals.columns
+        by_level = (own[:, :width] for own, width in zip(counts, self.widths, strict=True))
+        vectors = (np.zeros((len(totals.sizes), 0)) for _ in self.features.of_kind("vector"))
+        return totals._replace(columns=[*numbers, *by_level, *vectors])
 
 
-def label_rows(layout: Layout, fit: Fit, folder: Location) -> tuple[Totals, Sample]:
+def label_rows(layout: Layout, fit: Fit, folder: Location, saving: Saving) -> tuple[Totals, Sample]:
+    """It leaves no checkpoint, so the caller may change what it wrote."""
     listener.get().stage("labelling")
-    rows, labelling = layout.rows, _Labelling(layout, fit, folder)
-    totals = rows.reduce_input(labelling, labelling.merge, records=True)
+    rows = layout.rows
+    unfinished = saving.labelling(rows, fit, folder, Totals)
+    labelling = _Labelling(layout, fit, folder, bool(unfinished and unfinished.state))
+    function = Running(labelling) if len(fit.ids) * rows.n_features > _MOST_A_CHUNK else labelling
+    totals = labelling.finished(rows.reduce_input(function, labelling.merge, True, unfinished))
+    if unfinished is not None:
+        unfinished.clear()
     if not totals.sizes.any():
         raise no_rows(rows.origin)
-    return totals, labelling.strata.finish(totals.sample)
+    return totals._replace(sample=None), labelling.strata.finish(totals.sample)

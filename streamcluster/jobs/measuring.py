@@ -8,6 +8,7 @@ import numpy as np
 from streamcluster.algorithms.groups import largest_first
 from streamcluster.fitting.fits import Fit
 from streamcluster.jobs.labelling import Totals, label_rows
+from streamcluster.jobs.saving import Saving
 from streamcluster.jobs.strata import Sample
 from streamcluster.layouts.arrays import renumber_labels
 from streamcluster.layouts.base import Layout
@@ -15,10 +16,10 @@ from streamcluster.storage.location import Location
 
 
 def label_and_measure(
-    layout: Layout, fit: Fit, finish: Callable[[], Fit], folder: Location
+    layout: Layout, fit: Fit, finish: Callable[[], Fit], folder: Location, saving: Saving
 ) -> tuple[Fit, Totals, Sample]:
     """The result is that of labelling with `finish()`, which only rare inputs need to call."""
-    totals, sample = label_rows(layout, fit, folder)
+    totals, sample = label_rows(layout, fit, folder, saving)
     order = largest_first(totals.sizes)
     if not isinstance(fit.settings.init, str):  # given centres keep their order
         order = np.arange(len(order))
@@ -26,7 +27,7 @@ def label_and_measure(
     # An empty cluster must restart, and a tie goes to the lower number, which is about to change.
     if not totals.sizes.all() or (totals.ties and renumbered):
         fit = replace(fit, model=finish().model)
-        return fit, *label_rows(layout, fit, folder)
+        return fit, *label_rows(layout, fit, folder, saving)
     numbers = np.argsort(order).astype(np.int32)
     if renumbered:
         renumber_labels(folder, numbers)

@@ -16,6 +16,7 @@ from streamcluster.jobs.config import JobConfig
 from streamcluster.jobs.fitting import Segmentation
 from streamcluster.jobs.labelling import label_rows
 from streamcluster.jobs.measuring import label_and_measure
+from streamcluster.jobs.saving import Saving
 from streamcluster.layouts.base import Layout
 from streamcluster.parameters import estimator_name
 from streamcluster.report.page import render_report
@@ -30,20 +31,21 @@ def write_results(
     layout: Layout,
     draft: Location,
     last: dict[str, Any] | None,
+    saving: Saving,
 ) -> dict[str, Any]:
     """Everything in a run but its summary, which is returned. `last` is the current run's."""
     fit, drifts, rows = fitted.fit, fitted.drifts, layout.rows
     known, ids, scoring = identity.segments_of(fit), fit.ids, fitted.start == "frozen"
-    named = [*known.names, *settings.names.items()]
-    names = {segment: name for segment, name in named if segment in ids}
+    named, present = [*known.names, *settings.names.items()], set(ids.tolist())
+    names = {segment: name for segment, name in named if segment in present}
     for unknown in sorted(set(settings.names) - set(names)):
         log.warning("There is no segment %s to name %r.", unknown, settings.names[unknown])
     known = known._replace(names=list(names.items()))
     fit = replace(fit, segments=known)
     if fitted.finish is None:
-        totals, sample = label_rows(layout, fit, draft)
+        totals, sample = label_rows(layout, fit, draft, saving)
     else:
-        fit, totals, sample = label_and_measure(layout, fit, fitted.finish, draft)
+        fit, totals, sample = label_and_measure(layout, fit, fitted.finish, draft, saving)
 
     listener.get().stage("profiling")
     means = totals.sums / np.maximum(totals.sizes, 1)[:, None]

@@ -8,9 +8,6 @@ from dataclasses import replace
 from datetime import date
 from typing import Any
 
-import numpy as np
-import xxhash
-
 from streamcluster import __version__
 from streamcluster.engine.cluster import check_output
 from streamcluster.errors import HeldBackError, InputError
@@ -23,13 +20,16 @@ from streamcluster.jobs import summary as findings
 from streamcluster.jobs.choosing import settle_k
 from streamcluster.jobs.config import JobConfig, load_config
 from streamcluster.jobs.results import write_results
+from streamcluster.jobs.saving import Saving
 from streamcluster.layouts.base import Layout
 from streamcluster.parameters import CLUSTER_HELP
 from streamcluster.sources.opening import stamp_of
 from streamcluster.storage.location import Location
 from streamcluster.storage.runs import RUN_NAME, RunFolder
+from streamcluster.storage.unfinished import content_digest
 
 log = logging.getLogger(__name__)
+_MOST_INDENTED = 1000  # segments
 
 
 def run_job(config: Any, *, run_date: date | str | None = None) -> dict[str, Any]:
@@ -63,13 +63,13 @@ def run_job(config: Any, *, run_date: date | str | None = None) -> dict[str, Any
 
         folder.root.check_swapping()
         with settings.connected():
-            summary = _write_run(settings, model, folder, draft, last, earlier)
+            summary = _write_run(settings, model, Saving(folder, request), draft, last, earlier)
         if request and stamp_of(settings.input) != stamp:  # it changed before it was opened
             request = None
         if given and (named := RUN_NAME.findall(str(Location.of(settings.model)))):
             summary["model_run"] = named[-1]
         summary |= {"request": request, "seconds": round(time.monotonic() - began, 3)}
-        (draft / "summary.json").write(json.dumps(summary, indent=2, allow_nan=False).encode())
+        (draft / "summary.json").write(_as_json(summary))
         held = summary["held_back"]
         run = folder.hold(draft) if held else folder.publish(draft, after=current)
         folder.keep_newest(settings.keep_runs, in_use)
@@ -98,14 +98,13 @@ def _request(settings: JobConfig, stamp: str | None, model: Fit | None) -> str |
     if model is not None:  # all but what differs between two saves of one model
         same = replace(model.settings, memory_limit=None, random_state=model.seed)
         fitted = content_of(replace(model, settings=same, segments=identity.segments_of(model)))
-    request = json.dumps([shaping, stamp, fitted, __version__], default=_plain)
-    return xxhash.xxh3_128_hexdigest(request.encode())
+    return content_digest(shaping, stamp, fitted, __version__)
 
 
-def _plain(value: Any) -> Any:
-    if (array := np.asarray(value)).dtype.hasobject:
-        return repr(array.tolist())
-    return [array.shape, xxhash.xxh3_128_hexdigest(array.tobytes())]
+def _as_json(summary: dict[str, Any]) -> bytes:
+    """Indented, unless it is too long for people: indenting makes Python's encoder slow."""
+    indent = 2 if summary["n_clusters"] <= _MOST_INDENTED else None
+    return json.dumps(summary, indent=indent, allow_nan=False).encode()
 
 
 def _check_reading(settings: JobConfig, layout: Layout) -> None:
@@ -124,7 +123,7 @@ def _check_reading(settings: JobConfig, layout: Layout) -> None:
 def _write_run(
     settings: JobConfig,
     frozen: Fit | None,
-    folder: RunFolder,
+    saving: Saving,
     draft: Location,
     last: dict[str, Any] | None,
     earlier: Fit | None,
@@ -141,15 +140,17 @@ def _write_run(
         if rows.client is not None:
             check_output(rows.client, draft)
         if frozen is not None:
-            fitted = fitting.frozen(opened, frozen)
+            fitted = fitting.frozen(opened, frozen, saving)
         else:
             if must_choose:
-                k, choice = settle_k(opened, parameters.random_state, earlier, folder.choosing)
+                k, choice = settle_k(
+                    opened, parameters.random_state, earlier, saving.folder.choosing
+                )
                 parameters = replace(parameters, n_clusters=k)
             next_id = last["next_segment"] if last else 0
-            fitted = fitting.retrain(opened, parameters, earlier, next_id, folder)
+            fitted = fitting.retrain(opened, parameters, earlier, next_id, saving)
             lost = findings.lost_columns(features, layout.features, settings)
             fitted = fitted._replace(lost_columns=lost)
-        summary = write_results(settings, fitted, layout, draft, last)
+        summary = write_results(settings, fitted, layout, draft, last, saving)
         rows.origin.verify()
     return summary | {"choice": choice}

@@ -10,6 +10,7 @@ from streamcluster.engine.rows import Rows
 from streamcluster.indexes.base import Assignment, Index
 from streamcluster.kernels.rowwise import uniform
 from streamcluster.sources.base import Chunk
+from streamcluster.storage.unfinished import Unfinished
 
 _MOST_ROWS, _MOST_VALUES = 20_000, 4_000_000
 
@@ -44,6 +45,9 @@ class Strata:
         self.k, self.expected_sizes = len(expected), expected
         self.each = max(3, min(_MOST_ROWS, _MOST_VALUES // (self.k * rows.n_features)))
         self._rates = (1.1 * self.each + 10) / np.maximum(expected, 1)
+        # Twice what is kept, so that thinning is rare; but little more where that is large.
+        kept = self.k * self.each
+        self._most = kept + min(kept, 2 * _MOST_VALUES // rows.n_features)
 
     def pick(self, chunk: Chunk, found: Assignment) -> tuple[np.ndarray, Sample]:
         if chunk.numbers is None:
@@ -57,11 +61,8 @@ class Strata:
         )
 
     def merge(self, a: list[Sample], b: list[Sample]) -> list[Sample]:
-        return (
-            a + b
-            if sum(len(part.X) for part in a + b) < 2 * self.k * self.each
-            else [self.finish(a + b)]
-        )
+        both = a + b
+        return both if sum(len(part.X) for part in both) <= self._most else [self.finish(both)]
 
     def finish(self, parts: list[Sample]) -> Sample:
         *columns, blocks, extras = zip(*parts, strict=True)
@@ -101,9 +102,11 @@ def _sample_chunk(strata: Strata, index: Index, with_records: bool, chunk: Chunk
     return [sample]
 
 
-def sample_segments(rows: Rows, model: Any, with_records: bool) -> tuple[Sample, np.ndarray]:
+def sample_segments(
+    rows: Rows, model: Any, with_records: bool, unfinished: Unfinished | None = None
+) -> tuple[Sample, np.ndarray]:
     """One pass: a sample by the model's clusters, and its weights."""
     strata = Strata(model, rows)
     function = partial(_sample_chunk, strata, model.index(rows.dtype), with_records)
-    sample = strata.finish(rows.reduce_input(function, strata.merge, records=with_records))
+    sample = strata.finish(rows.reduce_input(function, strata.merge, with_records, unfinished))
     return sample, sample.weights(strata.expected_sizes)

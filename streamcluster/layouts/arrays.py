@@ -1,5 +1,6 @@
 """A job's results for an array: `labels.zarr` and `distances.zarr`."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,18 @@ from streamcluster.storage.location import Location
 
 
 class ArrayLayout(Layout):
-    def writer(self, folder: Location, names: dict[int, str]) -> Writer:
-        return _Stores(self.rows, folder)
+    def writer(self, folder: Location, names: dict[int, str], resumed: bool = False) -> Writer:
+        return _Stores(self.rows, folder, resumed)
 
 
 class _Stores(Writer):
-    def __init__(self, rows: Rows, folder: Location) -> None:
+    def __init__(self, rows: Rows, folder: Location, resumed: bool) -> None:
         from streamcluster.storage.arrays import ArrayWriter  # only a job needs Zarr here
 
         shape, step = (rows.origin.n_rows,), min(CHUNK_ROWS, int(np.diff(rows.source.bounds).max()))
-        self.labels = ArrayWriter(folder / "labels.zarr", shape, np.int32, step, again=True)
-        self.distances = ArrayWriter(folder / "distances.zarr", shape, rows.dtype, step, again=True)
+        writer = partial(ArrayWriter, shape=shape, chunk_rows=step, again=True, resumed=resumed)
+        self.labels = writer(folder / "labels.zarr", dtype=np.int32)
+        self.distances = writer(folder / "distances.zarr", dtype=rows.dtype)
 
     def write(
         self, chunk: Chunk, segments: np.ndarray, distances: np.ndarray, far: np.ndarray

@@ -46,8 +46,8 @@ class Layout(ABC):
         self.rows = rows
 
     @abstractmethod
-    def writer(self, folder: Location, names: dict[int, str]) -> Writer:
-        """Into a run's folder. Segments may have `names`."""
+    def writer(self, folder: Location, names: dict[int, str], resumed: bool = False) -> Writer:
+        """Into a run's folder. Segments may have `names`. If `resumed`, some rows are there."""
 
     def ids_at(self, numbers: np.ndarray) -> list[Any] | None:
         """Of some rows of the input, if it has ids."""

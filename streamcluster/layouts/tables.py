@@ -22,7 +22,7 @@ class TableLayout(Layout):
         table = rows.origin.featured()
         self.features, self.id_column = table.features, table.id_column
 
-    def writer(self, folder: Location, names: dict[int, str]) -> Writer:
+    def writer(self, folder: Location, names: dict[int, str], resumed: bool = False) -> Writer:
         return _Assignments(folder / "assignments", self.id_column, names)
 
     def ids_at(self, numbers: np.ndarray) -> list[Any] | None:

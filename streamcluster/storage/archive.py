@@ -3,6 +3,7 @@
 import io
 import json
 import re
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -41,22 +42,20 @@ def write_archive(
     if foreign and (where.info()["type"] == "directory" or where.head(1)):
         raise InputError(f"{where} exists and is not a streamcluster {kind}; choose another name.")
     arrays: dict[str, Any] = {}
+    names = {id(value): name for name, value in reversed(content.items())}
 
     def encode(value: Any) -> Any:
         if isinstance(value, np.generic):
             return value.item()
         if not isinstance(value, np.ndarray):
             raise InputError(f"Cannot store a {type(value).__name__} in {where}.")
-        known = (key for key, other in (content | arrays).items() if other is value)
-        name = next(known, f"array{len(arrays)}")
+        name = names.setdefault(id(value), f"array{len(arrays)}")
         arrays[name] = value
         return {"$array": name}
 
     header = json.dumps({"format": FORMAT, "kind": kind, "content": content}, default=encode)
     header = f'{header[:-1]}, "checksum": "{_checksum(header)}"}}' if sealed else header
-    buffer = io.BytesIO()
-    np.savez(buffer, allow_pickle=False, header=np.array(header.encode()), **arrays)
-    where.write(buffer.getvalue())
+    where.write(partial(np.savez, allow_pickle=False, header=np.array(header.encode()), **arrays))
 
 
 def read_archive(where: Location, kind: str) -> dict[str, Any]:

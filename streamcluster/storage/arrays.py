@@ -38,8 +38,14 @@ class ArrayWriter:
         compress: bool = True,
         attributes: dict[str, Any] | None = None,
         again: bool = False,  # whether this run may have written it before
+        resumed: bool = False,  # whether it is there, and partly filled
     ) -> None:
         self.where = where
+        if resumed:
+            with writing(where):
+                array: Any = zarr.open_array(zarr_store(where, False), mode="r+", zarr_format=3)
+            self._array = array.with_config({"write_empty_chunks": True})
+            return
         lz4 = BloscCodec(cname="lz4", clevel=3, shuffle="shuffle")
         with writing(where):
             self._array = zarr.create_array(

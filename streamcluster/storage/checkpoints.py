@@ -8,6 +8,7 @@ from typing import Any
 from streamcluster.errors import InputError
 from streamcluster.storage.archive import is_archive, read_archive, write_archive
 from streamcluster.storage.location import Location, tidying
+from streamcluster.storage.unfinished import Unfinished
 
 log = logging.getLogger(__name__)
 _NAME = re.compile(r"[\w-]+\.checkpoint(-\d+)?\.npz")
@@ -94,6 +95,14 @@ class Checkpoints:
         content = {"identity": self._identity, "serial": serial, "state": state}
         write_archive(self.folder / self._name(stage, serial), "checkpoint", content, sealed=True)
         self._serials[stage] = serial
+
+    def unfinished(self, key: Any, kinds: tuple[Any, ...]) -> Unfinished:
+        """For a long pass of this fit."""
+        key = sorted(self._identity.items()), key
+        found = Unfinished(self.folder, "pass", key, kinds).load(self._names)
+        self._names.discard(found.where.name)
+        self.resumed |= found.state is not None
+        return found
 
     def _continues(self, item: dict[str, Any]) -> bool:
         whole = "state" in item and isinstance(item.get("serial"), int)

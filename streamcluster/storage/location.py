@@ -1,5 +1,6 @@
 """A path or URL that can be written atomically."""
 
+import io
 import logging
 import os
 import re
@@ -164,16 +165,23 @@ class Location:
         return self._ask(request)
 
     def write(self, content: Any, flush: bool = True) -> None:
-        """Readers see the old content or all of the new; with `flush`, even after a power cut."""
+        """Readers see the old content or all of the new; with `flush`, even after a power cut.
+
+        `content` is bytes, or a function that writes them to a file.
+        """
         with writing(self):
             if not self.is_local:
+                if callable(content):
+                    content(buffer := io.BytesIO())
+                    content = buffer.getvalue()
                 self.fs.pipe_file(self.path, bytes(content))
                 return
             target = Path(self.path)
             target.parent.mkdir(parents=True, exist_ok=True)
             draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}.tmp")
             try:
-                draft.write_bytes(content)
+                with draft.open("wb") as file:
+                    content(file) if callable(content) else file.write(content)
                 if flush:
                     _sync(draft)
                 draft.replace(target)
@@ -232,12 +240,28 @@ class Location:
                 "which publishing a run needs. Upgrade it, or write to a local folder."
             )
 
+    def copy_files(self, names: list[str], target: "Location") -> None:
+        """Of this folder, to the same names in another."""
+
+        def copy(name: str) -> None:
+            if self.is_local:
+                Path((target / name).path).parent.mkdir(parents=True, exist_ok=True)
+            self.fs.cp_file((self / name).path, (target / name).path)
+
+        _each(copy, names)
+
+    def flush_files(self, names: list[str]) -> None:
+        """So that these files of the folder outlast a power cut."""
+        if self.is_local:
+            files = [Path(self.path, name) for name in names]
+            _each(_sync, [*files, *{file.parent for file in files}])
+
     def move_folder(self, target: "Location") -> None:
         """A local folder is flushed to disk, then renamed in one step."""
         with writing(target):
             if not self.is_local:
                 # Object stores have no folders to rename, and fsspec's `copy` expands patterns.
-                _each(lambda n: self.fs.cp_file((self / n).path, (target / n).path), self.files())
+                self.copy_files(self.files(), target)
                 with tidying():
                     self.remove()
                 return

@@ -16,8 +16,9 @@ from typing import Any
 
 from streamcluster.errors import InputError, StorageError
 from streamcluster.storage.checkpoints import clear_checkpoints
-from streamcluster.storage.location import Location, tidying, writing
+from streamcluster.storage.location import Location, tidying, version_of, writing
 from streamcluster.storage.locks import lock
+from streamcluster.storage.unfinished import Unfinished
 
 log = logging.getLogger(__name__)
 RUN_NAME = re.compile(r"\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{6}")
@@ -26,6 +27,39 @@ _DRAFTS = re.compile(rf"\.drafts-{RUN_NAME.pattern}(\.old)?")
 _IN_EVERY_RUN = r"summary\.json|model\.npz|profile\.csv|report\.html"
 _IN_TABLE_RUN = re.compile(rf"{_IN_EVERY_RUN}|assignments/{ASSIGNMENTS_PART.pattern}")
 _IN_ARRAY_RUN = re.compile(rf"{_IN_EVERY_RUN}|(labels|distances)\.zarr/(zarr\.json|c/\d+)")
+_DRAFT = re.compile(rf"(runs|{_DRAFTS.pattern})/{RUN_NAME.pattern}")
+_LABELLING = re.compile(r"labelling-[0-9a-f]{32}\.checkpoint\.npz")
+
+
+class _UnfinishedDraft(Unfinished):
+    """Of a pass that writes into a draft. A later run copies those files into its own.
+
+    It never takes the draft itself, as on S3 nothing tells whether its writer is still alive.
+    """
+
+    def __init__(self, folder: "RunFolder", draft: Location, key: Any, kinds: Any) -> None:
+        super().__init__(folder.checkpoint, "labelling", key, kinds)
+        self._root, self._draft, self._flushed = folder.root, draft, set[str]()
+
+    def _secure(self) -> dict[str, Any]:
+        files = self._draft.files()
+        self._draft.flush_files([name for name in files if name not in self._flushed])
+        self._flushed = set(files)
+        return {"draft": "/".join(self._draft.path.split("/")[-2:]), "files": files}
+
+    def _recover(self, content: dict[str, Any]) -> bool:
+        ours = (_IN_ARRAY_RUN.fullmatch(n) or _IN_TABLE_RUN.fullmatch(n) for n in content["files"])
+        files = [match[0] for match in ours if match]
+        if not _DRAFT.fullmatch(content["draft"]):
+            return False
+        try:
+            with writing(self._draft), suppress(FileNotFoundError):
+                (self._root / content["draft"]).copy_files(files, self._draft)
+                # A writer that is alive changes its files only after removing the checkpoint.
+                return version_of(self.where.info()) == self.version
+        except StorageError as error:
+            log.warning("Ignoring a checkpoint: %s", error)
+        return False
 
 
 class RunFolder:
@@ -49,6 +83,24 @@ class RunFolder:
         """The checkpoints of choosing k."""
         return _free_folder(self.checkpoint, "choosing")
 
+    def labelling(self, draft: Location, key: Any, kinds: tuple[Any, ...]) -> Unfinished:
+        """How far the labelling that `key` identifies has come. Its files are now in `draft`."""
+        return _UnfinishedDraft(self, draft, key, kinds).load()
+
+    def _is_labelling(self) -> bool:
+        """Whether a later run may want what is in a draft."""
+        with suppress(OSError):
+            return any(map(_LABELLING.fullmatch, self.checkpoint.names()))
+        return False
+
+    def _discard_unwanted(self, drafts: list[Location]) -> None:
+        wanted = self._is_labelling()
+        for folder in drafts:
+            if not wanted:
+                _discard(folder.path)
+            with suppress(OSError):  # without which its run, if the lock missed it, cannot publish
+                os.rmdir((folder / "mark").path)
+
     def current(self) -> Location | None:
         """The folder of the last finished run."""
         if not self._pointer.exists() and not self._pointer.is_link():
@@ -67,7 +119,7 @@ class RunFolder:
 
     @contextmanager
     def draft(self) -> Iterator[Location]:
-        """A new folder to write a run into, removed unless it is published or held.
+        """A new folder to write a run into, removed unless it is published, held or half labelled.
 
         The lock only spares duplicate work: unique names keep overlapping runs apart without it.
         """
@@ -78,7 +130,7 @@ class RunFolder:
             try:
                 yield draft
             finally:
-                if self._kept != draft:
+                if self._kept != draft and not self._is_labelling():
                     with tidying():
                         draft.remove()
             return
@@ -92,9 +144,9 @@ class RunFolder:
             with writing(self.root):
                 held = lock(Path(self.root.path), f"Another run is writing to {self.root}.")
                 leaving.callback(held.release)
-                for left in filter(_DRAFTS.fullmatch, self.root.names()):
-                    _discard((self.root / left).path)
-                leaving.callback(_discard, self._drafts.path)
+                left = [self.root / own for own in filter(_DRAFTS.fullmatch, self.root.names())]
+                self._discard_unwanted(left)
+                leaving.callback(self._discard_unwanted, [*left, self._drafts])
                 os.makedirs((self._drafts / name).path)
                 os.mkdir((self._drafts / "mark").path)
             yield self._drafts / name

@@ -10,7 +10,7 @@ from streamcluster.algorithms.clustering import Clustering, by_falling_size, mea
 from streamcluster.algorithms.kmeans.hartigan import transferred
 from streamcluster.algorithms.kmeans.lloyd import lloyd, means_of
 from streamcluster.algorithms.kmeans.plan import plan_kmeans
-from streamcluster.algorithms.kmeans.skipping import expected_move, sweep
+from streamcluster.algorithms.kmeans.skipping import Swept, expected_move, sweep
 from streamcluster.algorithms.kmeans.start import Start, best_start, for_metric, given_start
 from streamcluster.algorithms.kmeans.two_level import calibrated, find_cells, true_nearest_share
 from streamcluster.algorithms.model import CenterModel, Result, stored
@@ -99,7 +99,8 @@ def finish(
         return unmeasured(rows, start, loop, spherical)
     found = None
     if tol is None and not steps:  # which needs no sums, unless a cluster has lost all its rows
-        found = Clustering(*loop.once("measuring", partial(measure, rows, centers, kind)))
+        measuring = partial(loop.resuming, rows, (), measure, rows, centers, kind)
+        found = Clustering(*loop.once("measuring", measuring))
     if found is None or not found.masses.all():
         most = steps if tol is None else settings.max_iter
         found = lloyd(
@@ -115,7 +116,8 @@ def unmeasured(rows: Rows, start: Start, loop: Loop, spherical: bool) -> Cluster
     """The centres that `finish` would find, with estimated sizes, and NaN for their cost."""
     (centers, masses, cells), history = start, []
     if masses is None:
-        sums = Sums(*loop.once("lloyd step", lambda: sweep(rows, centers, False, cells=cells).sums))
+        step = partial(loop.resuming, rows, (Swept, Sums), partial(sweep, cells=cells), rows)
+        sums = Sums(*loop.once("lloyd step", lambda: step(centers, False).sums))
         moved, masses = means_of(centers, sums, spherical), sums.counts
         if not (sums.masses.all() and sums.within_rounding(centers, moved, spherical)):
             centers, history = moved, [sums.cost]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamcluster.algorithms.clustering import Clustering
-from streamcluster.algorithms.kmeans.skipping import Assigner
+from streamcluster.algorithms.kmeans.skipping import Assigner, Swept
 from streamcluster.engine.loop import Iteration, Loop
 from streamcluster.engine.passes import add_each
 from streamcluster.engine.rows import Rows
@@ -51,7 +51,7 @@ def lloyd(
     same = (8 * float(np.finfo(rows.dtype).eps)) ** 2 if spherical else 0.0
 
     def step(state: _State) -> _State:
-        sums, plan = assigner.sums(state.centers, state.plan)
+        sums, plan = loop.resuming(rows, (Swept, Sums), assigner.sums, state.centers, state.plan)
         cost, steps = sums.cost, len(state.history)
         history, empty = [*state.history, cost], sums.masses == 0
         if empty.any():
