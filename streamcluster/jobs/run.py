@@ -64,8 +64,9 @@ def run_job(config: Any, *, run_date: date | str | None = None) -> dict[str, Any
         folder.root.check_swapping()
         with settings.connected():
             summary = _write_run(settings, model, Saving(folder, request), draft, last, earlier)
-        if request and stamp_of(settings.input) != stamp:  # it changed before it was opened
-            request = None
+        verified = summary["read"].get("version") == stamp  # which spares a server the questions
+        if request and not verified and stamp_of(settings.input) != stamp:
+            request = None  # it changed before it was opened
         if given and (named := RUN_NAME.findall(str(Location.of(settings.model)))):
             summary["model_run"] = named[-1]
         summary |= {"request": request, "seconds": round(time.monotonic() - began, 3)}

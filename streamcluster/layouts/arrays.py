@@ -1,6 +1,5 @@
 """A job's results for an array: `labels.zarr` and `distances.zarr`."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,16 +20,18 @@ class _Stores(Writer):
         from streamcluster.storage.arrays import ArrayWriter  # only a job needs Zarr here
 
         shape, step = (rows.origin.n_rows,), min(CHUNK_ROWS, int(np.diff(rows.source.bounds).max()))
-        writer = partial(ArrayWriter, shape=shape, chunk_rows=step, again=True, resumed=resumed)
-        self.labels = writer(folder / "labels.zarr", dtype=np.int32)
-        self.distances = writer(folder / "distances.zarr", dtype=rows.dtype)
+        kinds = {"labels.zarr": np.int32, "distances.zarr": rows.dtype}
+
+        def writer(name: str) -> ArrayWriter:
+            return ArrayWriter(folder / name, shape, kinds[name], step, again=True, resumed=resumed)
+
+        self.folder, (self.labels, self.distances) = folder, folder.together(writer, kinds)
 
     def write(
         self, chunk: Chunk, segments: np.ndarray, distances: np.ndarray, far: np.ndarray
     ) -> Any:
-        return self.labels.write(chunk.start, segments), self.distances.write(
-            chunk.start, distances
-        )
+        both = (self.labels, segments), (self.distances, distances)
+        return self.folder.together(lambda own: own[0].write(chunk.start, own[1]), both)
 
     def merge(self, a: Any, b: Any) -> Any:
         return self.labels.merge(a[0], b[0]), self.distances.merge(a[1], b[1])

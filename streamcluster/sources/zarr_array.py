@@ -45,7 +45,9 @@ class ZarrSource(StoredArray):
             if array.shape[0] <= MOST_ROW_NAMES:
                 self.row_names = zarr_opening.names_along(array, 0)
 
-        wanted = 2 * CHUNK_BYTES if self._remote else CHUNK_BYTES  # each request has its delay
+        # Each request has its delay: more of them go at once in a wide band, if there is room for
+        # enough such bands that some are worked on while the others wait.
+        wanted = 2 * CHUNK_BYTES if self._remote and band_bytes > 8 * CHUNK_BYTES else CHUNK_BYTES
         self.cut(wanted, array.chunks[0], band_bytes)
         self.scratch_bytes = 2 * array.chunks[0] * array.chunks[1] * array.dtype.itemsize
         self._readers: dict[int, Any] = {}  # by process

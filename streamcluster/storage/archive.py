@@ -31,14 +31,15 @@ def is_archive(where: Location, kind: str) -> bool:
 
 
 def write_archive(
-    where: Location, kind: str, content: dict[str, Any], sealed: bool = False
+    where: Location, kind: str, content: dict[str, Any], sealed: bool = False, free: bool = False
 ) -> None:
     """Atomically store nested dicts, sequences, JSON scalars and arrays.
 
     Only an archive of the same kind is replaced, or an empty file, such as `tempfile` makes.
     A `sealed` header is refused once it has been edited, for content that nobody else checks.
+    A name that is known to be `free`, or ours, spares a server the questions.
     """
-    foreign = where.exists() and not is_archive(where, kind)
+    foreign = (where.is_local or not free) and where.exists() and not is_archive(where, kind)
     if foreign and (where.info()["type"] == "directory" or where.head(1)):
         raise InputError(f"{where} exists and is not a streamcluster {kind}; choose another name.")
     arrays: dict[str, Any] = {}

@@ -80,7 +80,8 @@ class ArrayWriter:
 
 def rewrite(where: Location, function: Callable[[np.ndarray], np.ndarray]) -> None:
     """Change each value of a column that we wrote, some million at a time."""
-    with writing(where), zarr.config.set({"array.write_empty_chunks": True}):
+    settings = {"array.write_empty_chunks": True, "async.concurrency": 64}  # as many as connections
+    with writing(where), zarr.config.set(settings):
         array: Any = zarr.open_array(zarr_store(where, read_only=False), mode="r+")
         step = array.chunks[0] * max(1, (4 << 20) // array.chunks[0])
         for start in range(0, array.shape[0], step):

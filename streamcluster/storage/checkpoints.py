@@ -3,6 +3,7 @@
 import itertools
 import logging
 import re
+from functools import partial
 from typing import Any
 
 from streamcluster.errors import InputError
@@ -22,9 +23,13 @@ def _is_ours(folder: Location, name: str) -> bool:
     return bool(_UNFINISHED.fullmatch(name))
 
 
+def _ours(folder: Location, names: list[str]) -> list[str]:
+    return list(itertools.compress(names, folder.together(partial(_is_ours, folder), names)))
+
+
 def clear_checkpoints(folder: Location) -> bool:
     """Remove our files from a folder, and nothing else. Says whether there were any."""
-    ours = [name for name in folder.names() if _is_ours(folder, name)]
+    ours = _ours(folder, folder.names())
     folder.remove_files(ours)
     return bool(ours)
 
@@ -52,9 +57,8 @@ class Checkpoints:
         self.folder, self.resumed = folder, False
         self._identity = {**identity, "seed": seed}
         self._serials: dict[str, int] = {}
-        names = set(folder.names())
-        self._names = {name for name in names if _is_ours(folder, name)}
-        self._foreign = names - self._names
+        self._names = set(_ours(folder, names := folder.names()))
+        self._foreign = set(names) - self._names
         first = "fit.checkpoint.npz"
         header = folder / (self._name("fit header", 0) if first in self._foreign else first)
         if self._names:
@@ -66,7 +70,7 @@ class Checkpoints:
             with tidying():
                 folder.remove_files(sorted(self._names))
             self._names = set()
-        write_archive(header, "checkpoint", self._identity, sealed=True)
+        write_archive(header, "checkpoint", self._identity, sealed=True, free=True)
 
     @property
     def seed(self) -> Any:
@@ -93,7 +97,8 @@ class Checkpoints:
     def save(self, stage: str, state: Any) -> None:
         serial = self._serials.get(stage, -1) + 1
         content = {"identity": self._identity, "serial": serial, "state": state}
-        write_archive(self.folder / self._name(stage, serial), "checkpoint", content, sealed=True)
+        file = self.folder / self._name(stage, serial)
+        write_archive(file, "checkpoint", content, sealed=True, free=True)
         self._serials[stage] = serial
 
     def unfinished(self, key: Any, kinds: tuple[Any, ...]) -> Unfinished:

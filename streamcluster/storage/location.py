@@ -7,7 +7,7 @@ import re
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -65,8 +65,10 @@ class Location:
             if url.startswith(("s3://", "s3a://")):
                 if re.match(r"s3a?://[^/]*[:@]", url):
                     raise ValueError("S3 credentials belong in the environment, not in the URL")
-                own = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
-                options["config_kwargs"] = _S3_SETTINGS | own
+                own = fsspec.config.conf.get("s3", {})
+                options["config_kwargs"] = _S3_SETTINGS | own.get("config_kwargs", {})
+                # With more, s3fs asks for each object's size before it reads that.
+                options["max_concurrency"] = own.get("max_concurrency", 1)
             return cls(*url_to_fs(url, **options))
         except (ImportError, TypeError, ValueError) as error:
             raise InputError(redact(f"Cannot open {where}: {error}")) from None
@@ -135,6 +137,11 @@ class Location:
 
     def names(self) -> list[str]:
         """What the folder holds; nothing if there is no such folder."""
+        if "s3" in self.fs.protocol:  # where asking first would be another listing
+            with suppress(FileNotFoundError):
+                start, paths = self.path.rstrip("/") + "/", self._ask(self.fs.ls, detail=False)
+                return sorted(filter(None, (p[len(start) :].rstrip("/") for p in paths)))
+            return []
         if not self.is_folder():
             return []
         paths = self._ask(self.fs.ls, detail=False)
@@ -230,7 +237,8 @@ class Location:
         with writing(self):
             self.fs.pipe_file(probe.path, b"probe")
             try:
-                answers = {status(mode="create"), status(IfMatch=f'"{"0" * 32}"')}
+                conditions = {"mode": "create"}, {"IfMatch": f'"{"0" * 32}"'}
+                answers = set(self.together(lambda own: status(**own), conditions))
             finally:
                 with tidying():
                     probe._remove_file()
@@ -239,6 +247,10 @@ class Location:
                 f"The server of {self} has no conditional writes (If-Match and If-None-Match), "
                 "which publishing a run needs. Upgrade it, or write to a local folder."
             )
+
+    def together(self, request: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        """Each item's result. Requests to a server wait at the same time."""
+        return list(map(request, items)) if self.is_local else _each(request, items)
 
     def copy_files(self, names: list[str], target: "Location") -> None:
         """Of this folder, to the same names in another."""
@@ -291,9 +303,9 @@ class Location:
             self.fs.rm_file(self.path)
 
 
-def _each(request: Callable[[Any], Any], items: list[Any]) -> None:
+def _each(request: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     with ThreadPoolExecutor(16) as pool:  # requests that wait together are served together
-        list(pool.map(request, items))
+        return list(pool.map(request, items))
 
 
 def _sync(path: Path) -> None:

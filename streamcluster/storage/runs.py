@@ -194,8 +194,11 @@ class RunFolder:
         return held
 
     def _clear_checkpoints(self) -> None:
-        cleared = False
-        for folder in (self.carried, self.choosing, self.checkpoint):
+        cleared, names = False, list[str]()
+        with tidying():
+            names = self.checkpoint.names()
+        inner = [folder for folder in (self.carried, self.choosing) if folder.name in names]
+        for folder in (*inner, self.checkpoint):
             with tidying():
                 own = clear_checkpoints(folder)
                 cleared |= own

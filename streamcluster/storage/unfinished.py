@@ -88,7 +88,7 @@ class Unfinished:
 
     def save(self, state: Any) -> None:
         content = {"name": self.where.name, "state": _flattened(state), **self._secure()}
-        write_archive(self.where, "checkpoint", content, sealed=True)
+        write_archive(self.where, "checkpoint", content, sealed=True, free=True)
         self.is_stored = True
 
     def clear(self) -> None:
