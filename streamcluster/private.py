@@ -8,15 +8,12 @@ from collections.abc import Callable, Coroutine, Iterator
 from typing import Any
 
 
-def run_graph(
-    submit: Any, threads: int, graph: Any, keys: Any, finished: Callable[[Any], None] | None
-) -> Any:
+def run_graph(submit: Any, threads: int, graph: Any, keys: Any) -> Any:
     """Dask's local scheduler, with a function in place of a pool."""
     from dask.local import get_async
 
-    hooks = [(None, None, None, lambda key, *_: finished(key), None)] if finished else []
     # Given None, Dask would call the host's progress bars and profilers for each of our stages.
-    return get_async(submit, threads, graph, keys, callbacks=hooks)
+    return get_async(submit, threads, graph, keys, callbacks=[])
 
 
 def as_tasks(graph: dict[Any, Any]) -> dict[Any, Any]:

@@ -23,11 +23,10 @@ GRAPH = {"a": (abs, -2), "b": (operator.mul, "a", 3)}
 
 
 def test_run_graph():
-    ours, hosts = [], []
+    hosts = []
     with ThreadPoolExecutor(1) as pool, Callback(start=hosts.append):
-        assert private.run_graph(pool.submit, 1, GRAPH, "b", ours.append) == 6
-        assert private.run_graph(pool.submit, 1, GRAPH, "b", None) == 6
-    assert (ours, hosts) == (["a", "b"], [])
+        assert private.run_graph(pool.submit, 1, GRAPH, "b") == 6
+    assert hosts == []
 
 
 def test_as_tasks():

@@ -119,7 +119,7 @@ class Pass:
             for key, part in zip(level, parts, strict=True):
                 graph[key] = Task(key, type(self)._combine, TaskRef(shared), *map(TaskRef, part))
         if client is None:
-            return on_threads(graph, level[0], threads, width=len(chunks) if decoded else None)
+            return on_threads(graph, level[0], threads, len(chunks) if decoded else None)
 
         def finished(key: Any) -> None:
             if key in chunks and time.monotonic() < ends:

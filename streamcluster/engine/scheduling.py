@@ -101,13 +101,7 @@ def _pool(threads: int) -> ThreadPoolExecutor:
     return pools[key]
 
 
-def on_threads(
-    graph: dict[Any, Any],
-    keys: Any,
-    threads: int,
-    finished: Callable[[Any], None] | None = None,
-    width: int | None = None,
-) -> Any:
+def on_threads(graph: dict[Any, Any], keys: Any, threads: int, width: int | None = None) -> Any:
     """`width` is how many tasks start the graph. If they can all start at once, the caller runs
     the last one and what follows, since waking a thread can take as long as a task."""
     pool, submitted = _pool(threads), itertools.count(1)
@@ -120,7 +114,7 @@ def on_threads(
         done.set_result(function(*args))
         return done
 
-    return run_graph(submit, threads, graph, keys, finished)
+    return run_graph(submit, threads, graph, keys)
 
 
 def _unfinished(futures: list[Any], finished: Callable[[Any], None]) -> list[Any]:

@@ -28,7 +28,7 @@ class Totals(NamedTuple):
     cost: float
     sums: np.ndarray  # of the features
     outliers: np.ndarray
-    ties: int  # above 0 if some row is equally near two centres
+    ties: float  # above 0 if some row is equally near two centres
     left_out: np.ndarray  # by reason, not by segment
     columns: list[np.ndarray]  # of a table: (k, 2) sum and count, or (k, 2 + levels) counts
     sample: Any  # its `extra` holds a table's numbers
@@ -97,7 +97,8 @@ def label_rows(layout: Layout, fit: Fit, folder: Location, saving: Saving) -> tu
     rows = layout.rows
     unfinished = saving.labelling(rows, fit, folder, Totals)
     labelling = _Labelling(layout, fit, folder, bool(unfinished and unfinished.state))
-    function = Running(labelling) if len(fit.ids) * rows.n_features > _MOST_A_CHUNK else labelling
+    is_large = len(fit.ids) * rows.n_features > _MOST_A_CHUNK
+    function: Any = Running(labelling) if is_large else labelling
     totals = labelling.finished(rows.reduce_input(function, labelling.merge, True, unfinished))
     if unfinished is not None:
         unfinished.clear()
