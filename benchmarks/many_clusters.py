@@ -12,10 +12,7 @@ from benchmarks.measure import timed
 from benchmarks.workloads import token_vectors, topics, unit
 from streamcluster import KMeans
 
-DATA = {
-    "tokens": lambda: unit(token_vectors(384)),
-    "topics": lambda: topics(500_000, 256),
-}
+DATA = {"tokens": lambda: unit(token_vectors(384)), "topics": lambda: topics(500_000, 256)}
 
 
 def ours(assign):

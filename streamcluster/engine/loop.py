@@ -110,6 +110,10 @@ class Loop:
         unfinished.clear()
         return result
 
+    def has_begun(self, name: str) -> bool:
+        """Whether there is a checkpoint of a stage."""
+        return bool(self.checkpoints and self.checkpoints.load(self.prefix + name))
+
     def tell(self, report: Iteration) -> None:
         if not self.quiet:
             listener.get().step(f"iteration {report.iteration}, cost {report.cost:.6g}")

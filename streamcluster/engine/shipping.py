@@ -15,13 +15,15 @@ _LARGE = 2 << 20  # bytes; the scheduler parses and keeps all that is in a graph
 _ATTEMPTS = 3
 
 
-def shipped(client: Any, key: Any, value: Any, large: int = _LARGE) -> dict[Any, Any]:
+def shipped(
+    client: Any, key: Any, value: Any, large: int = _LARGE, everywhere: bool = False
+) -> dict[Any, Any]:
     """The part of a graph that gives a value under a key."""
     content = cloudpickle.dumps(value, pickle.HIGHEST_PROTOCOL)
     if len(content) < large:
         return {key: DataNode(key, value)}
     name = f"shipped-{uuid.uuid4().hex}"
-    future = client.scatter({name: content}, timeout=WITHOUT_WORKERS)[name]
+    future = client.scatter({name: content}, broadcast=everywhere, timeout=WITHOUT_WORKERS)[name]
     return {name: future, key: Task(key, pickle.loads, TaskRef(name))}
 
 

@@ -89,7 +89,7 @@ class Strata:
 
 def assigned(index: Index, chunk: Chunk) -> Assignment:
     """Of a chunk in which no row may be left."""
-    return index.assign(chunk) if len(chunk.X) else Assignment(np.empty(0, "i4"), np.empty(0), 0)
+    return index.assign(chunk) if len(chunk.X) else Assignment(np.empty(0, "i4"), np.empty(0), 0, 0)
 
 
 def _sample_chunk(strata: Strata, index: Index, with_records: bool, chunk: Chunk) -> list[Sample]:

@@ -7,11 +7,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from dask.task_spec import DataNode, Task
+from dask.task_spec import DataNode, Task, TaskRef
 
 from streamcluster.engine.memory import Budget
 from streamcluster.engine.passes import Pass
 from streamcluster.engine.rows import Rows
+from streamcluster.engine.shipping import shipped
 from streamcluster.indexes.base import Index
 from streamcluster.sources.base import Chunk, Place, Source, checked_chunk, spread
 from streamcluster.sources.cut import Cut, piece
@@ -21,6 +22,7 @@ from streamcluster.storage.location import Location
 
 RowFunction = Callable[[Chunk], np.ndarray]
 _WORTH_FUSING = 10_000  # rows, from which a separate check for bad values adds half the time
+_LARGE_GRAPH = 9_000_000  # bytes, near which Dask warns. Below, results outlive their cluster.
 
 
 class Writer(ABC):
@@ -67,7 +69,12 @@ class Layout(ABC):
         name = f"streamcluster-{uuid.uuid4().hex}"
         job = Pass(source, partial(Chunk.map, function=function, none=none), _stacked)
         graph, _, shared = job.tasks(name, 1, (0,) if width else ())
-        graph[shared] = Task(shared, _verified, job)
+        given = f"given-{name}"
+        graph[shared] = Task(shared, _verified, TaskRef(given))
+        if rows.client is None:
+            graph[given] = DataNode(given, job)
+        else:
+            graph |= shipped(rows.client, given, job, _LARGE_GRAPH, everywhere=True)
         return _dask_array(source, graph, name, none)
 
     def known(self, values: np.ndarray) -> Any:

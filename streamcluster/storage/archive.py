@@ -12,7 +12,7 @@ import xxhash
 from streamcluster.errors import InputError, redact
 from streamcluster.storage.location import Location
 
-FORMAT = 1
+FORMAT = 2
 _START = rb'PK\x03\x04.{26}header\.npy.*?\{"format": \d+, "kind": "%b"'
 _LARGE = 16 << 20  # bytes from which a file must start like ours to be read whole
 

@@ -102,7 +102,7 @@ def test_killed_runs_resume_and_never_show_a_partial_run(cli, store, tmp_path):
     options = ["fit", store, "-k", "7", "--tol", "0", "--memory-limit", "2MB", "-o"]
     cli(*options, tmp_path / "whole")
     out = tmp_path / "out"
-    for moment in ("Importance", "iteration 2,", "Labelling"):
+    for moment in ("Sampling", "iteration 2,", "Labelling"):
         with subprocess.Popen(
             [*COMMAND, *options, out], stderr=subprocess.PIPE, text=True
         ) as child:

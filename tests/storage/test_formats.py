@@ -1,4 +1,4 @@
-"""Files of format 1 must open in every later version. Never write `format1` again."""
+"""Files of each format must open in every later version. Never write the fixtures again."""
 
 import json
 import shutil
@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import zarr
 
-from streamcluster import InputError, KMeans, load_model, run_job
+from streamcluster import AgglomerativeClustering, InputError, KMeans, load_model, run_job
 from streamcluster.storage import archive
 
 FIXTURES = Path(__file__).parent / "format1"
@@ -27,6 +27,26 @@ def test_models(name):
         else (model.transform(X)[:, 1] > 0).astype(int)
     )
     assert found.tolist() == EXPECTED[name]
+
+
+def test_a_model_with_cells():
+    folder = FIXTURES.with_name("format2")
+    model = load_model(folder / "fast.npz")
+    assert model.cells_.shape == (58, 2)
+    assert model.predict(X).tolist() == json.loads((folder / "labels.json").read_text())
+
+
+@pytest.mark.parametrize("name", ["agglomerative", "many-centres"])
+def test_a_finished_checkpoint_gives_its_result(tmp_path, name):
+    saved = shutil.copytree(FIXTURES / f"{name}-checkpoint", tmp_path / "c")
+    rows = np.random.default_rng(0).random((30_000 if name == "agglomerative" else 300_000, 2))
+    kinds = {
+        "agglomerative": AgglomerativeClustering(3, n_micro_clusters=50),
+        "many-centres": KMeans(400),
+    }
+    model = kinds[name].set_params(random_state=0, checkpoint=saved).fit(rows)
+    assert model.resumed_
+    assert model.cluster_sizes_.tolist() == json.loads((saved / "sizes.json").read_text())
 
 
 def test_a_stream_goes_on():

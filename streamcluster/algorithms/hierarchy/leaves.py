@@ -65,13 +65,13 @@ def find_leaves(
     rows.require(_MICRO_BYTES * count * d, purpose, "lower n_micro_clusters or n_clusters")
     points = _micro_centers(rows, count, loop)
 
-    def assign() -> Sums:
+    def assign() -> np.ndarray:
         swept = sweep(rows, points, rows.keeps_labels)
         labels.extend(swept.labels)
-        return swept.sums
+        return swept.sums.table
 
     labels: list[np.ndarray] = []
-    sums = Sums(*loop.once("assigning", assign))
+    sums = Sums(loop.once("assigning", assign), rows.n_features)
     means, masses = means_of(points, sums), sums.masses.copy()
     spreads = np.maximum(sums.costs / masses - np.square(means - points).sum(axis=1), 0)
     leaves = Leaves(points, means, sums.counts.astype(np.int64), masses, spreads)

@@ -206,7 +206,8 @@ def anneal(
             if not state.batch:
                 state = _start(state.centers, sample, schedule.stretch, run, loop)
             listener.get().rows(state.batch, len(steps))
-            return batches.run(state, steps[state.batch :][: batches.steps_at_once(len(steps))])
+            left = steps[state.batch :] or steps[-1:]  # a checkpoint of format 1 had more steps
+            return batches.run(state, left[: batches.steps_at_once(len(steps))])
 
         unset = np.empty(0)
         end = loop.run("mini-batches", step, _State(centers, unset, unset, unset, unset))

@@ -95,10 +95,11 @@ def finish(
     """Lloyd's steps on all rows, and the pass that measures. Without a `tol`, at most one step."""
     centers, spherical, cells = start.centers, settings.metric == "cosine", start.cells
     steps, kind = int(not start.annealed), partial(Euclidean, cells=cells)
-    if tol is None and loop.caller_measures:
+    brief = tol is None and not loop.has_begun("lloyd")
+    if brief and loop.caller_measures:
         return unmeasured(rows, start, loop, spherical)
     found = None
-    if tol is None and not steps:  # which needs no sums, unless a cluster has lost all its rows
+    if brief and not steps:  # which needs no sums, unless a cluster has lost all its rows
         measuring = partial(loop.resuming, rows, (), measure, rows, centers, kind)
         found = Clustering(*loop.once("measuring", measuring))
     if found is None or not found.masses.all():

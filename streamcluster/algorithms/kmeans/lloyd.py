@@ -21,6 +21,7 @@ class _State(NamedTuple):
     plan: dict[str, Any]
     history: list[float]
     tallies: np.ndarray | None = None  # the sums without their pulls, once done
+    ties: int = 1  # likewise
 
     @property
     def done(self) -> bool:
@@ -68,15 +69,13 @@ def lloyd(
             steps > 0 and tol > 0 and sums.fall_in_cost(moved - state.centers).sum() <= tol * cost
         )
         if slow or steps >= max_iter or sums.within_rounding(state.centers, moved, spherical):
-            return _State(state.centers, plan, history, sums.without_pulls())
+            return _State(state.centers, plan, history, sums.without_pulls(), assigner.ties)
         return _State(moved, plan, history)
 
     start = _State(centers, assigner.first_plan(*hint) if hint else {}, [])
     end = loop.run("lloyd", step, start, every_step=True)
     assert end.tallies is not None
-    result = Clustering.of(
-        end.centers, Sums(end.tallies, 0).tally(assigner.ties), assigner.labels()
-    )
+    result = Clustering.of(end.centers, Sums(end.tallies, 0).tally(end.ties), assigner.labels())
     n_iter = min(len(end.history), max_iter)
     return result._replace(n_iter=n_iter, history=end.history)
 

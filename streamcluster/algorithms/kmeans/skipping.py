@@ -124,7 +124,7 @@ class Assigner:
         row_bytes = d * rows.dtype.itemsize + 8
         self._bytes = rows.room_to_keep(n * row_bytes // 4)
         self._share = self._bytes / (n * row_bytes)
-        self.ties = 1  # for the last centres, unless they come from a checkpoint
+        self.ties = 1  # for the last centres
         self._anchor: np.ndarray | None = None
         self._kept: Rows | None = None
         self._labels: np.ndarray | None = None

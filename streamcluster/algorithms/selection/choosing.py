@@ -79,7 +79,8 @@ def sweep_ks(rows: Rows, ks: list[int], loop: Loop) -> Sweep | None:
     ladder = [
         lloyd(held(sample, len(c)), c, loop.inner("polish"), steps, 1e-6).centers for c in ladder
     ]
-    totals = [Sums(*own) for own in loop.once("measuring", lambda: sums_of_each(rows, ladder))]
+    tables = loop.once("measuring", lambda: [own.table for own in sums_of_each(rows, ladder)])
+    totals = [Sums(table, rows.n_features) for table in tables]
     for i in range(1, len(ladder)):
         if totals[i].cost > totals[i - 1].cost * (1 + ROUNDING):
             # The sample misled us.
