@@ -14,7 +14,7 @@ from streamcluster.sources.zarr_array import ZarrSource
 from tests.helpers import blobs, write_store
 
 K = 1600
-X = blobs(80_000, 32, 300, spread=1)
+X = blobs(140_000, 32, 300, spread=1)
 LIMIT = X.nbytes // 50
 
 

@@ -47,7 +47,7 @@ def test_lost_and_added_workers_and_a_lost_scheduler(cli, store, tmp_path, start
 
     scheduler, first = dask_services.scheduler(), dask_services.worker()
     client = fit()
-    reach(client, "Survey")
+    reach(client, "Sampling")
     dask_services.worker()
     first.kill()
     reach(client, "Lloyd")

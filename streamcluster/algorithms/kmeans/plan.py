@@ -84,7 +84,7 @@ def plan_kmeans(n: int, d: int, settings: KMeansParameters) -> Plan:
     size = -(-n // max(1, round(n / default_batch_size(k, visits))))  # whole batches an epoch
     return plan_start(n, d, settings, visits, size)._replace(
         # With few rows a cluster, annealing gains more over Lloyd's iteration than probing loses.
-        probing_loss=_PROBING_LOSS[settings.assign] * (1 if n > _FEW_ROWS * k else 3),
+        probing_loss=max(_PROBING_LOSS[settings.assign], 0.003 * (n <= _FEW_ROWS * k)),
         transfers=searching and complete and k >= 64 and n <= _FEW_ROWS * k,
         tol=tol,
     )

@@ -57,14 +57,20 @@ def _beyond(labels: np.ndarray, normals: np.ndarray, points: np.ndarray, chunk: 
     return sum_beyond(chunk.X, None, chunk.masses(), own, normals, points)
 
 
+def by_cost(rows: Rows, census: Census, rng: np.random.Generator) -> np.ndarray:
+    """Keys, of which a row has the highest in its cluster with its share of that one's cost."""
+    return rows.whole().masses() * census.distances / rng.exponential(size=rows.n_rows)
+
+
 def best_splits(
-    rows: Rows, census: Census, rng: np.random.Generator
+    rows: Rows, census: Census, keys: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each cluster's two halves and the fall in cost, by a few steps of 2-means inside it."""
+    """Each cluster's two halves and the fall in cost, by a few steps of 2-means inside it.
+
+    The first plane faces the cluster's row of highest key.
+    """
     sample, k = rows.whole(), len(census.centers)
     means, mass = means_of(census.centers, census.sums), census.sums.masses[:, None]
-    # The first plane faces a row drawn by its share of the cluster's cost.
-    keys = sample.masses() * census.distances / rng.exponential(size=len(sample.X))
     highest, drawn = np.zeros(k), np.zeros(k, np.intp)
     np.maximum.at(highest, census.labels, keys)
     winners = np.flatnonzero(keys == highest[census.labels])
@@ -145,7 +151,9 @@ def local_search(rows: Rows, centers: np.ndarray, loop: Loop, work: float) -> np
                 first.centers, first.cost, state.depth, allowed - first.n_iter, 1, hopeless
             )
         census = take_census(rows, state.centers)
-        near, far, gains = best_splits(rows, census, loop.rng(f"cycle {state.cycle}"))
+        near, far, gains = best_splits(
+            rows, census, by_cost(rows, census, loop.rng(f"cycle {state.cycle}"))
+        )
         merges = cheapest_merges(census.centers, census.sums.masses)[1]
         if gains.max() < _HOPELESS * np.minimum(merges, census.losses).min():
             return state._replace(done=True)

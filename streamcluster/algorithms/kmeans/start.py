@@ -9,6 +9,7 @@ from streamcluster.algorithms.groups import first_least, largest_first
 from streamcluster.algorithms.kmeans.annealing import anneal
 from streamcluster.algorithms.kmeans.lloyd import farthest_rows, lloyd, on_sphere, sums_of_each
 from streamcluster.algorithms.kmeans.plan import Plan
+from streamcluster.algorithms.kmeans.repair import repaired
 from streamcluster.algorithms.kmeans.search import local_search, pass_work
 from streamcluster.algorithms.kmeans.seeding import padded, seed_centers
 from streamcluster.algorithms.kmeans.two_level import seed_two_levels
@@ -75,7 +76,11 @@ def _one_start(rows: Rows, summary: Summary, settings: Any, plan: Plan, loop: Lo
         centers = loop.once("seeding", partial(seeding, quick=plan.anneal_at_once))
     batching = plan.n_steps > 0 and _evenness(summary, centers, cells) >= _LEAST_EVENNESS
     if plan.anneal_at_once and batching:
-        return annealed(centers, few)
+        start = annealed(centers, few)
+        if cells is not None or not plan.search_size:
+            return start
+        searched = held(subsample(sample, plan.search_size // 2, loop.rng("repair")), k)
+        return start._replace(centers=for_metric(repaired(searched, start.centers), settings))
     if plan.anneal_at_once and cells is None:
         centers = loop.once("careful seeding", seeding)
     if plan.search_size:
@@ -90,6 +95,7 @@ def _one_start(rows: Rows, summary: Summary, settings: Any, plan: Plan, loop: Lo
 def _searched(sample: Chunk, centers: np.ndarray, plan: Plan, loop: Loop) -> np.ndarray:
     k, searched = len(centers), subsample(sample, plan.search_size, loop.rng("sample"))
     centers = local_search(held(searched, k), centers, loop, plan.search_work)
+    centers = repaired(held(searched, k), centers)
     if searched is sample:
         return centers
     polished = lloyd(held(sample, k), centers, loop.inner("polish"), 8, 1e-5)

@@ -6,7 +6,12 @@ import numpy as np
 
 from streamcluster.algorithms.kmeans.annealing import absorb, survey_batch
 from streamcluster.algorithms.kmeans.lloyd import means_of
-from streamcluster.algorithms.kmeans.search import best_splits, cheapest_merges, take_census
+from streamcluster.algorithms.kmeans.search import (
+    best_splits,
+    by_cost,
+    cheapest_merges,
+    take_census,
+)
 from streamcluster.engine.batches import Schedule, draw_batches
 from streamcluster.engine.loop import Loop
 from streamcluster.engine.pieces import held
@@ -62,7 +67,7 @@ def _make_room(
     """Merge centres where that costs past and present rows under half of what this batch gains."""
     rows = held(batch, len(centers))
     census = take_census(rows, centers)
-    _, targets, gains = best_splits(rows, census, rng)
+    _, targets, gains = best_splits(rows, census, by_cost(rows, census, rng))
     # Rows far from the centre that won them may be a new cluster, rather than half of one.
     means, won = means_of(centers, census.sums), census.sums.masses
     apart = (

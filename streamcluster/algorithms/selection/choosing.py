@@ -7,7 +7,13 @@ import numpy as np
 from streamcluster.algorithms.clustering import Clustering
 from streamcluster.algorithms.groups import ROUNDING
 from streamcluster.algorithms.kmeans.lloyd import lloyd, means_of, sums_of_each
-from streamcluster.algorithms.kmeans.search import best_splits, local_search, split, take_census
+from streamcluster.algorithms.kmeans.search import (
+    best_splits,
+    by_cost,
+    local_search,
+    split,
+    take_census,
+)
 from streamcluster.algorithms.kmeans.seeding import quick_fit, seed_centers
 from streamcluster.algorithms.sampling import subsample
 from streamcluster.algorithms.selection.criteria import Evidence, criteria_of
@@ -29,7 +35,8 @@ def _grown(rows: Rows, centers: np.ndarray, k: int, loop: Loop) -> np.ndarray:
     """Split the clusters that gain most, so that the cost can only fall."""
     while len(centers) < k:
         census = take_census(rows, centers)
-        near, far, gains = best_splits(rows, census, loop.rng(f"split {len(centers)}"))
+        keys = by_cost(rows, census, loop.rng(f"split {len(centers)}"))
+        near, far, gains = best_splits(rows, census, keys)
         chosen = np.argsort(-gains, kind="stable")[: min(k - len(centers), 1 + len(centers) // 4)]
         centers = split(census, near, far, chosen)
     return centers
