@@ -130,7 +130,7 @@ def test_a_job_refuses_more_clusters_than_distinct_rows(tmp_path):
 
 def test_without_a_disk_it_takes_more_passes_to_the_same_answer(store, monkeypatch):
     monkeypatch.setattr(batches, "scratch_can_hold", lambda nbytes: False)
-    model = KMeans(K, memory_limit=X.nbytes // 2, random_state=0).fit(store)
+    model = KMeans(K, memory_limit=X.nbytes // 8, random_state=0).fit(store)
     assert model.n_passes_ > 3
     np.testing.assert_array_equal(model.labels_, fitted().labels_)
 

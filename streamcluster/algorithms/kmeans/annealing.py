@@ -30,7 +30,7 @@ from streamcluster.sources.base import Chunk
 _MOST_FADE = 0.5  # the share of its mass that a centre forgets in each of the first batches
 _MEMORY = 10  # rows that it remembers at least; with fewer, it jitters more than it searches
 _RATE = 0.2  # at which a batch revises what is known of a centre's loss and split
-_MARGIN = 0.7  # of a split's gain that is believed, since the best of many is overstated
+_BELIEVED = 0.7  # of a split's gain among thousands, where the best are mostly lucky
 _UNSEEN = 0.3  # of its loss on the few rows that placed it, which a centre has on other rows
 _OVERSHOOT = 1.2  # stepping a little past the mean speeds up slow drifts
 _REVIVING = 0.8  # the share of the steps in which centres are revived; the rest let them settle
@@ -107,14 +107,14 @@ class _State(NamedTuple):
     done: bool = False
 
 
-def _revive(state: _State) -> None:
+def _revive(state: _State, believed: float) -> None:
     """Move centres, in place, from where they are least missed to where a split gains most."""
     centers, masses, usual, losses, axes = state[:5]
     gains = np.einsum("ij,ij->i", axes, axes, dtype=np.float64) / np.where(usual > 0, usual, np.inf)
     half = len(centers) // 2
     gone = np.argsort(losses, kind="stable")[:half]
     donors = np.argsort(-gains, kind="stable")[:half]
-    worth = gains[donors] * _MARGIN > losses[gone]
+    worth = gains[donors] * believed > losses[gone]
     worth &= ~np.isin(donors, gone[worth])
     gone, donors = gone[worth], donors[worth]
 
@@ -164,7 +164,7 @@ class Annealing(NamedTuple):
         losses = state.losses + rate * (losses - state.losses)
         after = _State(*moved, usual, losses, blended(state.axes, sides, rate), t + 1)
         if t // self._period % 3 == 2:
-            _revive(after)
+            _revive(after, 1.0 if self.cells is None else _BELIEVED)
         return after
 
     def finish(self, state: _State, totals: tuple[Any, ...]) -> _State:

@@ -9,7 +9,8 @@ from streamcluster.algorithms.summaries import base_size, is_complete
 from streamcluster.parameters import KMeansParameters, MeansParameters, MiniBatchKMeansParameters
 
 _ENOUGH_ROWS = 500  # a cluster: a sample of so many puts its centre within 0.2% of the cost
-_VISITS = 3500  # a cluster, after which more mini-batch rows gain under 0.05%
+_VISITS = 3000  # a cluster, after which more mini-batch rows gain under 0.05%
+_EPOCHS = 3  # after which, and a last one for the means, more gain under 0.1%
 _DRAWS = 2000  # a cluster, that are kept for those visits; their means are within 0.05% of the cost
 _FEW_ROWS = 50  # a cluster, up to which Hartigan's transfers repay their time
 _LEAST_STEPS = 8  # that annealing needs to beat its start
@@ -35,6 +36,7 @@ class Plan(NamedTuple):
     anneal_at_once: bool  # from quick seeds: with many centres, mini-batches search better
     n_cells: int  # 0 for no two-level index
     probing_loss: float = _PROBING_LOSS["exact"]
+    flat: "Plan | None" = None  # to follow instead, if the cells turn out to spare little
     transfers: bool = False
     tol: float | None = None  # None: no more steps on all rows than three passes allow
 
@@ -73,11 +75,12 @@ def plan_start(n: int, d: int, settings: MeansParameters, visits: int = 0, size:
     )
 
 
-def plan_kmeans(n: int, d: int, settings: KMeansParameters) -> Plan:
+def plan_kmeans(n: int, d: int, settings: KMeansParameters, probing: bool = True) -> Plan:
     k, sample_size = settings.n_clusters, _sample_size(n, d, settings.n_clusters)
     searching = settings.local_search and isinstance(settings.init, str)
-    epochs = _PROBING_EPOCHS[settings.assign] if k >= _TWO_LEVELS else 3
-    visits = min(_VISITS * k, epochs * n) if searching and sample_size < _ENOUGH_ROWS * k else 0
+    probing &= k >= _TWO_LEVELS
+    epochs = _PROBING_EPOCHS[settings.assign] if probing else _EPOCHS - 0.5 * (n > _ENOUGH_ROWS * k)
+    visits = min(_VISITS * k, int(epochs * n)) if searching and sample_size < _ENOUGH_ROWS * k else 0
     complete, tol = is_complete(n, sample_size), settings.tol
     if tol is None and (not searching or (complete and k < _TWO_LEVELS)):
         tol = 2e-4 if visits else 1e-4  # after annealing, further steps buy little
@@ -86,6 +89,7 @@ def plan_kmeans(n: int, d: int, settings: KMeansParameters) -> Plan:
         # With few rows a cluster, annealing gains more over Lloyd's iteration than probing loses.
         probing_loss=max(_PROBING_LOSS[settings.assign], 0.003 * (n <= _FEW_ROWS * k)),
         transfers=searching and complete and k >= 64 and n <= _FEW_ROWS * k,
+        flat=plan_kmeans(n, d, settings, False) if probing and settings.assign == "exact" else None,
         tol=tol,
     )
 

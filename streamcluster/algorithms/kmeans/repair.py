@@ -5,43 +5,74 @@ Random splits seldom find such a cluster, as it is little of its host. The host'
 
 import numpy as np
 
-from streamcluster.algorithms.kmeans.search import best_splits, cheapest_merges, take_census
+from streamcluster.algorithms.kmeans.search import Census, best_splits, cheapest_merges, take_census
 from streamcluster.engine.rows import Rows
 
 # The squared gap between two halves, over their squared radius, from which they are two clusters.
 # A row that is merely the farthest of a thin sample is at about 1.
 _APART = 1.8
+_ALIKE = 2.0  # the ratio of squared radii, wide to narrow, up to which clusters are like blobs
 _MOST_ROUNDS = 12  # each frees one cluster from every host
+
+
+def _radii(census: Census) -> np.ndarray:
+    """Squared."""
+    return census.sums.costs / np.maximum(census.sums.masses, 1e-300)
+
+
+def are_blobs(rows: Rows, centers: np.ndarray) -> bool:
+    """Whether clusters have much the same radius, and lie further apart than that.
+
+    Elsewhere, a thin sample's swaps would fit its own luck, and undo what mini-batches have found.
+    """
+    census = take_census(rows, centers)
+    radii = _radii(census)[census.sums.counts > 0]
+    alike = np.quantile(radii, 0.75) <= _ALIKE * np.quantile(radii, 0.25)
+    return bool(
+        alike
+        and np.median(cheapest_merges(centers, np.full(len(centers), 2))[1]) > np.median(radii)
+    )
 
 
 def repaired(rows: Rows, centers: np.ndarray) -> np.ndarray:
     """Swaps that are sure to lower the cost of rows in memory. Other centres stay as they are."""
-    centers = centers.copy()
-    for _ in range(_MOST_ROUNDS if len(centers) > 2 else 0):
+    for turn in range(_MOST_ROUNDS if len(centers) > 2 else 0):
         census = take_census(rows, centers)
-        masses, means = census.sums.masses, census.sums.means(census.centers)
-        near, far, gains = best_splits(rows, census, census.distances)
-        gaps = np.square(far - near).sum(axis=1)
-        hosts = np.flatnonzero(gaps * masses > _APART * (census.sums.costs - gains))
-        if not len(hosts):
+        sums, means = census.sums, census.sums.means(centers)
+        if turn:  # a centre that has gained or lost rows is further from their mean than by chance
+            moves = np.square(means - centers).sum(axis=1)
+            moved = moves * sums.counts * sums.masses > 3 * sums.costs
+            centers = np.where(moved[:, None], means, centers)
+        if not (census.distances > _APART * _radii(census)[census.labels]).any():
             break
-        partners, merges = cheapest_merges(centers, masses)
-        losses = np.minimum(merges, census.losses)
-        spare, touched = iter(np.argsort(losses, kind="stable").tolist()), set[int]()
-        for host in hosts[np.argsort(-gains[hosts], kind="stable")].tolist():
-            if host in touched:
-                continue
-            busy = touched | {host}
-            gone = next((j for j in spare if busy.isdisjoint((j, partners[j]))), None)
-            if gone is None or gains[host] <= 1.01 * losses[gone]:
-                break
-            partner = int(partners[gone])
-            if 0 < merges[gone] < census.losses[gone]:
-                share = masses[gone] / (masses[gone] + masses[partner])
-                centers[partner] += share * (centers[gone] - centers[partner])
-            centers[host] += near[host] - means[host]  # it may know more rows than these
-            centers[gone] = far[host]
-            touched |= {host, gone, partner}
-        if not touched:
+        swapped = _swapped(rows, census, centers)
+        if swapped is None:
             break
+        centers = swapped
     return centers
+
+
+def _swapped(rows: Rows, census: Census, centers: np.ndarray) -> np.ndarray | None:
+    """One round, in which no cluster takes part twice. None if no swap would gain."""
+    masses, means = census.sums.masses, census.sums.means(census.centers)
+    near, far, gains = best_splits(rows, census, census.distances, offset=0.5)
+    gaps = np.square(far - near).sum(axis=1)
+    hosts = np.flatnonzero(gaps * masses > _APART * (census.sums.costs - gains))
+    partners, merges = cheapest_merges(means, masses)
+    losses, centers = np.minimum(merges, census.losses), centers.copy()
+    spare, touched = iter(np.argsort(losses, kind="stable").tolist()), set[int]()
+    for host in hosts[np.argsort(-gains[hosts], kind="stable")].tolist():
+        if host in touched:
+            continue
+        busy = touched | {host}
+        gone = next((j for j in spare if busy.isdisjoint((j, partners[j]))), None)
+        if gone is None or gains[host] <= 1.01 * losses[gone]:
+            break
+        partner = int(partners[gone])
+        if 0 < merges[gone] < census.losses[gone]:
+            share = masses[gone] / (masses[gone] + masses[partner])
+            centers[partner] = means[partner] + share * (means[gone] - means[partner])
+        centers[host] += near[host] - means[host]  # it may know more rows than these
+        centers[gone] = far[host]
+        touched |= {host, gone, partner}
+    return centers if touched else None

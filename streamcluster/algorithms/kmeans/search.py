@@ -63,11 +63,11 @@ def by_cost(rows: Rows, census: Census, rng: np.random.Generator) -> np.ndarray:
 
 
 def best_splits(
-    rows: Rows, census: Census, keys: np.ndarray
+    rows: Rows, census: Census, keys: np.ndarray, offset: float = 0.0
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each cluster's two halves and the fall in cost, by a few steps of 2-means inside it.
 
-    The first plane faces the cluster's row of highest key.
+    The first plane faces the cluster's row of highest key, `offset` of the way there from the mean.
     """
     sample, k = rows.whole(), len(census.centers)
     means, mass = means_of(census.centers, census.sums), census.sums.masses[:, None]
@@ -75,7 +75,8 @@ def best_splits(
     np.maximum.at(highest, census.labels, keys)
     winners = np.flatnonzero(keys == highest[census.labels])
     drawn[census.labels[winners]] = winners
-    far, near, middle = sample.X[drawn], means, means
+    far, near = sample.X[drawn], means
+    middle = means + offset * (far - means)
     for _ in range(3):
         pulls, beyond = rows.reduce(partial(_beyond, census.labels, far - near, middle), add_each)
         beyond = beyond[:, None]

@@ -9,7 +9,7 @@ from streamcluster.algorithms.groups import first_least, largest_first
 from streamcluster.algorithms.kmeans.annealing import anneal
 from streamcluster.algorithms.kmeans.lloyd import farthest_rows, lloyd, on_sphere, sums_of_each
 from streamcluster.algorithms.kmeans.plan import Plan
-from streamcluster.algorithms.kmeans.repair import repaired
+from streamcluster.algorithms.kmeans.repair import are_blobs, repaired
 from streamcluster.algorithms.kmeans.search import local_search, pass_work
 from streamcluster.algorithms.kmeans.seeding import padded, seed_centers
 from streamcluster.algorithms.kmeans.two_level import seed_two_levels
@@ -25,6 +25,8 @@ from streamcluster.kernels.rowwise import scattered
 from streamcluster.parameters import CenterParameters
 from streamcluster.sources.base import Chunk
 
+_WORTH_PROBING = 0.2  # of the cells; with more, fewer epochs on all centres are as good, and sooner
+_REPAIR_ROWS = 1000  # a cluster, so that one of a hundredth the usual size has ten
 _LEAST_EVENNESS = 0.02  # with heavier tails, uniform batches would miss the rows that matter
 
 
@@ -72,16 +74,20 @@ def _one_start(rows: Rows, summary: Summary, settings: Any, plan: Plan, loop: Lo
         work = partial(seed_two_levels, few, k, settings.init, plan, loop.inner("two levels"))
         centers, points, n_probes = loop.once("seeding cells", lambda: rows.compute(work, np.inf))
         cells = Cells(points, n_probes)
+        if plan.flat is not None and n_probes > _WORTH_PROBING * len(points):
+            cells, plan = None, plan.flat
     else:
         centers = loop.once("seeding", partial(seeding, quick=plan.anneal_at_once))
     batching = plan.n_steps > 0 and _evenness(summary, centers, cells) >= _LEAST_EVENNESS
     if plan.anneal_at_once and batching:
         start = annealed(centers, few)
-        if cells is not None or not plan.search_size:
+        if plan.n_cells or not plan.search_size:
             return start
-        searched = held(subsample(sample, plan.search_size // 2, loop.rng("repair")), k)
-        return start._replace(centers=for_metric(repaired(searched, start.centers), settings))
-    if plan.anneal_at_once and cells is None:
+        if not are_blobs(held(few, k), start.centers):
+            return start
+        centers = repaired(held(sample, k), start.centers)
+        return start._replace(centers=for_metric(centers, settings))
+    if plan.anneal_at_once and not plan.n_cells:
         centers = loop.once("careful seeding", seeding)
     if plan.search_size:
         search = partial(_searched, sample, centers, plan, loop.inner("search"))
@@ -95,7 +101,7 @@ def _one_start(rows: Rows, summary: Summary, settings: Any, plan: Plan, loop: Lo
 def _searched(sample: Chunk, centers: np.ndarray, plan: Plan, loop: Loop) -> np.ndarray:
     k, searched = len(centers), subsample(sample, plan.search_size, loop.rng("sample"))
     centers = local_search(held(searched, k), centers, loop, plan.search_work)
-    centers = repaired(held(searched, k), centers)
+    centers = repaired(held(subsample(sample, _REPAIR_ROWS * k, loop.rng("repair")), k), centers)
     if searched is sample:
         return centers
     polished = lloyd(held(sample, k), centers, loop.inner("polish"), 8, 1e-5)
