@@ -29,12 +29,12 @@ def unit(X):
     return X / np.linalg.norm(X, axis=1, keepdims=True)
 
 
-def topics(n, d, seed=0):
+def topics(n, d, part=0):
     """Unit vectors as of texts: a topic, a subtopic and noise, on axes of falling spread."""
-    rng = np.random.default_rng(seed)
-    shares = 1 / np.arange(10, 5010)
-    subtopics = rng.choice(len(shares), n, p=shares / shares.sum())
+    rng, shares = np.random.default_rng(0), 1 / np.arange(10, 5010)
     means = rng.normal(size=(200, d))[rng.integers(200, size=5000)] + rng.normal(0, 0.7, (5000, d))
+    rng = np.random.default_rng([1, part])
+    subtopics = rng.choice(len(shares), n, p=shares / shares.sum())
     X = rng.standard_normal((n, d), "f4")
     X += means.astype("f4")[subtopics]
     return unit(X / np.arange(1, d + 1, dtype="f4") ** 0.35)

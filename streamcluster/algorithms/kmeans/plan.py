@@ -9,7 +9,7 @@ from streamcluster.algorithms.summaries import base_size, is_complete
 from streamcluster.parameters import KMeansParameters, MeansParameters, MiniBatchKMeansParameters
 
 _ENOUGH_ROWS = 500  # a cluster: a sample of so many puts its centre within 0.2% of the cost
-_VISITS = 3000  # a cluster, after which more mini-batch rows gain under 0.05%
+_VISITS = 3500  # a cluster, after which more mini-batch rows gain under 0.05%
 _EPOCHS = 3  # after which, and a last one for the means, more gain under 0.1%
 _DRAWS = 2000  # a cluster, that are kept for those visits; their means are within 0.05% of the cost
 _FEW_ROWS = 50  # a cluster, up to which Hartigan's transfers repay their time
@@ -80,7 +80,9 @@ def plan_kmeans(n: int, d: int, settings: KMeansParameters, probing: bool = True
     searching = settings.local_search and isinstance(settings.init, str)
     probing &= k >= _TWO_LEVELS
     epochs = _PROBING_EPOCHS[settings.assign] if probing else _EPOCHS - 0.5 * (n > _ENOUGH_ROWS * k)
-    visits = min(_VISITS * k, int(epochs * n)) if searching and sample_size < _ENOUGH_ROWS * k else 0
+    visits = (
+        min(_VISITS * k, int(epochs * n)) if searching and sample_size < _ENOUGH_ROWS * k else 0
+    )
     complete, tol = is_complete(n, sample_size), settings.tol
     if tol is None and (not searching or (complete and k < _TWO_LEVELS)):
         tol = 2e-4 if visits else 1e-4  # after annealing, further steps buy little

@@ -43,8 +43,6 @@ def repaired(rows: Rows, centers: np.ndarray) -> np.ndarray:
             moves = np.square(means - centers).sum(axis=1)
             moved = moves * sums.counts * sums.masses > 3 * sums.costs
             centers = np.where(moved[:, None], means, centers)
-        if not (census.distances > _APART * _radii(census)[census.labels]).any():
-            break
         swapped = _swapped(rows, census, centers)
         if swapped is None:
             break
@@ -55,11 +53,15 @@ def repaired(rows: Rows, centers: np.ndarray) -> np.ndarray:
 def _swapped(rows: Rows, census: Census, centers: np.ndarray) -> np.ndarray | None:
     """One round, in which no cluster takes part twice. None if no swap would gain."""
     masses, means = census.sums.masses, census.sums.means(census.centers)
+    partners, merges = cheapest_merges(means, masses)
+    losses, centers = np.minimum(merges, census.losses), centers.copy()
+    strays = np.flatnonzero(census.distances > _APART * _radii(census)[census.labels])
+    at_stake = census.distances[strays] * rows.whole().masses()[strays]
+    if np.bincount(census.labels[strays], at_stake, 1).max() <= losses.min():
+        return None
     near, far, gains = best_splits(rows, census, census.distances, offset=0.5)
     gaps = np.square(far - near).sum(axis=1)
     hosts = np.flatnonzero(gaps * masses > _APART * (census.sums.costs - gains))
-    partners, merges = cheapest_merges(means, masses)
-    losses, centers = np.minimum(merges, census.losses), centers.copy()
     spare, touched = iter(np.argsort(losses, kind="stable").tolist()), set[int]()
     for host in hosts[np.argsort(-gains[hosts], kind="stable")].tolist():
         if host in touched:

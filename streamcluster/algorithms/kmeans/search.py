@@ -22,6 +22,7 @@ from streamcluster.sources.base import Chunk
 
 _SETTLED = 3e-4  # the relative fall in cost at which centres count as settled
 _WORTH_OVERDRAWING = 3e-3  # a cycle that gains this share has found a misplaced centre: go on
+_FEW_DIFFERENCES = 50_000  # which NumPy takes sooner than an index is laid out
 _HOPELESS = 0.1  # the best split's gain, over the least loss of a centre, below which none moves
 
 
@@ -100,9 +101,14 @@ def split(census: Census, near: np.ndarray, far: np.ndarray, chosen: np.ndarray)
 def cheapest_merges(centers: np.ndarray, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each centre's nearest other, and Ward's rise in cost if the two became one."""
     k = len(centers)
-    labels, squares = nearest_few(centers, centers, 2)
-    second = (labels[:, 0] == np.arange(k)) & (k > 1)  # a copy may come before the centre itself
-    other, squares = np.where(second, labels[:, 1], labels[:, 0]), squares[:, int(k > 1)]
+    if k * centers.size <= _FEW_DIFFERENCES:
+        table = np.square(centers[:, None] - centers).sum(axis=2)
+        np.fill_diagonal(table, np.inf if k > 1 else 0)
+        other, squares = table.argmin(axis=1), table.min(axis=1)
+    else:
+        labels, both = nearest_few(centers, centers, 2)
+        second = (labels[:, 0] == np.arange(k)) & (k > 1)  # a copy may come before the centre
+        other, squares = np.where(second, labels[:, 1], labels[:, 0]), both[:, int(k > 1)]
     joint = mass * (mass[other] / np.maximum(mass + mass[other], 1e-300))
     return other, joint * squares
 

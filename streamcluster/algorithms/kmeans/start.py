@@ -65,10 +65,13 @@ def _one_start(rows: Rows, summary: Summary, settings: Any, plan: Plan, loop: Lo
     def completed(centers: np.ndarray) -> np.ndarray:
         return for_metric(padded(centers, k), settings)
 
-    def annealed(centers: np.ndarray, sample: Chunk) -> Start:
+    def annealed(centers: np.ndarray, vouching: Chunk) -> Start:
         spherical = settings.metric == "cosine"
-        centers, masses = anneal(rows, completed(centers), sample, plan, loop, spherical, cells)
-        return Start(_without_empty(centers, masses, sample, cells), -np.sort(-masses), cells)
+        centers, masses = anneal(rows, completed(centers), vouching, plan, loop, spherical, cells)
+        centers = _without_empty(centers, masses, vouching, cells)
+        if plan.search_size and not plan.n_cells and are_blobs(held(few, k), centers):
+            centers = for_metric(repaired(held(sample, k), centers), settings)
+        return Start(centers, -np.sort(-masses), cells)
 
     if plan.n_cells and plan.anneal_at_once:
         work = partial(seed_two_levels, few, k, settings.init, plan, loop.inner("two levels"))
@@ -80,13 +83,7 @@ def _one_start(rows: Rows, summary: Summary, settings: Any, plan: Plan, loop: Lo
         centers = loop.once("seeding", partial(seeding, quick=plan.anneal_at_once))
     batching = plan.n_steps > 0 and _evenness(summary, centers, cells) >= _LEAST_EVENNESS
     if plan.anneal_at_once and batching:
-        start = annealed(centers, few)
-        if plan.n_cells or not plan.search_size:
-            return start
-        if not are_blobs(held(few, k), start.centers):
-            return start
-        centers = repaired(held(sample, k), start.centers)
-        return start._replace(centers=for_metric(centers, settings))
+        return annealed(centers, few)
     if plan.anneal_at_once and not plan.n_cells:
         centers = loop.once("careful seeding", seeding)
     if plan.search_size:
