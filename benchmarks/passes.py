@@ -59,7 +59,7 @@ def plain():
 
     def read():
         budget = Budget(1)
-        Rows(open_source(path, budget), budget, cache=False).collect(len)
+        Rows(open_source(path), budget, cache=False).collect(len)
 
     read()
     for k in 20, 64:

@@ -13,7 +13,7 @@ from streamcluster.errors import InputError
 from streamcluster.kernels.rowwise import uniform
 from streamcluster.sources.base import Chunk
 
-_SAMPLE_VALUES = 12_000_000  # 48 MB of float32
+SAMPLE_VALUES = 12_000_000  # 48 MB of float32
 # The rows of a block share their rough centres: enough to repay a call, and few enough to copy
 # where they span two chunks.
 _BLOCK_VALUES, _FEWEST_ROWS = 800_000, 1024
@@ -21,7 +21,7 @@ _BLOCK_VALUES, _FEWEST_ROWS = 800_000, 1024
 
 def base_size(d: int, k: int) -> int:
     """Sample sizes follow from the shape alone, so memory cannot change the answer."""
-    return max(4 * k, min(max(64 * k, 4096, 1_600_000 // (d + 10)), _SAMPLE_VALUES // d))
+    return max(4 * k, min(max(64 * k, 4096, 1_600_000 // (d + 10)), SAMPLE_VALUES // d))
 
 
 def is_complete(n_rows: int, size: int) -> bool:

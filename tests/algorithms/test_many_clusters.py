@@ -9,6 +9,7 @@ import zarr
 from scipy.spatial import KDTree
 
 from streamcluster import InputError, KMeans, MiniBatchKMeans, load_model, run_job
+from streamcluster.algorithms.kmeans import plan
 from streamcluster.engine import batches
 from streamcluster.sources.zarr_array import ZarrSource
 from tests.helpers import blobs, write_store
@@ -188,3 +189,16 @@ def test_unequal_blobs_in_far_groups(seed, n, d, exponent):
     rows = planted[rng.choice(100, n, p=shares / shares.sum())] + rng.standard_normal((n, d))
     best = np.square(KDTree(planted).query(rows)[0]).sum()
     assert KMeans(100, random_state=seed).fit(rows.astype("f4")).inertia_ <= 1.001 * best
+
+
+def test_an_ample_sample_spares_a_pass(tmp_path, monkeypatch):
+    rows = blobs(600_000, 8, 10, spread=1)
+    converged = KMeans(10, tol=0, random_state=0).fit(rows)
+    monkeypatch.setattr(plan, "_DEAR_PASS", rows.size)
+    store = write_store(tmp_path / "x", rows, (50_000, 8))
+    config = {"input": store, "output": tmp_path / "out", "n_clusters": 10, "seed": 0}
+    summary = run_job(config | {"memory_limit": 1000})
+    assert summary["n_passes"] == 2
+    assert summary["inertia"] <= 1.001 * converged.inertia_
+    labels = zarr.open_array(f"{summary['path']}/labels.zarr")
+    np.testing.assert_array_equal(labels, KMeans(10, random_state=0).fit(rows).labels_)

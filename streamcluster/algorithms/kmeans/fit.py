@@ -14,6 +14,7 @@ from streamcluster.algorithms.kmeans.skipping import Swept, expected_move, sweep
 from streamcluster.algorithms.kmeans.start import Start, best_start, for_metric, given_start
 from streamcluster.algorithms.kmeans.two_level import calibrated, find_cells, true_nearest_share
 from streamcluster.algorithms.model import CenterModel, Result, stored
+from streamcluster.algorithms.sampling import count_nearest
 from streamcluster.algorithms.summaries import summarize
 from streamcluster.engine.loop import Iteration, Loop
 from streamcluster.engine.pieces import held
@@ -68,10 +69,13 @@ class KMeansModel(CenterModel):
             if plan.transfers:
                 moved = loop.once("transfers", partial(transferred, summary.sample, start.centers))
                 start = start._replace(centers=for_metric(moved, settings))
+            if plan.ample and seeded:
+                sample = held(summary.sample, k)
+                start = start._replace(masses=count_nearest(sample, start.centers))
             if fast and start.cells is None:
                 points = find_cells(summary.sample, plan.n_cells, loop)
                 start = start._replace(cells=calibrated(points, start.centers, typical, plan))
-            if not (start.annealed or summary.complete or plan.n_cells):
+            if not (start.settled or summary.complete or plan.n_cells):
                 hint = expected_move(typical, start.centers, len(summary.sample.X))
             del summary
         cells = start.cells if fast else None
@@ -94,7 +98,7 @@ def finish(
 ) -> Clustering:
     """Lloyd's steps on all rows, and the pass that measures. Without a `tol`, at most one step."""
     centers, spherical, cells = start.centers, settings.metric == "cosine", start.cells
-    steps, kind = int(not start.annealed), partial(Euclidean, cells=cells)
+    steps, kind = int(not start.settled), partial(Euclidean, cells=cells)
     brief = tol is None and not loop.has_begun("lloyd")
     if brief and loop.caller_measures:
         return unmeasured(rows, start, loop, spherical)

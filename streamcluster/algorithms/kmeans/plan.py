@@ -5,10 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from streamcluster.algorithms.kmeans.search import pass_work
-from streamcluster.algorithms.summaries import base_size, is_complete
+from streamcluster.algorithms.summaries import SAMPLE_VALUES, base_size, is_complete
 from streamcluster.parameters import KMeansParameters, MeansParameters, MiniBatchKMeansParameters
 
 _ENOUGH_ROWS = 500  # a cluster: a sample of so many puts its centre within 0.2% of the cost
+_AMPLE_ROWS = 1400  # a cluster: after a sample of so many, a step on all rows gains about 0.1%
+_DEAR_PASS = 250_000_000  # values, from which such a gain does not repay a pass
 _VISITS = 3500  # a cluster, after which more mini-batch rows gain under 0.05%
 _EPOCHS = 3  # after which, and a last one for the means, more gain under 0.1%
 _DRAWS = 2000  # a cluster, that are kept for those visits; their means are within 0.05% of the cost
@@ -38,6 +40,7 @@ class Plan(NamedTuple):
     probing_loss: float = _PROBING_LOSS["exact"]
     flat: "Plan | None" = None  # to follow instead, if the cells turn out to spare little
     transfers: bool = False
+    ample: bool = False  # whether the sample is so large that it spares a step on all rows
     tol: float | None = None  # None: no more steps on all rows than three passes allow
 
 
@@ -77,6 +80,9 @@ def plan_start(n: int, d: int, settings: MeansParameters, visits: int = 0, size:
 
 def plan_kmeans(n: int, d: int, settings: KMeansParameters, probing: bool = True) -> Plan:
     k, sample_size = settings.n_clusters, _sample_size(n, d, settings.n_clusters)
+    ample = n * d >= _DEAR_PASS and _AMPLE_ROWS * k <= min(n // 10, SAMPLE_VALUES // d)
+    if ample:
+        sample_size = max(sample_size, _AMPLE_ROWS * k)
     searching = settings.local_search and isinstance(settings.init, str)
     probing &= k >= _TWO_LEVELS
     epochs = _PROBING_EPOCHS[settings.assign] if probing else _EPOCHS - 0.5 * (n > _ENOUGH_ROWS * k)
@@ -92,6 +98,8 @@ def plan_kmeans(n: int, d: int, settings: KMeansParameters, probing: bool = True
         probing_loss=max(_PROBING_LOSS[settings.assign], 0.003 * (n <= _FEW_ROWS * k)),
         transfers=searching and complete and k >= 64 and n <= _FEW_ROWS * k,
         flat=plan_kmeans(n, d, settings, False) if probing and settings.assign == "exact" else None,
+        sample_size=sample_size,
+        ample=ample,
         tol=tol,
     )
 

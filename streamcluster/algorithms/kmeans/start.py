@@ -32,12 +32,12 @@ _LEAST_EVENNESS = 0.02  # with heavier tails, uniform batches would miss the row
 
 class Start(NamedTuple):
     centers: np.ndarray  # by falling mass, as far as that is known
-    masses: np.ndarray | None = None  # among the mini-batches, if there were any
+    masses: np.ndarray | None = None  # among mini-batches or an ample sample, if either placed them
     cells: Cells | None = None
 
     @property
-    def annealed(self) -> bool:
-        """Which has taken a pass."""
+    def settled(self) -> bool:
+        """Whether they need no step on all rows."""
         return self.masses is not None
 
 
