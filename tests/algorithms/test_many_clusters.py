@@ -11,6 +11,7 @@ from scipy.spatial import KDTree
 from streamcluster import InputError, KMeans, MiniBatchKMeans, load_model, run_job
 from streamcluster.algorithms.kmeans import plan
 from streamcluster.engine import batches
+from streamcluster.engine.memory import Budget
 from streamcluster.sources.zarr_array import ZarrSource
 from tests.helpers import blobs, write_store
 
@@ -129,11 +130,14 @@ def test_a_job_refuses_more_clusters_than_distinct_rows(tmp_path):
         run_job(config | {"n_clusters": 12, "memory_limit": 1000})
 
 
-def test_without_a_disk_it_takes_more_passes_to_the_same_answer(store, monkeypatch):
-    monkeypatch.setattr(batches, "scratch_can_hold", lambda nbytes: False)
-    model = KMeans(K, memory_limit=X.nbytes // 8, random_state=0).fit(store)
-    assert model.n_passes_ > 3
-    np.testing.assert_array_equal(model.labels_, fitted().labels_)
+@pytest.mark.parametrize("disk", [True, False])
+def test_batches_beyond_memory_wait_on_disk_or_cost_passes(store, monkeypatch, disk):
+    expected = fitted().labels_
+    monkeypatch.setattr(Budget, "spare", lambda self, wanted: min(wanted, X.nbytes // 2))
+    monkeypatch.setattr(batches, "scratch_can_hold", lambda nbytes: disk)
+    model = KMeans(K, memory_limit=LIMIT, random_state=0).fit(store)
+    assert (model.n_passes_ == 3) == disk
+    np.testing.assert_array_equal(model.labels_, expected)
 
 
 @pytest.mark.parametrize("threads", [1, 5])

@@ -55,7 +55,9 @@ def _swapped(rows: Rows, census: Census, centers: np.ndarray) -> np.ndarray | No
     masses, means = census.sums.masses, census.sums.means(census.centers)
     partners, merges = cheapest_merges(means, masses)
     losses, centers = np.minimum(merges, census.losses), centers.copy()
-    strays = np.flatnonzero(census.distances > _APART * _radii(census)[census.labels])
+    radii = _radii(census)
+    radii = np.minimum(radii, np.median(radii))  # two clusters in one make it wide
+    strays = np.flatnonzero(census.distances > _APART * radii[census.labels])
     at_stake = census.distances[strays] * rows.whole().masses()[strays]
     if np.bincount(census.labels[strays], at_stake, 1).max() <= losses.min():
         return None
