@@ -16,7 +16,8 @@ from streamcluster.sources.base import Chunk
 SAMPLE_VALUES = 12_000_000  # 48 MB of float32
 # The rows of a block share their rough centres: enough to repay a call, and few enough to copy
 # where they span two chunks.
-_BLOCK_VALUES, _FEWEST_ROWS = 800_000, 1024
+_BLOCK_VALUES, _USUAL_ROWS = 800_000, 1024
+_MOST_BLOCK_VALUES = 1_600_000  # parts of blocks wait for each other, two for every task
 
 
 def base_size(d: int, k: int) -> int:
@@ -53,7 +54,8 @@ def _of_block(size: int, rates: Any, k: int, seed: int, block: Chunk) -> tuple[A
 
 def _drawn(rows: Rows, k: int, size: int, seed: int) -> Chunk:
     """Each block of rows is sampled alone, so their order cannot hide a small cluster."""
-    block = max(_FEWEST_ROWS, _BLOCK_VALUES // (rows.n_features + 8))
+    width = rows.n_features + 8
+    block = max(_BLOCK_VALUES // width, min(_USUAL_ROWS, _MOST_BLOCK_VALUES // width), 32)
     drawn, totals = sum_in_tiles(
         rows, partial(_of_block, block, size / rows.n_rows, k, seed), block
     )
