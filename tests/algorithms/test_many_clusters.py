@@ -12,6 +12,9 @@ from streamcluster import InputError, KMeans, MiniBatchKMeans, load_model, run_j
 from streamcluster.algorithms.kmeans import plan
 from streamcluster.engine import batches
 from streamcluster.engine.memory import Budget
+from streamcluster.fitting.fits import fit_model
+from streamcluster.fitting.opening import open_input
+from streamcluster.parameters import KMeansParameters
 from streamcluster.sources.zarr_array import ZarrSource
 from tests.helpers import blobs, write_store
 
@@ -206,3 +209,18 @@ def test_an_ample_sample_spares_a_pass(tmp_path, monkeypatch):
     assert summary["inertia"] <= 1.001 * converged.inertia_
     labels = zarr.open_array(f"{summary['path']}/labels.zarr")
     np.testing.assert_array_equal(labels, KMeans(10, random_state=0).fit(rows).labels_)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_job_expects_a_freed_cluster_to_be_small(seed):
+    """It samples each cluster at a rate that follows the size that it expects."""
+    rng = np.random.default_rng(seed)
+    planted = rng.normal(0, 100, (10, 64)).repeat(10, axis=0) + rng.normal(0, 4, (100, 64))
+    shares = rng.permutation(np.arange(1, 101) ** -1.4)
+    rows = planted[rng.choice(100, 60_000, p=shares / shares.sum())]
+    rows = (rows + rng.standard_normal(rows.shape)).astype("f4")
+    settings = KMeansParameters(100, random_state=seed)
+    model = fit_model(open_input(rows, settings), settings, caller_measures=True)[0].model
+    sizes = np.bincount(nearest(rows, model.cluster_centers), minlength=100)
+    assert np.isnan(model.inertia)
+    assert (model.cluster_sizes < 4 * sizes).all()

@@ -13,7 +13,7 @@ from streamcluster.algorithms.kmeans.repair import are_blobs, repaired
 from streamcluster.algorithms.kmeans.search import local_search, pass_work
 from streamcluster.algorithms.kmeans.seeding import padded, seed_centers
 from streamcluster.algorithms.kmeans.two_level import seed_two_levels
-from streamcluster.algorithms.sampling import subsample
+from streamcluster.algorithms.sampling import count_nearest, subsample
 from streamcluster.algorithms.summaries import Summary
 from streamcluster.engine.loop import Loop
 from streamcluster.engine.pieces import held
@@ -69,9 +69,13 @@ def _one_start(rows: Rows, summary: Summary, settings: Any, plan: Plan, loop: Lo
         spherical = settings.metric == "cosine"
         centers, masses = anneal(rows, completed(centers), vouching, plan, loop, spherical, cells)
         centers = _without_empty(centers, masses, vouching, cells)
+        masses = -np.sort(-masses)
         if plan.search_size and not plan.n_cells and are_blobs(held(few, k), centers):
-            centers = for_metric(repaired(held(sample, k), centers), settings)
-        return Start(centers, -np.sort(-masses), cells)
+            before, centers = centers, repaired(held(sample, k), centers)
+            if centers is not before:  # a job samples each cluster at a rate that follows its mass
+                masses = count_nearest(held(sample, k), centers)
+            centers = for_metric(centers, settings)
+        return Start(centers, masses, cells)
 
     if plan.n_cells and plan.anneal_at_once:
         work = partial(seed_two_levels, few, k, settings.init, plan, loop.inner("two levels"))
