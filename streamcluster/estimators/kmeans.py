@@ -18,10 +18,10 @@ from streamcluster.parameters import KMeansParameters, MiniBatchKMeansParameters
 class KMeans(KMeansParameters, CenterClusterer):
     """K-means for data of any size.
 
-    Two passes draw a weighted sample, on which a local search chooses the starting centres; with
-    many centres, annealed mini-batches refine them. Lloyd's iteration then runs on all rows, so
-    labels, sizes and cost are exact. With an array as `init` it is plain Lloyd. Data that fits
-    `memory_limit` is read once, and larger data usually three times.
+    One pass draws a weighted sample, on which a local search chooses the starting centres. A second
+    takes a Lloyd step on all rows or, with many clusters, draws annealed mini-batches. The last
+    gives labels, sizes and cost, which are exact unless `assign="fast"`. `tol` asks for more steps.
+    With an array as `init` it is plain Lloyd. Data that fits `memory_limit` is read once.
 
     Parameters
     ----------
@@ -51,7 +51,7 @@ class MiniBatchKMeans(MiniBatchKMeansParameters, CenterClusterer):
 
     Every batch is drawn from the whole input, so the order of rows does not matter. `fit` starts
     as `KMeans` does, anneals the step, and revives starved centres. Its last pass makes labels,
-    sizes and cost exact. Out of core it takes four passes if the batches fit `memory_limit`.
+    sizes and cost exact. Out of core it takes three passes.
 
     Parameters
     ----------

@@ -70,7 +70,7 @@ def choose_k(
     sample_weight: Any = None,
     **options: Any,
 ) -> KChoice:
-    """Fit k-means for every k in four shared passes, and recommend one by the variance ratio.
+    """Fit k-means for every k in three shared passes, and recommend one by the variance ratio.
 
     Each k is searched on a sample, and the recommended one takes a Lloyd step on all rows. Costs
     and variance ratios (Calinski and Harabasz 1974) are exact for those centres. Davies-Bouldin,
