@@ -17,7 +17,7 @@ from dask.task_spec import Task, TaskRef
 from streamcluster.engine.passes import Pass, add_each, fold
 from streamcluster.engine.rows import Rows
 from streamcluster.engine.scheduling import as_task, on_cluster
-from streamcluster.engine.shipping import run_with, shipped
+from streamcluster.engine.shipping import run_with
 from streamcluster.kernels.rowwise import uniform
 from streamcluster.sources.base import Chunk
 from streamcluster.storage.scratch import scratch_can_hold
@@ -230,14 +230,14 @@ class _OnWorkers(Batches):
         drawn_bytes = source.nbytes * schedule.n_batches // schedule.stretch
         n_tasks = max(2 * sum(self._threads.values()), drawn_bytes // _DRAWN_BYTES)
         job = Pass(source, partial(_drawn, schedule, batches, annotate), operator.add)
-        graph, chunks, shared = job.tasks(name, source.group or -(-source.n_chunks // n_tasks))
+        # The job stays in the graph, however large: it is needed again if a worker dies.
+        graph, chunks, _ = job.tasks(name, source.group or -(-source.n_chunks // n_tasks))
         self._keys = [[(f"{name}-batch", b, i) for i in range(len(chunks))] for b in batches]
         for i, key in enumerate(chunks):
             joined = f"{name}-joined", i
             graph[joined] = Task(joined, _by_batch, TaskRef(key))
             for batch, keys in enumerate(self._keys):
                 graph[keys[i]] = Task(keys[i], dict.get, TaskRef(joined), batch, ())
-        graph |= shipped(client, shared, job, large=1 << 62)  # needed again if a worker dies
         wanted = [key for keys in self._keys for key in keys]
         self._futures = dict(zip(wanted, client.get(graph, wanted, sync=False), strict=True))
 

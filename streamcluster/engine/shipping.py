@@ -54,8 +54,4 @@ def run_with(
 
 def on_one_worker(client: Any, function: Callable[[], Any]) -> Any:
     call, key = (f"{name}-{uuid.uuid4().hex}" for name in ("call", "search"))
-    return run_with(client, {key: Task(key, _called, TaskRef(call))}, {call: function}, key)
-
-
-def _called(function: Callable[[], Any]) -> Any:
-    return as_task(function)
+    return run_with(client, {key: Task(key, as_task, TaskRef(call))}, {call: function}, key)

@@ -4,32 +4,23 @@ import numpy as np
 
 from streamcluster.kernels.jit import kernel
 from streamcluster.kernels.tiles import padded_for_quads
-from streamcluster.kernels.vectors import load_quad, load_tail, prefetch, quad, store, total
+from streamcluster.kernels.vectors import load_quad, load_tail, quad, store, total
 
 
 def sum_beyond(
-    X: np.ndarray,
-    rows: np.ndarray | None,
-    weights: np.ndarray,
-    labels: np.ndarray,
-    normals: np.ndarray,
-    points: np.ndarray,
+    X: np.ndarray, weights: np.ndarray, labels: np.ndarray, normals: np.ndarray, points: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The weighted sum, and the weight, of the `rows` that lie beyond their cluster's plane."""
+    """The weighted sum, and the weight, of the rows that lie beyond their cluster's plane."""
     padded = padded_for_quads(normals)
     pulls, masses = np.zeros_like(padded), np.zeros(len(padded))
-    rows, offsets = (
-        np.empty(0, np.int64) if rows is None else rows,
-        np.einsum("ij,ij->i", normals, points),
-    )
-    _sum_beyond(X, rows, weights, labels, padded, offsets, pulls, masses)
+    offsets = np.einsum("ij,ij->i", normals, points)
+    _sum_beyond(X, weights, labels, padded, offsets, pulls, masses)
     return pulls[:, : X.shape[1]], masses
 
 
 @kernel("pulls", "masses")
 def _sum_beyond(
     X: np.ndarray,
-    rows: np.ndarray,
     weights: np.ndarray,
     labels: np.ndarray,
     normals: np.ndarray,
@@ -37,17 +28,14 @@ def _sum_beyond(
     pulls: np.ndarray,
     masses: np.ndarray,
 ) -> None:
-    """Add to `pulls` and `masses` the weighted `rows` (all, if none) beyond their cluster's plane.
+    """Add to `pulls` and `masses` the weighted rows beyond their cluster's plane.
 
     A plane is `normal . x = offset`. `normals` and `pulls` are padded like a panel's centres.
     Nothing is fused, so that a row on a plane falls to the same side on every processor.
     """
     d, padded = X.shape[1], normals.shape[1]
     for i in range(len(labels)):
-        row = d * (rows[i] if len(rows) else i)
-        if i + 8 < len(rows):
-            for f in range(0, d, 64 // X.itemsize):
-                prefetch(X, d * rows[i + 8] + f)
+        row = d * i
         j, products = labels[i], quad(0.0, 0.0, 0.0, 0.0)
         for f in range(0, d, 4):
             x = load_tail(X, row + f, d - f)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamcluster.kernels.jit import kernel
+from streamcluster.kernels.jit import inline, kernel
 from streamcluster.kernels.vectors import broadcast, fma, full_like, lanes, load, total
 
 
@@ -25,13 +25,19 @@ def scattered(n: int, most: int) -> np.ndarray:
     return edges[:-1] + (uniform(0, 0, most) * np.diff(edges)).astype(np.int64)
 
 
+@inline
+def mixed(z: np.uint64) -> np.uint64:
+    """The last step of SplitMix64, which is one to one."""
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))
+
+
 @kernel("out")
 def _uniform(seed: int, start: int, out: np.ndarray) -> None:
     for i in range(len(out)):  # SplitMix64 (Steele, Lea and Flood 2014)
         z = np.uint64(seed) + np.uint64(start + i + 1) * np.uint64(0x9E3779B97F4A7C15)
-        z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        out[i] = (np.int64((z ^ (z >> np.uint64(31))) >> np.uint64(12)) + 0.5) * 2.0**-52
+        out[i] = (np.int64(mixed(z) >> np.uint64(12)) + 0.5) * 2.0**-52
 
 
 @kernel()

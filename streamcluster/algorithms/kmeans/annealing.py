@@ -44,6 +44,14 @@ def _assigned(index: Euclidean, examined: bool, block: Block, own: slice) -> tup
     return found.labels, margins * block.weights[own] if examined else margins
 
 
+def _assigned_on_cores(index: Euclidean, examined: bool, block: Block) -> tuple[np.ndarray, ...]:
+    """As `_assigned`, for the whole block."""
+    index.prepare(block.X)
+    each = partial(_assigned, index, examined, block)
+    found = in_slices(each, len(block.positions), index.work_a_row)
+    return tuple(map(np.concatenate, zip(*found, strict=True)))
+
+
 def survey_batch(
     index: Euclidean, blocks: Iterable[Block], axes: np.ndarray | None = None
 ) -> tuple[Any, ...]:
@@ -73,9 +81,7 @@ def survey_batch(
             sums, losses, sides = add_each((sums, losses, sides), totals)
             continue
         # One table for all cores: each searches some rows, and then adds up some clusters.
-        index.prepare(block.X)
-        found = in_slices(partial(_assigned, index, examined, block), n, index.work_a_row)
-        labels, margins = map(np.concatenate, zip(*found, strict=True))
+        labels, margins = _assigned_on_cores(index, examined, block)
         in_slices(partial(add, block, labels), k, 100 * d * n // k)
         losses = losses + np.bincount(labels, margins, k) if examined else losses
     return n_rows, sums, losses, sides
@@ -221,11 +227,7 @@ def _start(
     if sample is not None:
         everything = Block(sample.X, np.arange(len(sample.X)), sample.masses(), None)
         index = Euclidean(centers.astype(run.dtype), run.dtype, run.cells)
-        index.prepare(sample.X)
-        found = in_slices(
-            partial(_assigned, index, True, everything), len(sample.X), index.work_a_row
-        )
-        labels, margins = map(np.concatenate, zip(*found, strict=True))
+        labels, margins = _assigned_on_cores(index, True, everything)
         usual, losses = (
             np.bincount(labels, own, len(centers)) / per_epoch for own in (sample.masses(), margins)
         )

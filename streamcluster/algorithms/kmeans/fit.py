@@ -61,7 +61,8 @@ class KMeansModel(CenterModel):
         start, hint = Start(settings.init if seeded else given_start(rows, settings)), None
         if seeded or fast:
             summary = summarize(rows, k, plan.sample_size, loop)
-            typical = summary.typical(_TYPICAL_ROWS)
+            if fast:
+                typical = summary.typical(_TYPICAL_ROWS)
             if summary.everything is not None and not rows.in_memory:
                 rows = held(summary.everything, k, rows.keeps_labels)
             if seeded:
@@ -76,6 +77,7 @@ class KMeansModel(CenterModel):
                 points = find_cells(summary.sample, plan.n_cells, loop)
                 start = start._replace(cells=calibrated(points, start.centers, typical, plan))
             if not (start.settled or summary.complete or plan.n_cells):
+                typical = summary.typical(_TYPICAL_ROWS)
                 hint = expected_move(typical, start.centers, len(summary.sample.X))
             del summary
         cells = start.cells if fast else None

@@ -5,7 +5,13 @@ Random splits seldom find such a cluster, as it is little of its host. The host'
 
 import numpy as np
 
-from streamcluster.algorithms.kmeans.search import Census, best_splits, cheapest_merges, take_census
+from streamcluster.algorithms.kmeans.search import (
+    Census,
+    best_splits,
+    cheapest_merges,
+    joint_mean,
+    take_census,
+)
 from streamcluster.engine.rows import Rows
 
 # The squared gap between two halves, over their squared radius, from which they are two clusters.
@@ -43,16 +49,18 @@ def repaired(rows: Rows, centers: np.ndarray) -> np.ndarray:
             moves = np.square(means - centers).sum(axis=1)
             moved = moves * sums.counts * sums.masses > 3 * sums.costs
             centers = np.where(moved[:, None], means, centers)
-        swapped = _swapped(rows, census, centers)
+        swapped = _swapped(rows, census, means, centers)
         if swapped is None:
             break
         centers = swapped
     return centers
 
 
-def _swapped(rows: Rows, census: Census, centers: np.ndarray) -> np.ndarray | None:
+def _swapped(
+    rows: Rows, census: Census, means: np.ndarray, centers: np.ndarray
+) -> np.ndarray | None:
     """One round, in which no cluster takes part twice. None if no swap would gain."""
-    masses, means = census.sums.masses, census.sums.means(census.centers)
+    masses = census.sums.masses
     partners, merges = cheapest_merges(means, masses)
     losses, centers = np.minimum(merges, census.losses), centers.copy()
     radii = _radii(census)
@@ -74,8 +82,7 @@ def _swapped(rows: Rows, census: Census, centers: np.ndarray) -> np.ndarray | No
             break
         partner = int(partners[gone])
         if 0 < merges[gone] < census.losses[gone]:
-            share = masses[gone] / (masses[gone] + masses[partner])
-            centers[partner] = means[partner] + share * (means[gone] - means[partner])
+            centers[partner] = joint_mean(means, masses, partner, gone)
         centers[host] += near[host] - means[host]  # it may know more rows than these
         centers[gone] = far[host]
         touched |= {host, gone, partner}

@@ -55,7 +55,7 @@ def take_census(rows: Rows, centers: np.ndarray) -> Census:
 
 def _beyond(labels: np.ndarray, normals: np.ndarray, points: np.ndarray, chunk: Chunk) -> tuple:
     own = labels[chunk.start : chunk.start + len(chunk.X)]
-    return sum_beyond(chunk.X, None, chunk.masses(), own, normals, points)
+    return sum_beyond(chunk.X, chunk.masses(), own, normals, points)
 
 
 def by_cost(rows: Rows, census: Census, rng: np.random.Generator) -> np.ndarray:
@@ -113,6 +113,11 @@ def cheapest_merges(centers: np.ndarray, mass: np.ndarray) -> tuple[np.ndarray, 
     return other, joint * squares
 
 
+def joint_mean(means: np.ndarray, mass: np.ndarray, kept: int, gone: int) -> np.ndarray:
+    """Of two clusters that become one."""
+    return means[kept] + (means[gone] - means[kept]) * (mass[gone] / (mass[gone] + mass[kept]))
+
+
 def shed(census: Census, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The means, and which `count` of them to drop. The nearest to a dropped one is spared."""
     means, mass = means_of(census.centers, census.sums), census.sums.masses
@@ -126,9 +131,7 @@ def shed(census: Census, count: int) -> tuple[np.ndarray, np.ndarray]:
             dropped[j] = None
             spared.add(partner)
             if 0 < merges[j] < census.losses[j]:
-                means[partner] += (means[j] - means[partner]) * (
-                    mass[j] / (mass[j] + mass[partner])
-                )
+                means[partner] = joint_mean(means, mass, partner, j)
             if len(dropped) == count:
                 break
     return means, np.array([*dropped, *(j for j in order if j not in dropped)][:count])
