@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, get_type_hints
 
-from annotated_types import Ge, Gt, Le, Len
+from annotated_types import Ge, Gt, Le, Len, Lt
 
 from streamcluster.errors import InputError, reason_of, suggestion
 
@@ -31,7 +31,9 @@ def parameter(
 
 
 @dataclass(eq=False, repr=False)
-class Parameters:
+class InputParameters:
+    """Those of every estimator."""
+
     _model: ClassVar[str]  # the `Model` that these fit: its module in `algorithms`, and its name
 
     random_state: Any = parameter(
@@ -78,6 +80,18 @@ class Parameters:
         "error",
         "Whether a chunk missing from a Zarr store is an 'error' or means its 'fill' value.",
     )
+    feature_dims: Any = parameter(
+        None,
+        "For cubes: the dimensions that are features, by name or axis, such as band or lat,lon. "
+        "All others number the rows. By default it is a dimension named band, if there is one.",
+    )
+    variables: Any = parameter(
+        None, "For cubes: the variables that are features. By default, all that hold data."
+    )
+    standardize: bool = parameter(
+        False,
+        "Whether each feature is scaled to mean 0 and variance 1. The model keeps the scales.",
+    )
 
     @property
     def geometry(self) -> Literal["plain", "sphere", "graph"]:
@@ -89,6 +103,15 @@ class Parameters:
         """None where the fit itself decides."""
         wanted = vars(self).get("n_clusters")
         return None if wanted == "auto" else wanted
+
+
+@dataclass(eq=False, repr=False)
+class Parameters(InputParameters):
+    pca: Count | Annotated[float, Gt(0), Lt(1)] | None = parameter(
+        None,
+        "Cluster on this many principal components or, below 1, on as many as hold this share of "
+        "the variance. The model keeps them.",
+    )
 
 
 @dataclass(eq=False, repr=False)

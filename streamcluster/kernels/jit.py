@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import logging
 import pickle
+import re
 import threading
 from collections.abc import Callable
 from functools import cache, wraps
@@ -55,9 +56,12 @@ def kernel(*overwrites: str) -> Callable[[Callable[..., Any]], Any]:
 
 
 @cache
-def _sources_digest() -> str:
-    files = sorted(Path(__file__).parent.glob("*.py"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+def _sources_digest(module: str) -> str:
+    """Of a module of kernels, and of those that it imports."""
+    text = Path(__file__).with_name(f"{module.rpartition('.')[2]}.py").read_bytes()
+    imported = re.findall(rb"^from streamcluster\.kernels\.(\w+) import", text, re.MULTILINE)
+    digests = "".join(_sources_digest(name.decode()) for name in imported)
+    return hashlib.sha256(text + digests.encode()).hexdigest()
 
 
 def _compile(function: Any, overwrites: tuple[str, ...], args: tuple[Any, ...]) -> Any:
@@ -68,8 +72,9 @@ def _compile(function: Any, overwrites: tuple[str, ...], args: tuple[Any, ...]) 
         for name, a in zip(inspect.signature(function).parameters, args, strict=True)
     )
     # Numba names cache files after the function. A name for each signature, processor and state
-    # of this package keeps two processes from mixing up their entries, and notices edited helpers.
-    identity = repr((signature, target_cpu(), _sources_digest(), numba.__version__))
+    # of its sources keeps two processes from mixing up their entries, and notices edited helpers.
+    sources = _sources_digest(function.__module__)
+    identity = repr((signature, target_cpu(), sources, numba.__version__))
     twin = FunctionType(function.__code__, function.__globals__, function.__name__)
     twin.__qualname__ += "_" + hashlib.sha256(identity.encode()).hexdigest()[:16]
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}

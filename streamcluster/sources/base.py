@@ -29,6 +29,7 @@ class Chunk(NamedTuple):
     records: Any = None  # the table that the rows come from; parts and caches drop it
     left_out: np.ndarray | None = None  # a code of `gaps.REASONS` a row; such rows hold zeros
     numbers: np.ndarray | None = None  # of its rows, if some between them were dropped
+    given: np.ndarray | None = None  # its rows before `standardize` and `pca`; dropped likewise
 
     def part(self, start: int, stop: int) -> "Chunk":
         weights = None if self.weights is None else self.weights[start:stop]
@@ -44,9 +45,10 @@ class Chunk(NamedTuple):
             return self
         which = np.flatnonzero(self.left_out == 0)
         records = None if self.records is None else self.records.take(which)
-        return self.select(which)._replace(
-            start=self.start, records=records, numbers=self.start + which
-        )
+        given = None if self.given is None else self.given.take(which, axis=0)
+        X = self.X.take(which, axis=0)
+        weights = None if self.weights is None else self.weights.take(which)
+        return Chunk(X, weights, self.start, records, None, self.start + which, given)
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """Results for the `kept` rows as results for all."""
@@ -123,6 +125,14 @@ class Source(ABC):
 
     def featured(self) -> Any:
         """The `Featured` table that these rows were made from, if any."""
+        return None
+
+    def cube(self) -> Any:
+        """The `CubeSource` that these rows were made from, if any."""
+        return None
+
+    def surveyed(self) -> Any:
+        """The `Surveyed` source behind this one, if a pass has been over the rows already."""
         return None
 
     @abstractmethod

@@ -34,6 +34,12 @@ class Derived(Source):
     def featured(self) -> Any:
         return self.parent.featured()
 
+    def cube(self) -> Any:
+        return self.parent.cube()
+
+    def surveyed(self) -> Any:
+        return self.parent.surveyed()
+
     def graph(self) -> dict[Any, Any]:
         return self.parent.graph()
 

@@ -1,0 +1,1 @@
+"""Means, scales and principal components of rows, for `standardize`, `pca` and `PCA`."""
