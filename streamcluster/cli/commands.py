@@ -11,7 +11,15 @@ import typer
 from typer import Argument, Option
 
 from streamcluster import __version__
-from streamcluster.cli.options import READING, cluster_of, job_settings, sort_options, with_options
+from streamcluster.cli.options import (
+    CUBE,
+    PROJECTION,
+    READING,
+    cluster_of,
+    job_settings,
+    sort_options,
+    with_options,
+)
 from streamcluster.errors import HeldBackError, InputError
 from streamcluster.parameters import ALGORITHMS, USUAL_KS
 
@@ -24,7 +32,11 @@ app = typer.Typer(
 )
 
 Input = Annotated[
-    str, Argument(metavar="INPUT", help="Zarr, .npy, Parquet or CSV: a path, pattern or URL.")
+    list[str],
+    Argument(
+        metavar="INPUT...",
+        help="Zarr, .npy, NetCDF, HDF5, GeoTIFF, Parquet or CSV: paths, a pattern or a URL.",
+    ),
 ]
 Output = Annotated[str, Option("-o", "--output", help="The folder or URL for runs.")]
 AsJson = Annotated[bool, Option("--json", help="Print the summary to stdout.")]
@@ -57,6 +69,10 @@ def _imported(module: str) -> Any:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def _input(paths: list[str]) -> str | list[str]:
+    return paths[0] if len(paths) == 1 else paths
 
 
 def _run(config: Any, as_json: bool, log_format: str, run_date: str | None = None) -> None:
@@ -103,12 +119,17 @@ def fit(
     names = dict(item.partition("=")[::2] for item in name or [])
     if not all(number.strip().isdecimal() for number in names):
         raise typer.BadParameter("write it as in --name 0=Regulars", param_hint="--name")
-    own = {"input": source, "output": output, "algorithm": algorithm, "n_clusters": n_clusters}
+    own = {
+        "input": _input(source),
+        "output": output,
+        "algorithm": algorithm,
+        "n_clusters": n_clusters,
+    }
     _run(own | {"names": names} | job_settings(options), as_json, log_format)
 
 
 @app.command()
-@with_options("id", "exclude", *READING)
+@with_options("id", "exclude", "weight", *CUBE, *READING)
 def predict(
     model: Annotated[str, Argument(metavar="MODEL", help="A model.npz, or a fit's output folder.")],
     source: Input,
@@ -118,7 +139,7 @@ def predict(
     **options: Any,
 ) -> None:
     """Label the rows of INPUT with a saved model."""
-    own = {"input": source, "output": output, "mode": "score", "model": model}
+    own = {"input": _input(source), "output": output, "mode": "score", "model": model}
     _run(own | job_settings(options), as_json, log_format)
 
 
@@ -136,24 +157,26 @@ def run(
 
 
 @app.command()
-@with_options("columns", "exclude", "prepare", *READING)
+@with_options("columns", "exclude", "prepare", *CUBE, *PROJECTION, *READING)
 def ingest(
     source: Input,
     output: Annotated[str, Argument(metavar="OUT.zarr", help="The new store.")],
     log_format: LogFormat = "text",
     **options: Any,
 ) -> None:
-    """Copy INPUT into the Zarr layout that is fastest to cluster."""
+    """Copy INPUT into the Zarr layout that is fastest to cluster. A cube becomes rows."""
     from streamcluster.cli.console import reporting
 
     with reporting(log_format):
         table, parameters = sort_options(options)
         with cluster_of(parameters):
-            _imported("jobs.ingest").ingest(source, output, table=table, **parameters)
+            _imported("jobs.ingest").ingest(_input(source), output, table=table, **parameters)
 
 
 @app.command("choose-k")
-@with_options("id", "columns", "exclude", "prepare", "random_state", *READING)
+@with_options(
+    "id", "columns", "exclude", "prepare", "random_state", "weight", *CUBE, *PROJECTION, *READING
+)
 def choose_k(
     source: Input,
     min_k: Annotated[int, Option(min=1, help="The least k to try.")] = USUAL_KS[0],
@@ -171,12 +194,12 @@ def choose_k(
             raise InputError(f"--min-k {min_k} is above --max-k {max_k}.")
         if plot and not plot.lower().endswith((".png", ".svg", ".pdf")):
             raise InputError(f"--plot must end in .png, .svg or .pdf; got {plot!r}.")
-        if plot and os.path.realpath(plot) == os.path.realpath(source):
+        if plot and os.path.realpath(plot) in map(os.path.realpath, source):
             raise InputError("--plot names the input.")
         table, parameters = sort_options(options)
         choose_k, ks = _imported("estimators.selection").choose_k, range(min_k, max_k + 1)
         with cluster_of(parameters):
-            choice = choose_k(source, ks, table=table, **{"random_state": 0, **parameters})
+            choice = choose_k(_input(source), ks, table=table, **{"random_state": 0, **parameters})
         if plot:
             _imported("report.plots").save_figure(choice.plot(), plot)
     shown = f"{choice.table.to_string(index=False, float_format='{:.5g}'.format)}\n{choice.verdict}"

@@ -12,6 +12,10 @@ from streamcluster.parameters import ALGORITHMS, CLUSTER_HELP, TABLE_HELP
 _GAPS = ("missing_chunks", "missing_values", "gaps")
 _TEXT = ("closing_rows", "delimiter", "encoding", "header_row", "decimal", "date_order")
 READING = (*CLUSTER_HELP, "memory_limit", *_GAPS, *_TEXT)  # for every command that reads input
+CUBE = ("feature_dims", "variables")
+PROJECTION = ("standardize", "pca")
+_WEIGHT_HELP = "For cubes: the variable or coordinate that weights each row, or 'cos(lat)'."
+_FLAGS = ("standardize",)
 _LISTS = ("columns", "exclude", "missing_values")
 
 
@@ -25,14 +29,16 @@ def _parameter_options() -> dict[str, Any]:
     for name, users in fields.items():
         by_help: dict[str, list[str]] = {}
         for algorithm, field in users.items():
-            default = "" if field.default is None else f" [default: {field.default}]"
+            default = (
+                "" if field.default is None or name in _FLAGS else f" [default: {field.default}]"
+            )
             by_help.setdefault(field.metadata["help"] + default, []).append(algorithm)
         help = " ".join(
             text if len(own) == len(ALGORITHMS) else f"For {', '.join(own)}: {text}"
             for text, own in by_help.items()
         )
         flag = field.metadata["option"] or "--" + name.replace("_", "-")
-        options[name] = typer.Option(flag, help=help, metavar="VALUE")
+        options[name] = typer.Option(flag, help=help, metavar="A,B" if name in CUBE else "VALUE")
     return options
 
 
@@ -45,9 +51,15 @@ def with_options(*only: str) -> Callable[[Callable[..., None]], Callable[..., No
         name: typer.Option(help=text, metavar="A,B" if name in _LISTS else "VALUE")
         for name, text in (TABLE_HELP | CLUSTER_HELP).items()
     }
+    table["weight"] = typer.Option(help=_WEIGHT_HELP, metavar="NAME")
     keyword = inspect.Parameter.KEYWORD_ONLY
     added = [
-        inspect.Parameter(name, keyword, default=None, annotation=Annotated[str | None, option])
+        inspect.Parameter(
+            name,
+            keyword,
+            default=None,
+            annotation=Annotated[(bool if name in _FLAGS else str) | None, option],
+        )
         for name, option in (table | _parameter_options()).items()
         if not only or name in only
     ]
@@ -81,6 +93,7 @@ def cluster_of(parameters: dict[str, Any]) -> Any:
 
 def job_settings(options: dict[str, Any]) -> dict[str, Any]:
     table, parameters = sort_options(options)
-    renamed = {"random_state": "seed", **{name: name for name in ("memory_limit", *CLUSTER_HELP)}}
+    same = ("memory_limit", "weight", *CLUSTER_HELP)
+    renamed = {"random_state": "seed", **{name: name for name in same}}
     shared = {key: parameters.pop(name) for name, key in renamed.items() if name in parameters}
     return {**table, **shared, "parameters": parameters}

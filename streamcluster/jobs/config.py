@@ -12,7 +12,7 @@ from pydantic import Field, model_validator
 
 from streamcluster.engine.cluster import connected
 from streamcluster.engine.memory import Budget
-from streamcluster.errors import InputError, StorageError
+from streamcluster.errors import InputError, StorageError, suggestion
 from streamcluster.jobs.gates import Gates
 from streamcluster.parameters import (
     ALGORITHMS,
@@ -27,6 +27,7 @@ from streamcluster.table_options import Settings, TableOptions
 
 _LARGEST_CONFIG = 16 << 20  # bytes; anything larger is the data, given by mistake
 _DEEPEST = 8  # twice what any setting needs; an alias of itself has no end
+_TOP_LEVEL = ("feature_dims", "variables", "standardize", "pca", "assign")  # parameters
 _PLACEHOLDER = re.compile(r"\$\$(?=\{)|\$\{([^}]*)(\}?)")
 _RUN_DATE = re.compile(r"run_date([-+]\d{1,4})?(?::(.+))?")
 
@@ -61,10 +62,24 @@ class JobConfig(TableOptions, ClusterOptions):
     n_clusters: Any = None
     seed: Annotated[int, Field(ge=0)] = 0
     memory_limit: int | str | None = None
+    weight: Annotated[str, Field(min_length=1)] | None = None
     parameters: dict[str, Any] = {}
     names: dict[int, str] = {}
     gates: Gates = Gates()
     keep_runs: Annotated[int, Field(ge=1)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gather_parameters(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        rest, inner = dict(given), given.get("parameters", {})
+        outer = {key: rest.pop(key) for key in _TOP_LEVEL if key in rest}
+        if not outer or not isinstance(inner, dict):
+            return rest
+        if twice := outer.keys() & inner.keys():
+            raise ValueError(f"Give {min(twice)} at the top level or under parameters, not both.")
+        return rest | {"parameters": inner | outer}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -98,7 +113,9 @@ class JobConfig(TableOptions, ClusterOptions):
     def _advice(cls, key: str) -> str:
         if renamed := {"k": "n_clusters", "random_state": "seed"}.get(key):
             return f" Did you mean {renamed!r}?"
-        return " It belongs under parameters." if algorithms_taking(key) else super()._advice(key)
+        if algorithms_taking(key):
+            return " It belongs under parameters."
+        return suggestion(key, [*cls.model_fields, *_TOP_LEVEL])
 
     def estimator_parameters(self) -> dict[str, Any]:
         """For retraining. `table` is always a dict, so that a frame of numbers is prepared too."""
