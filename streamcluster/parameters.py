@@ -115,6 +115,18 @@ class Parameters(InputParameters):
 
 
 @dataclass(eq=False, repr=False)
+class PCAParameters(InputParameters):
+    _model = "pca.fit.Components"
+    n_components: Count | Annotated[float, Gt(0), Lt(1)] | None = parameter(
+        None,
+        "How many components or, below 1, the share of the variance that they must hold. By "
+        "default, all.",
+        first=True,
+    )
+    whiten: bool = parameter(False, "Whether transform scales each component to variance 1.")
+
+
+@dataclass(eq=False, repr=False)
 class ClustererParameters(Parameters):
     n_clusters: Annotated[int, Ge(1), Le(MOST_CLUSTERS)] = parameter(
         8, "The number of clusters.", option="-", first=True
@@ -325,10 +337,14 @@ ALGORITHMS: dict[str, tuple[str, type[Parameters]]] = {
     "kmedoids": ("KMedoids", KMedoidsParameters),
     "agglomerative": ("AgglomerativeClustering", AgglomerativeParameters),
 }
-ESTIMATORS = {**dict(ALGORITHMS.values()), "SpectralEmbedding": SpectralEmbeddingParameters}
+ESTIMATORS: dict[str, type[InputParameters]] = {
+    **dict(ALGORITHMS.values()),
+    "SpectralEmbedding": SpectralEmbeddingParameters,
+    "PCA": PCAParameters,
+}
 
 
-def estimator_name(settings: Parameters) -> str:
+def estimator_name(settings: InputParameters) -> str:
     names = (name for name, kind in ESTIMATORS.items() if isinstance(settings, kind))
     return next(names, type(settings).__name__)
 
@@ -363,6 +379,13 @@ def checked_value(kind: Any, name: str, value: Any) -> Any:
     """One parameter, converted to its type; text is parsed."""
     from pydantic import ValidationError
 
+    # True and 1.0 would pass for one component, which is not what they mean.
+    counts = name == "pca" or (kind, name) == (PCAParameters, "n_components")
+    if counts and str(value) in ("True", "1.0"):
+        raise InputError(
+            f"{name} must be a whole number of components, or a share of the variance below 1 such "
+            f"as 0.95; got {value!r}."
+        )
     try:
         return _validators(kind)[name].validate_python(value)
     except ValidationError as error:

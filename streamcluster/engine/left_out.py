@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamcluster.errors import InputError
-from streamcluster.sources.base import Chunk, Given, Source, changed
+from streamcluster.sources.base import CHUNK_ROWS, Chunk, Given, Source, changed
 from streamcluster.sources.derived import Derived
 from streamcluster.sources.gaps import REASONS
 
@@ -43,9 +43,24 @@ class LeftOut(NamedTuple):
         bits = np.unpackbits(self.bits[start // 8 : -(-stop // 8)])
         return bits[start % 8 :][: stop - start] == 0
 
+    def stretches(self, start: int, stop: int) -> Iterator[tuple[int, np.ndarray]]:
+        """The same mask in pieces, each with its first row: a cube can be one chunk."""
+        return (
+            (at, self.kept(at, min(stop, at + CHUNK_ROWS))) for at in range(start, stop, CHUNK_ROWS)
+        )
 
-def no_rows(source: Source) -> InputError:
-    return InputError(f"{source.name} has no row to cluster: every one is left out for its gaps.")
+
+def no_rows(source: Source, some_values: bool = False) -> InputError:
+    advice = " gaps='fill' (--gaps fill) keeps rows that have some values." * some_values
+    return InputError(
+        f"{source.name} has no row to cluster: every one is left out for its gaps.{advice}"
+    )
+
+
+def marks_of(chunk: Chunk) -> Marks:
+    """Of a chunk that leaves rows out."""
+    aligned = np.r_[np.zeros(chunk.start % 8, bool), np.asarray(chunk.left_out) > 0]
+    return chunk.start, np.packbits(aligned), count_reasons(chunk)
 
 
 def count_reasons(chunk: Chunk) -> np.ndarray:
@@ -77,8 +92,7 @@ class Watching:
     def __call__(self, chunk: Chunk) -> tuple[Any, list[Marks]]:
         if chunk.left_out is None:
             return self.function(chunk), []
-        aligned = np.r_[np.zeros(chunk.start % 8, bool), chunk.left_out > 0]
-        return None, [(chunk.start, np.packbits(aligned), count_reasons(chunk))]
+        return None, [marks_of(chunk)]
 
     def add(self, chunk: Chunk, total: Any) -> tuple[Any, list[Marks]]:
         """For a `Running` function."""
@@ -99,9 +113,14 @@ class Kept(Derived):
     def __init__(self, parent: Source, left_out: LeftOut) -> None:
         super().__init__(parent)
         spans = zip(parent.bounds[:-1], parent.bounds[1:], strict=True)
-        sizes = np.array([np.count_nonzero(left_out.kept(*span)) for span in spans])
+        sizes = np.array(
+            [sum(np.count_nonzero(own) for _, own in left_out.stretches(*span)) for span in spans]
+        )
         self._chunks = np.flatnonzero(sizes).tolist()
         self.bounds = np.cumsum([0, *sizes[self._chunks]])
+
+    def surveyed(self) -> None:
+        """What a survey found is in its parent's numbering."""
 
     def needs(self, index: int) -> list[Any]:
         return self.parent.needs(self._chunks[index])

@@ -88,6 +88,10 @@ class Budget:
             self.held += nbytes
         return fits
 
+    def reserve_twice(self, source: Source) -> bool:
+        """As `reserve`, for rows that leave room for a prepared copy."""
+        return self.held + 2 * source.nbytes <= self.limit and self.reserve(source)
+
     def _room_on(self, worker: dict[str, Any]) -> float:
         limit = worker["memory_limit"] or self.limit
         # Dask spills at 60% of a worker's limit, and the process itself counts too.

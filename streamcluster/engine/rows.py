@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Callable
 from functools import partial
-from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -63,8 +62,10 @@ class Rows:
         self, source: Source, budget: Budget, cache: bool = True, labels: bool = False
     ) -> None:
         self.origin, self.budget = source, budget
-        self.left_out: LeftOut | None = None
-        self._counted = isinstance(source, Decoded)  # whether a pass has shown what is left out
+        self._survey = source.surveyed()
+        self.left_out: LeftOut | None = self._survey and self._survey.left_out
+        # Whether a pass has shown what is left out.
+        self._counted = isinstance(source, Decoded) or self._survey is not None
         self.n_features, self.dtype = source.n_features, source.dtype
         self.client = budget.client if source.place >= Place.SHARED else None
         if self.client is not None and not budget.checked:
@@ -73,7 +74,7 @@ class Rows:
         self._caching, self._wants_labels, self._held_before = cache, labels, budget.held
         self._children: list[Rows] = []
         self.unfinished: Unfinished | None = None  # where the next pass saves its progress
-        self._start_from(source)
+        self._start_from(source if self.left_out is None else Kept(source, self.left_out))
 
     def _start_from(self, kept: Source) -> None:
         self._cache = cache_for(kept, self.budget, self.client) if self._caching else None
@@ -86,6 +87,8 @@ class Rows:
     def __exit__(self, *error: Any) -> None:
         for child in self._children:
             child.__exit__()
+        if self._survey is not None:
+            self._survey.release()
         if self._cache is not None:
             self._cache.release()
             self.source, self._cache, self._reads_input = self._cache.parent, None, True
@@ -119,8 +122,8 @@ class Rows:
         if self.left_out is None:
             return numbers
         found, before = numbers.copy(), 0
-        for start, stop in pairwise(self.origin.bounds.tolist()):
-            kept = np.flatnonzero(self.left_out.kept(start, stop))
+        for start, mask in self.left_out.stretches(0, self.origin.n_rows):
+            kept = np.flatnonzero(mask)
             inside = (numbers >= before) & (numbers < before + len(kept))
             found[inside] = start + kept[numbers[inside] - before]
             before += len(kept)
@@ -167,7 +170,7 @@ class Rows:
             return self._read(source, function, merge, None)
         watching: Any = Watching(function, merge)
         watched = Running(watching.add) if isinstance(function, Running) else watching
-        self.budget.passes += self._reads_input
+        self._count_pass(self._reads_input)
         result, marks = self._run(source, watched, watching.merge, unfinished)
         if marks:
             self.leave_out(LeftOut.of(marks, self.origin.n_rows))
@@ -176,12 +179,15 @@ class Rows:
         self._hand_on(source)
         return result
 
+    def _count_pass(self, from_origin: bool) -> None:
+        self.budget.passes += from_origin and not (self._survey and self._survey.holds_rows)
+
     @property
     def _is_filling(self) -> bool:
         return isinstance(self.source, Cache) and self._reads_input
 
     def _read(self, source: Source, function: Any, merge: Any, unfinished: Any) -> Any:
-        self.budget.passes += self._reads_input
+        self._count_pass(self._reads_input)
         result = self._run(source, function, merge, unfinished)
         self._hand_on(source)
         return result
@@ -202,7 +208,7 @@ class Rows:
         """For a pass that the engine arranges itself."""
         if not self._counted or self._is_filling:
             self.collect(len)
-        self.budget.passes += self._reads_input
+        self._count_pass(self._reads_input)
         return self.source
 
     def compute(self, function: Callable[[], T], work: float) -> T:
@@ -220,16 +226,16 @@ class Rows:
     ) -> T:
         """As `reduce`, over the origin's chunks, in which the rows left out are only marked.
 
-        With `records`, a table's chunks have theirs.
+        With `records`, a table's chunks have theirs, and projected chunks have `given`.
         """
-        as_given = bool(records and self.origin.featured())
+        as_given = bool(records and (self.origin.featured() or self.origin.is_projected))
         if unfinished is not None and unfinished.state is not None:
             as_given |= continues(unfinished, self.origin)
             if self._is_filling and not as_given:  # it was saved by a pass over the cache
                 self.attempt(partial(self.collect, len))
         if self._counted and self.left_out is None and not as_given:
             return self._read(self.source, function, merge, unfinished)
-        self.budget.passes += 1
+        self._count_pass(True)
         return self._run(self.origin, function, merge, unfinished)
 
     def _run(self, source: Source, function: Any, merge: Any, unfinished: Unfinished | None) -> Any:

@@ -28,7 +28,7 @@ from streamcluster.fitting.saving import save_fit
 from streamcluster.fitting.settings import validated
 from streamcluster.indexes.base import Index
 from streamcluster.layouts.base import Layout
-from streamcluster.parameters import ESTIMATORS, Parameters
+from streamcluster.parameters import ESTIMATORS, InputParameters
 from streamcluster.storage.location import Location
 
 # Making an index takes longer than labelling a few rows. It is kept outside the estimator, which
@@ -36,10 +36,10 @@ from streamcluster.storage.location import Location
 _indexes: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
-class Estimator(Parameters, BaseEstimator):
+class Estimator(InputParameters, BaseEstimator):
     """A subclass also inherits the parameters of its algorithm."""
 
-    _parameters: ClassVar[type[Parameters]]
+    _parameters: ClassVar[type[InputParameters]]
     _fitted: Fit
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -105,6 +105,12 @@ class Clusterer(ClusterMixin, Estimator):
         """Each row's cluster: a NumPy array for input in memory, else a lazy Dask array."""
         opened, index = self._open(X)
         return opened.layout.labels(index)
+
+    @property
+    def original_centers_(self) -> Any:
+        """The centres in the input's units and form: an array, frame, DataArray or Dataset."""
+        fit = self._fit()
+        return fit.preparation.original(self.cluster_centers_, fit.ids)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the cost of X under this model, in one pass."""

@@ -16,6 +16,7 @@ from streamcluster.fitting.settings import validated
 from streamcluster.indexes.euclidean import Euclidean
 from streamcluster.layouts.base import Layout
 from streamcluster.parameters import AgglomerativeParameters
+from streamcluster.sources.base import is_instance
 
 
 class AgglomerativeClustering(AgglomerativeParameters, Clusterer):
@@ -68,8 +69,7 @@ class AgglomerativeClustering(AgglomerativeParameters, Clusterer):
             own = np.arange(len(leaves.sizes), dtype=np.int32)
         if own is not None:
             clusters = np.append(model.leaf_clusters, np.int32(-1))  # for rows that are left out
-            lazy = not isinstance(own, np.ndarray)
-            labels = own.map_blocks(clusters.take, dtype=np.int32) if lazy else clusters[own]
+            labels = _looked_up(clusters, own)
             by_row = {"leaf_labels_": own, "labels_": labels}
         return twin._become(replace(fit, settings=settings, model=model, segments=None), by_row)
 
@@ -86,3 +86,14 @@ class AgglomerativeClustering(AgglomerativeParameters, Clusterer):
 
         k = len(self._fit().ids)
         return plot_dendrogram(self.linkage_matrix_, k, leaves, ax)
+
+
+def _looked_up(table: np.ndarray, keys: Any) -> Any:
+    """In the form of `keys`."""
+    if is_instance(keys, "xarray", "DataArray"):
+        return keys.copy(data=_looked_up(table, keys.data))
+    return (
+        table[keys]
+        if isinstance(keys, np.ndarray)
+        else keys.map_blocks(table.take, dtype=table.dtype)
+    )

@@ -22,7 +22,7 @@ from streamcluster.errors import InputError
 from streamcluster.estimators.kmeans import KMeans
 from streamcluster.estimators.signatures import check_options
 from streamcluster.fitting.fits import fit_model
-from streamcluster.fitting.opening import open_input
+from streamcluster.fitting.opening import layout_of, open_input
 from streamcluster.fitting.settings import draw_seed, validated
 from streamcluster.layouts.arrays import ArrayLayout
 from streamcluster.parameters import (
@@ -33,9 +33,10 @@ from streamcluster.parameters import (
     Parameters,
     checked_value,
 )
+from streamcluster.sources.base import is_instance
 from streamcluster.sources.dask_array import with_known_chunks
 from streamcluster.sources.gaps import Gaps
-from streamcluster.sources.opening import is_instance, open_source
+from streamcluster.sources.opening import open_source
 from streamcluster.sources.weighted import weighted
 
 
@@ -113,6 +114,11 @@ def _reference(
         import dask.array
 
         labels = dask.array.from_zarr(labels)
+    if cube := rows.origin.cube():
+        if is_instance(labels, "xarray", "DataArray"):
+            named = set(labels.dims) == set(cube.row_dims)
+            labels = (labels.transpose(*cube.row_dims) if named else labels).data
+        labels = labels.reshape(-1) if np.shape(labels) == cube.shape else labels
     if not is_instance(labels, "dask.array", "Array"):
         import pandas as pd
 
@@ -172,4 +178,6 @@ def silhouette_samples(
     lazy, code = is_instance(labels, "dask.array", "Array"), names.searchsorted
     codes = labels.map_blocks(code, dtype=np.intp) if lazy else code(labels)
     labelled = Rows(weighted(rows.origin, codes), rows.budget, cache=False)
-    return ArrayLayout(labelled).map(reference.values, np.float64)
+    return (layout_of if rows.origin.cube() else ArrayLayout)(labelled).map(
+        reference.values, np.float64
+    )

@@ -16,8 +16,12 @@ from streamcluster.parameters import SpectralClusteringParameters, SpectralEmbed
 class _Spectral(Estimator):
     def _embedding(self, layout: Layout, fit: Fit, result: Result) -> Any:
         if result.by_row is not None:
-            return result.by_row if self.geometry == "graph" else layout.known(result.by_row)
-        return layout.map(fit.model.embedder, np.float64, fit.model.width)
+            return (
+                result.by_row
+                if self.geometry == "graph"
+                else layout.known(result.by_row, "component")
+            )
+        return layout.map(fit.model.embedder, np.float64, fit.model.width, "component")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -59,7 +63,7 @@ class SpectralEmbedding(
         """Embed rows; for a precomputed affinity, X holds their links to the fitted nodes."""
         fit = self._fit()
         layout = open_input(X, self, fit.preparation).layout
-        return layout.map(fit.model.embedder, np.float64, fit.model.width)
+        return layout.map(fit.model.embedder, np.float64, fit.model.width, "component")
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit, and return `embedding_`."""
@@ -94,5 +98,5 @@ class SpectralClustering(SpectralClusteringParameters, _Spectral, Clusterer):
 
     def _by_row(self, layout: Layout, fit: Fit, result: Result) -> dict[str, Any]:
         k = fit.settings.clusters_wanted or fit.model.suggested_n_clusters
-        embedding = self._embedding(layout, fit, result)[:, :k]
+        embedding = self._embedding(layout, fit, result)[..., :k]
         return {**super()._by_row(layout, fit, result), "embedding_": embedding}

@@ -74,6 +74,7 @@ def model_class(settings: Any) -> Any:
 def fit_model(opened: Opened, settings: Any, caller_measures: bool = False) -> tuple[Fit, Result]:
     """`settings` must be validated. For `caller_measures`, see `CenterModel.measured`."""
     rows, kind = opened.rows, model_class(settings)
+    prepared = _prepared(settings, opened.preparation)
 
     def work() -> tuple[Loop, Result]:
         loop = _loop(rows, settings)
@@ -81,7 +82,7 @@ def fit_model(opened: Opened, settings: Any, caller_measures: bool = False) -> t
         loop.share_left_out(rows)
         if issubclass(kind, ClusterModel):
             check_enough_rows(rows, settings.clusters_wanted)
-        return loop, kind.fit(rows, settings, loop)
+        return loop, kind.fit(rows, prepared, loop)
 
     return _finished(opened, settings, work)
 
@@ -95,9 +96,20 @@ def update_model(opened: Opened, settings: Any, before: Fit | None) -> tuple[Fit
         options = table_options(settings, before.preparation) or TableOptions()
         table = opened.rows.origin.featured().table
         check_no_late_columns(table, before.preparation.features, options, opened.rows.budget)
-    learn = partial(model_class(settings).learn, before and before.model, opened.rows, settings)
+    prepared = _prepared(settings, opened.preparation)
+    learn = partial(model_class(settings).learn, before and before.model, opened.rows, prepared)
     fit, result = _finished(opened, settings, lambda: (loop, learn(loop)))
     return replace(fit, segments=before.segments if before else None), result
+
+
+def _prepared(settings: Any, preparation: Preparation) -> Any:
+    """Given centres are in the input's units."""
+    init, projection = vars(settings).get("init"), preparation.projection
+    if not isinstance(init, np.ndarray):
+        return settings
+    if (cube := preparation.cube) and init.size == len(init) * cube.grid.width:
+        init = init.reshape(len(init), -1)[:, cube.columns]
+    return replace(settings, init=init if projection is None else projection.forward(init))
 
 
 def _finished(

@@ -1,6 +1,7 @@
 """From the user's input to `Rows`, and the `Layout` that leads back."""
 
 import logging
+from functools import partial
 from typing import Any, NamedTuple
 
 from streamcluster.engine.memory import Budget
@@ -8,13 +9,16 @@ from streamcluster.engine.rows import Rows
 from streamcluster.engine.scheduling import current_client
 from streamcluster.errors import InputError
 from streamcluster.fitting.settings import table_options
+from streamcluster.fitting.wanted import check_applied, wanted_by
 from streamcluster.layouts.arrays import ArrayLayout
 from streamcluster.layouts.base import Layout
+from streamcluster.layouts.cubes import CubeLayout
 from streamcluster.preparation.step import Request
 from streamcluster.preparation.steps import Preparation
-from streamcluster.sources.base import described
+from streamcluster.sources.base import described, is_instance
+from streamcluster.sources.cubes.weights import is_by_dimension
 from streamcluster.sources.gaps import Gaps
-from streamcluster.sources.opening import is_instance, open_source
+from streamcluster.sources.opening import open_source
 from streamcluster.sources.weighted import weighted
 from streamcluster.table_options import TableOptions
 
@@ -33,13 +37,14 @@ def open_input(
     preparation: Preparation | None = None,
     *,
     weights: Any = None,
+    weight: str | None = None,
     earlier: Any = None,
     cache: bool = False,
     labels: bool = False,
 ) -> Opened:
     """With a model's `preparation`, or else with one that is fitted now.
 
-    `earlier` is as in `Request`, and `cache` and `labels` are as for `Rows`.
+    `weight` is as in `Wanted`, `earlier` as in `Request`, and `cache` and `labels` as for `Rows`.
     """
     budget, options = (
         Budget(settings.memory_limit, current_client()),
@@ -48,28 +53,42 @@ def open_input(
     is_graph = settings.geometry == "graph"
     if is_graph:
         X = _as_graph(X, options, weights)
+    wanted = wanted_by(settings, preparation, weight)
     source: Any = open_source(
-        X, settings.missing_chunks, budget.band_bytes, options, lambda: budget.limit
+        X,
+        settings.missing_chunks,
+        budget.band_bytes,
+        options,
+        lambda: budget.limit,
+        wanted,
+        weights,
     )
-    if source.is_table and weights is not None:
-        weights = source.in_order(weights)
+    check_applied(wanted, source, preparation)
     if log.isEnabledFor(logging.INFO):
         log.info("Reading %s", described(source))
-    request = Request(settings, options, budget, earlier)
+    weigh = None
+    if weights is not None and not (source.cube() and is_by_dimension(weights)):
+        weights = source.in_order(weights) if source.is_table else weights
+        weigh = partial(weighted, weights=weights, allow_missing=wanted.allow_missing)
+        if source.cube():  # whose columns are found in a pass that takes the moments too
+            source, weigh = weigh(source), None
+    request = Request(settings, options, budget, earlier, cache, weigh=weigh)
     if preparation is None:
         preparation, source = Preparation.fit(source, request)
     else:
         source = preparation.apply(source, request)
     if is_graph:
         source.set_gaps(Gaps("error"))
-    if weights is not None:
-        source = weighted(source, weights, settings.missing_chunks == "fill")
     rows = Rows(source, budget, cache, labels)
-    if not source.featured():
-        return Opened(rows, preparation, ArrayLayout(rows))
-    from streamcluster.layouts.tables import TableLayout
+    return Opened(rows, preparation, layout_of(rows))
 
-    return Opened(rows, preparation, TableLayout(rows))
+
+def layout_of(rows: Rows) -> Layout:
+    if rows.origin.featured():
+        from streamcluster.layouts.tables import TableLayout
+
+        return TableLayout(rows)
+    return CubeLayout(rows) if rows.origin.cube() else ArrayLayout(rows)
 
 
 def _as_graph(X: Any, options: TableOptions | None, weights: Any) -> Any:

@@ -28,6 +28,8 @@ def validated(kind: Any, holder: Any) -> Any:
         settings.missing_values = _listed_marks(settings.missing_values)
     if settings.table is not None:
         settings.table = TableOptions.parse(settings.table, "table").as_given()
+    for name in ("feature_dims", "variables"):
+        setattr(settings, name, listed_names(settings, name))
     if isinstance(settings, CenterParameters):
         settings.init = _checked_init(settings.init)
     return settings
@@ -53,6 +55,20 @@ def _listed_marks(given: Any) -> list[Any]:
     if not all(isinstance(mark, int | float | str) for mark in marks):
         raise InputError(f"missing_values must be a list of numbers or text; got {given!r:.80}.")
     return marks
+
+
+def listed_names(settings: Any, name: str) -> list[Any] | None:
+    """A parameter that holds names or axes. One may stand alone, and text may hold several."""
+    if (given := getattr(settings, name)) is None:
+        return None
+    if isinstance(given, str):
+        given = [word.strip() for word in given.split(",") if word.strip()]
+    names = [
+        own.item() if isinstance(own, np.generic) else own for own in np.array(given, object).flat
+    ]
+    if not all(type(own) in (int, str) for own in names) or (name == "variables" and not names):
+        raise InputError(f"{name} must be a name or a list of names; got {given!r:.80}.")
+    return names
 
 
 def table_options(settings: Any, preparation: Preparation | None) -> TableOptions | None:

@@ -51,12 +51,20 @@ class Layout(ABC):
     def writer(self, folder: Location, names: dict[int, str], resumed: bool = False) -> Writer:
         """Into a run's folder. Segments may have `names`. If `resumed`, some rows are there."""
 
+    def renumber(self, folder: Location, numbers: np.ndarray) -> None:
+        """Give segment i the number `numbers[i]`, in a run that is being written."""
+        raise NotImplementedError
+
+    def finish(self, folder: Location, ids: np.ndarray, names: dict[int, str]) -> dict[str, Any]:
+        """Once every row has its last segment. Returns what the summary says of the files."""
+        return {}
+
     def ids_at(self, numbers: np.ndarray) -> list[Any] | None:
         """Of some rows of the input, if it has ids."""
         return None
 
-    def map(self, function: RowFunction, dtype: Any, width: int = 0) -> Any:
-        """A value, or `width` values, for each row. Stored input is read when they are computed."""
+    def map(self, function: RowFunction, dtype: Any, width: int = 0, dim: str = "cluster") -> Any:
+        """A value for each row, or `width` along `dim`. Stored input is read on demand."""
         rows, none = self.rows, np.empty((0, width) if width else 0, dtype)
         source = rows.origin
         if source.place <= (Place.MEMORY if rows.budget.client is None else Place.PROCESS):
@@ -77,7 +85,7 @@ class Layout(ABC):
             graph |= shipped(rows.client, given, job, _LARGE_GRAPH, everywhere=True)
         return _dask_array(source, graph, name, none)
 
-    def known(self, values: np.ndarray) -> Any:
+    def known(self, values: np.ndarray, dim: str = "cluster") -> Any:
         """As `map`, for results that this process has for the clustered rows."""
         if (left_out := self.rows.left_out) is not None:
             values = spread(values, left_out.kept(0, self.rows.origin.n_rows))

@@ -13,6 +13,7 @@ from streamcluster.kernels.rowwise import uniform
 from streamcluster.parameters import estimator_name
 from streamcluster.preparation.step import Request, Step
 from streamcluster.sources.base import Chunk, Source
+from streamcluster.sources.cubes.complete import Complete
 from streamcluster.sources.gaps import Gaps
 from streamcluster.sources.names import matched
 from streamcluster.storage.shapes import Shapes, need
@@ -29,7 +30,7 @@ class ArrayColumns(Step):
 
     @classmethod
     def fit(cls, source: Source, request: Request) -> tuple[Self, Source] | None:
-        if source.is_table or source.featured():
+        if source.is_table or source.featured() or source.cube():
             return None
         if request.options:
             request.options.check_for_array(source.name)
@@ -45,6 +46,7 @@ class ArrayColumns(Step):
 
             source = by_position(source, options or TableOptions(), budget, self.fills)
         else:
+            source = Complete(source, None, Gaps()) if source.cube() else source
             source = matched(source, self.names)
         if source.n_features != self.width:
             raise InputError(
@@ -57,7 +59,7 @@ class ArrayColumns(Step):
 
     @classmethod
     def restore(cls, content: dict[str, Any], settings: Any, shapes: Shapes) -> Self | None:
-        if "features" in content:
+        if "features" in content or "cube" in content:
             return None
         width = content["n_features_in_"]
         step = cls(width, content.get("column_names_"), content.get("gap_fills_"))
@@ -68,6 +70,9 @@ class ArrayColumns(Step):
         need(step.width and all(isinstance(name, str) for name in step.names or ()), "its columns")
         return step
 
+    def titles(self) -> list[str] | None:
+        return self.names
+
     def stored(self) -> dict[str, Any]:
         parts = {
             "n_features_in_": self.width,
@@ -77,20 +82,25 @@ class ArrayColumns(Step):
         return {name: value for name, value in parts.items() if value is not None}
 
 
+def marks_in(options: TableOptions | None, name: str) -> tuple[float, ...]:
+    """Its `missing_values`, for an array."""
+    given = options.missing_values if options else ()
+    try:
+        return tuple(map(float, given))
+    except ValueError:
+        raise InputError(
+            f"{name} is an array, so missing_values must be numbers; got {given}."
+        ) from None
+
+
 def _apply_gaps(
     array: Source, options: TableOptions, budget: Budget, fills: np.ndarray | None = None
 ) -> None:
     """Filling gaps without given `fills` takes a pass to find them."""
-    try:
-        marks = tuple(map(float, options.missing_values))
-    except ValueError:
-        raise InputError(
-            f"{array.name} is an array, so missing_values must be numbers; got "
-            f"{options.missing_values}."
-        ) from None
+    marks = marks_in(options, array.name)
     array.set_gaps(Gaps(options.gaps, marks))
     if options.gaps == "fill":
-        array.set_gaps(Gaps("fill", marks, _medians(array, budget) if fills is None else fills))
+        array.set_gaps(Gaps("fill", marks, medians(array, budget)[0] if fills is None else fills))
 
 
 def _sample(rate: float, chunk: Chunk) -> tuple[list[np.ndarray], np.ndarray]:
@@ -104,12 +114,12 @@ def _merge(a: Any, b: Any) -> tuple[list[np.ndarray], np.ndarray]:
     return a[0] + b[0], np.fmin(a[1], b[1])
 
 
-def _medians(source: Source, budget: Budget) -> np.ndarray:
-    """One pass: each column's median in a sample."""
+def medians(source: Source, budget: Budget) -> tuple[np.ndarray, np.ndarray]:
+    """One pass: each column's median in a sample, and whether it has a value at all."""
     rate = min(_SAMPLE_ROWS, _SAMPLE_VALUES / source.n_features) / source.n_rows
     parts, least = Rows(source, budget, cache=False).reduce_input(partial(_sample, rate), _merge)
     sample = np.concatenate(parts).astype(np.float64)
     seen = ~np.isnan(sample).all(axis=0)
     fills = np.where(np.isfinite(least), least, 0.0).astype(np.float64)  # if the sample has none
     fills[seen] = np.nanmedian(sample[:, seen], axis=0) if seen.any() else 0
-    return fills
+    return fills, np.isfinite(least)

@@ -1,7 +1,10 @@
 """One step of a preparation."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 from streamcluster.engine.memory import Budget
 from streamcluster.sources.base import Source
@@ -16,6 +19,9 @@ class Request(NamedTuple):
     options: TableOptions | None  # its table settings, with `missing_values` and `gaps`
     budget: Budget  # for passes
     earlier: Any = None  # the `Features` of the last run on a table like this
+    cache: bool = False  # whether rows that fit the budget may be kept for the fit
+    feature_weights: Any = None  # of the columns that the first step makes
+    weigh: Callable[[Source], Source] | None = None  # gives those rows their weights
 
 
 class Step(ABC):
@@ -41,3 +47,11 @@ class Step(ABC):
     def attributes(self) -> dict[str, Any]:
         """What an estimator shows of it."""
         return self.stored()
+
+    def titles(self) -> list[str] | None:
+        """For a step that reads columns: their names for people, if they have any."""
+        return None
+
+    def undo(self, rows: np.ndarray, ids: np.ndarray) -> Any:
+        """Likewise: rows of its columns, one for each id, in the form that the input had."""
+        return rows

@@ -2,10 +2,15 @@
 
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from streamcluster.preparation.arrays import ArrayColumns
+from streamcluster.preparation.cubes import CubeColumns
+from streamcluster.preparation.projection import Projection
 from streamcluster.preparation.step import Request, Step
 from streamcluster.preparation.tables import TableColumns
 from streamcluster.sources.base import Source
+from streamcluster.sources.cubes.grid import positions_of
 from streamcluster.sources.derived import Mapped, unit_rows
 from streamcluster.storage.shapes import Shapes
 
@@ -26,8 +31,17 @@ class UnitLength(Step):
         return cls() if settings.geometry == "sphere" else None
 
 
-# One of the first two reads the columns. The others get rows of numbers.
-STEPS: tuple[type[Step], ...] = (TableColumns, ArrayColumns, UnitLength)
+# One of the first three reads the columns. The others get rows of numbers.
+STEPS: tuple[type[Step], ...] = (TableColumns, CubeColumns, ArrayColumns, Projection, UnitLength)
+
+
+def _weighed(source: Source, step: Step, request: Request) -> tuple[Source, Request]:
+    """Once there are columns: rows and features get their weights, which later steps heed."""
+    if isinstance(step, CubeColumns) and (cube := source.cube()):
+        weights = cube.feature_weights
+        if weights is not None and len(weights) == step.grid.width:
+            request = request._replace(feature_weights=weights[step.columns])
+    return request.weigh(source) if request.weigh else source, request._replace(weigh=None)
 
 
 class Preparation(NamedTuple):
@@ -39,7 +53,7 @@ class Preparation(NamedTuple):
         for kind in STEPS:
             if (fitted := kind.fit(source, request)) is not None:
                 steps.append(fitted[0])
-                source = fitted[1]
+                source, request = _weighed(fitted[1], fitted[0], request)
         return cls(tuple(steps)), source
 
     @classmethod
@@ -51,10 +65,40 @@ class Preparation(NamedTuple):
         """Of a table; None for an array."""
         return self.steps[0].features if isinstance(self.steps[0], TableColumns) else None
 
+    @property
+    def cube(self) -> CubeColumns | None:
+        return self.steps[0] if isinstance(self.steps[0], CubeColumns) else None
+
+    @property
+    def projection(self) -> Projection | None:
+        return next((step for step in self.steps if isinstance(step, Projection)), None)
+
     def apply(self, source: Source, request: Request) -> Source:
         for step in self.steps:
-            source = step.apply(source, request)
+            source, request = _weighed(step.apply(source, request), step, request)
         return source
+
+    def in_input_units(self, centers: np.ndarray) -> np.ndarray:
+        """As the first step's columns, in float64."""
+        step = self.projection
+        return np.array(centers, np.float64) if step is None else step.backward(centers)
+
+    def original(self, centers: np.ndarray, ids: np.ndarray) -> Any:
+        """In the input's units and form."""
+        return self.steps[0].undo(self.in_input_units(centers), ids)
+
+    def column_titles(self) -> list[str] | None:
+        return self.steps[0].titles()
+
+    def shared_columns(self, earlier: "Preparation") -> np.ndarray | None:
+        """For arrays and cubes: where these rows have each of the earlier columns, or -1.
+
+        None if they can only be matched by position.
+        """
+        if self.cube and earlier.cube:
+            return earlier.cube.positions_in(self.cube)
+        own, theirs = self.column_titles(), earlier.column_titles()
+        return None if own is None or theirs is None else positions_of(theirs, own)
 
     def after_columns(self) -> "Preparation":
         return Preparation(self.steps[1:])

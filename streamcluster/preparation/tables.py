@@ -63,6 +63,12 @@ class TableColumns(Step):
         need(shapes["d"], "features")
         return cls(features)
 
+    def titles(self) -> list[str]:
+        return self.features.names()
+
+    def undo(self, rows: np.ndarray, ids: np.ndarray) -> Any:
+        return self.features.inverse_transform(rows).set_axis(ids)
+
     def stored(self) -> dict[str, Any]:
         return {"features": self.features.stored(), "n_features_in_": len(self.features.given)}
 

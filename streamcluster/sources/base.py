@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamcluster.errors import InputError
+from streamcluster.kernels.gaps import count_gaps, zero_rows
 from streamcluster.kernels.rowwise import sum_of_squares
 from streamcluster.sources.gaps import Gaps
 
@@ -104,6 +105,7 @@ class Source(ABC):
     ready: np.ndarray | None = None  # all rows, if they need no conversion
     part_rows = 0  # if `parts` splits chunks
     scratch_bytes = 0  # what reading a chunk needs beside the chunk
+    is_projected = False  # whether its chunks have `given`
     group = 0  # the chunks that a task must take, if the engine may not choose
 
     @property
@@ -134,6 +136,10 @@ class Source(ABC):
     def surveyed(self) -> Any:
         """The `Surveyed` source behind this one, if a pass has been over the rows already."""
         return None
+
+    def position_of(self, row: int, column: int) -> str:
+        """For messages."""
+        return f"row {row}, column {column}"
 
     @abstractmethod
     def parts(self, index: int, given: Given) -> Iterable[Chunk]:
@@ -197,9 +203,7 @@ def check_shape(shape: tuple[int, ...], name: str) -> None:
     if len(shape) != 2:
         raise InputError(
             f"{name} is {len(shape)}-D, with shape {shape}; clustering needs a 2-D array of rows "
-            "by columns. Reshape your data so that the features are the last axis: "
-            "reshape(-1, 1) makes one column, and X.reshape(len(X), -1).T makes a row of each "
-            "pixel of a (band, y, x) raster."
+            "by columns. Reshape your data: reshape(-1, 1) makes one column."
         )
     if 0 in shape:
         raise InputError(f"{name} is empty: it has {shape[0]} rows and {shape[1]} columns.")
@@ -245,30 +249,40 @@ def checked_chunk(values: np.ndarray, source: Source, start: int) -> Chunk:
         X = np.where(masked, np.nan, X)
     if sum_of_squares(X) < LARGEST_VALUE**2:
         return Chunk(X, None, int(start))
-    missing = np.isnan(X)
-    left_out = gaps.left_out(np.count_nonzero(missing, axis=1), X.shape[1])
+    counts = np.empty(len(X), np.int64)
+    beyond = count_gaps(X, LARGEST_VALUE, counts)
+    left_out, given = gaps.left_out(counts, X.shape[1]), X
     if left_out is not None:
-        X = np.where(left_out[:, None] > 0, 0, X)
+        zero_rows(given, left_out, X := np.empty_like(X))
+        counts[left_out > 0] = 0
+    if not (beyond or counts.any()):
+        return Chunk(X, None, int(start), left_out=left_out)
     if gaps.fills is not None:
         X = np.where(np.isnan(X), gaps.fills.astype(X.dtype), X)
     bad = np.abs(X) > np.float64(LARGEST_VALUE)
     if gaps.policy != "fill":
         bad |= np.isnan(X)
     if bad.any():
-        row, column = np.unravel_index(bad.argmax(), bad.shape)
+        row, column = map(int, np.unravel_index(bad.argmax(), bad.shape))
         advice = f"Values must be finite and no larger than {LARGEST_VALUE:g}."
-        if missing[row, column]:
+        if np.isnan(given[row, column]):
             advice = "gaps='skip' (--gaps skip) leaves such rows out, and 'fill' takes the median."
-        value = describe_value(float(X[row, column]))
-        raise InputError(
-            f"{source.name} has {value} at row {start + row}, column {column}. {advice}"
+        value, place = (
+            describe_value(float(X[row, column])),
+            source.position_of(start + row, column),
         )
+        raise InputError(f"{source.name} has {value} at {place}. {advice}")
     return Chunk(X, None, int(start), left_out=left_out)
 
 
 def imported(name: str) -> Any:
     """A module, if the program uses it; else None. Waits while another thread is importing it."""
     return import_module(name) if sys.modules.get(name) else None
+
+
+def is_instance(value: Any, module: str, name: str) -> bool:
+    """`isinstance` without importing a library that the user has not."""
+    return bool(library := imported(module)) and isinstance(value, getattr(library, name))
 
 
 def changed(name: str) -> InputError:

@@ -9,7 +9,7 @@ import numpy as np
 from streamcluster.sources.base import Chunk, Given, Source
 from streamcluster.sources.derived import Derived
 
-_BLOCK_BYTES = 48 << 20  # each piece reads its chunk anew, so ordinary ones should stay whole
+BLOCK_BYTES = 48 << 20  # each piece reads its chunk anew, so ordinary ones should stay whole
 
 
 class Cut(Derived):
@@ -17,7 +17,7 @@ class Cut(Derived):
 
     def __init__(self, parent: Source, row_bytes: int) -> None:
         super().__init__(parent)
-        step = max(1, _BLOCK_BYTES // row_bytes)
+        step = max(1, max(BLOCK_BYTES, parent.scratch_bytes) // row_bytes)
         starts = [np.arange(*ends, step) for ends in pairwise(parent.bounds)]
         self.bounds = np.concatenate([*starts, parent.bounds[-1:]])
         self._owners = np.repeat(np.arange(len(starts)), list(map(len, starts))).tolist()

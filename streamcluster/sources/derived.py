@@ -19,6 +19,7 @@ class Derived(Source):
         self.place, self.gaps = max(parent.place, Place.MEMORY), parent.gaps
         self.part_rows, self.scratch_bytes = parent.part_rows, parent.scratch_bytes
         self.group, self.column_names = parent.group, parent.column_names
+        self.is_projected = parent.is_projected
 
     def change(self, chunk: Chunk, index: int, given: Given) -> Chunk:
         """What becomes of the parent's chunk `index`, or of a part of it."""
@@ -39,6 +40,9 @@ class Derived(Source):
 
     def surveyed(self) -> Any:
         return self.parent.surveyed()
+
+    def position_of(self, row: int, column: int) -> str:
+        return self.parent.position_of(row, column)
 
     def graph(self) -> dict[Any, Any]:
         return self.parent.graph()

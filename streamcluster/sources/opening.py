@@ -7,7 +7,10 @@ import numpy as np
 from fsspec.core import has_magic
 
 from streamcluster.errors import InputError
-from streamcluster.sources.base import Source, imported
+from streamcluster.sources.base import Source, is_instance
+from streamcluster.sources.cubes.cube import Wanted
+from streamcluster.sources.cubes.files import cube_at
+from streamcluster.sources.cubes.opening import cube_in, cube_source
 from streamcluster.sources.dask_array import DaskSource
 from streamcluster.sources.files import ARRAY_ENDINGS, TableFiles, table_files
 from streamcluster.sources.listing import ending_of, without_query
@@ -20,24 +23,27 @@ from streamcluster.storage.location import Location
 from streamcluster.table_options import TableOptions
 
 
-def is_instance(value: Any, module: str, name: str) -> bool:
-    """`isinstance` without importing a library that the user has not."""
-    return bool(library := imported(module)) and isinstance(value, getattr(library, name))
-
-
 def open_source(
     X: Any,
     missing_chunks: str = "error",
     band_bytes: int = 64 << 20,
     table: Any = None,
     limit: Any = None,
+    wanted: Wanted = Wanted(),  # noqa: B008
+    weights: Any = None,
 ) -> Source:
     """A source for an array or frame of any library, paths, URLs or nested lists.
 
     `table` holds the `TableOptions`, or what they are parsed from. `limit` is as for `Scratch`.
+    `wanted` and `weights` are for a cube: see `cube_source`.
     """
     if isinstance(X, Source):
         return X
+    where = _located(X)
+    if cube := cube_at(where, wanted) if where else cube_in(X, wanted):
+        return cube_source(cube, wanted, band_bytes, weights)
+    if where:
+        return _open_stored(where, missing_chunks, band_bytes, table, limit, wanted, weights)
     if isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.size:
         return ArraySource(X)
     if is_instance(X, "xarray", "Dataset"):
@@ -56,8 +62,6 @@ def open_source(
 
         index = TableOptions.parse(table, "table").id
         return DaskTable(X, index, limit) if lazy_frame else MemoryTable(X, index)
-    if where := _located(X):
-        return _open_stored(where, missing_chunks, band_bytes, table, limit)
     if is_instance(X, "zarr", "Array") or is_instance(X, "zarr", "Group"):
         from streamcluster.sources.zarr_array import ZarrSource
 
@@ -68,9 +72,11 @@ def open_source(
 
     try:
         array = check_array(X, ensure_all_finite=False, ensure_2d=False, allow_nd=True)
-        return ArraySource(array.astype(np.float64) if array.dtype == object else array)
+        array = array.astype(np.float64) if array.dtype == object else array
     except ValueError as error:
         raise InputError(str(error)) from None
+    cube = cube_in(array, wanted)
+    return cube_source(cube, wanted, band_bytes, weights) if cube else ArraySource(array)
 
 
 def _open_data_array(X: Any, band_bytes: int) -> Source:
@@ -112,7 +118,13 @@ def _table_at(where: Location | list[Location]) -> TableFiles | None:
 
 
 def _open_stored(
-    where: Any, missing_chunks: str, band_bytes: int, table: Any, limit: Any
+    where: Any,
+    missing_chunks: str,
+    band_bytes: int,
+    table: Any,
+    limit: Any,
+    wanted: Wanted,
+    weights: Any,
 ) -> Source:
     found = _table_at(where)
     if found is None:
@@ -120,7 +132,9 @@ def _open_stored(
             return NpySource(where)
         from streamcluster.sources.zarr_opening import open_zarr
 
-        return open_source(open_zarr(where), missing_chunks, band_bytes)
+        return open_source(
+            open_zarr(where), missing_chunks, band_bytes, None, None, wanted, weights
+        )
     if found.is_parquet:
         from streamcluster.sources.tables.parquet import ParquetTable
 
@@ -130,9 +144,12 @@ def _open_stored(
     return CsvTable(found, TableOptions.parse(table, "table"), limit)
 
 
-def stamp_of(X: Any) -> str | None:
+def stamp_of(X: Any, wanted: Wanted = Wanted()) -> str | None:  # noqa: B008
     """Identifies the present content of stored input, without reading it; None for other input."""
     if not (where := _located(X)):
         return None
+    wanted = wanted._replace(allow_missing=True)
+    if cube := cube_at(where, wanted):
+        return cube_source(cube, wanted, 1 << 30, None).stamp()
     found = _table_at(where)
-    return found.stamp if found else open_source(X, missing_chunks="fill").stamp()
+    return found.stamp if found else open_source(X, "fill", wanted=wanted).stamp()

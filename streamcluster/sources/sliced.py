@@ -33,6 +33,23 @@ def can_be_sliced(X: Any) -> bool:
     return numeric and not ours and hasattr(X, "shape") and hasattr(X, "__getitem__")
 
 
+def stored_chunks(array: Any) -> tuple[int, ...]:
+    chunks = getattr(array, "chunks", None)
+    known = isinstance(chunks, tuple) and isinstance(chunks[0], int)
+    return tuple(chunks or ()) if known else (1,) * len(array.shape)
+
+
+def sliced(array: Any, box: tuple[slice, ...]) -> np.ndarray:
+    with nullcontext() if isinstance(array, np.ndarray) else _reading:
+        try:
+            values = array[box if len(box) > 1 else box[0]]
+        except (OSError, RuntimeError) as error:
+            span = f"{box[0].start} to {box[0].stop - 1}"
+            raise InputError(f"Cannot read rows {span} of X: {error}") from None
+        check_dense(values, "X")
+        return np.asanyarray(values)
+
+
 class SlicedSource(StoredArray):
     """Per-row results come at once, as NumPy arrays, since the caller may then close the file."""
 
@@ -42,18 +59,10 @@ class SlicedSource(StoredArray):
     def __init__(self, array: Any, packing: Packing, band_bytes: int) -> None:
         self.array, self.packing = array, packing
         self.describe(tuple(array.shape), array.dtype)
-        chunks = getattr(array, "chunks", None)
-        stored = chunks[0] if isinstance(chunks, tuple) and isinstance(chunks[0], int) else 1
-        self.cut(CHUNK_BYTES, stored, band_bytes)
+        self.cut(CHUNK_BYTES, stored_chunks(array)[0], band_bytes)
 
     def values(self, start: int, stop: int) -> np.ndarray:
-        with nullcontext() if isinstance(self.array, np.ndarray) else _reading:
-            try:
-                values = self.array[start:stop]
-            except (OSError, RuntimeError) as error:
-                raise InputError(f"Cannot read rows {start} to {stop - 1} of X: {error}") from None
-            check_dense(values, self.name)
-            return np.asanyarray(values)
+        return sliced(self.array, (slice(start, stop),))
 
     def provenance(self) -> dict[str, Any]:
         return {"format": type(self.array).__module__.partition(".")[0]}

@@ -33,6 +33,23 @@ def weighted(parent: Source, weights: Any, allow_missing: bool = False) -> Sourc
     return _Weights(parent, weights, packing)
 
 
+def checked_weights(weights: np.ndarray, chunk: Chunk) -> np.ndarray:
+    """A row without data often has no weight either. A cube's gaps are still NaN here."""
+    if chunk.left_out is not None:
+        weights = np.where(chunk.left_out, 0, weights)
+    invalid = np.flatnonzero(~((weights >= 0) & (weights < np.inf)))
+    if not len(invalid):
+        return weights
+    if len(faults := invalid[~np.isnan(chunk.X[invalid]).any(axis=1)]):
+        raise InputError(
+            f"sample_weight is {weights[faults[0]]} at row {chunk.start + faults[0]}; weights must "
+            "be finite, not negative and not masked."
+        )
+    weights = weights.copy()
+    weights[invalid] = 0
+    return weights
+
+
 class _Weights(Derived):
     def __init__(self, parent: Source, weights: Any, packing: Packing) -> None:
         super().__init__(parent)
@@ -54,16 +71,7 @@ class _Weights(Derived):
     def change(self, chunk: Chunk, index: int, given: Given) -> Chunk:
         span = slice(chunk.start, chunk.start + len(chunk.X))
         weights = np.ascontiguousarray(self._packing.floats(self._of(span, index, given)))
-        if chunk.left_out is not None:  # a row without data often has no weight either
-            weights = np.where(chunk.left_out, 0, weights)
-        valid = (weights >= 0) & (weights < np.inf)
-        if not valid.all():
-            row = valid.argmin()
-            raise InputError(
-                f"sample_weight is {weights[row]} at row {chunk.start + row}; weights must be "
-                "finite, not negative and not masked."
-            )
-        return chunk._replace(weights=weights)
+        return chunk._replace(weights=checked_weights(weights, chunk))
 
     def stamp(self) -> str | None:
         stamp = super().stamp()

@@ -32,6 +32,11 @@ def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
+@parametrize_with_checks([streamcluster.PCA(2), streamcluster.PCA(0.9, standardize=True)])
+def test_scikit_learn_checks_of_pca(estimator, check):
+    check(estimator)
+
+
 @each_clusterer
 def test_a_model_works_without_its_data(kind, tmp_path):
     X, _ = four_blobs(30_000)

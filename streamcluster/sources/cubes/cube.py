@@ -14,7 +14,7 @@ from streamcluster.storage.slabs import Box
 
 
 class Values(ABC):
-    """An N-D array that is read a box at a time. It travels to workers, unless its `place` is near."""
+    """An N-D array, read a box at a time. It travels to workers, unless its `place` is near."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -23,7 +23,7 @@ class Values(ABC):
 
     @abstractmethod
     def read(self, box: Box) -> np.ndarray:
-        """As stored, or masked. Threads call it at once. A failure is an error that names the place."""
+        """As stored, or masked. Threads call it at once. An error names the place."""
 
     def locations(self) -> list[Location]:
         return []
@@ -77,6 +77,8 @@ class Wanted(NamedTuple):
     marks: tuple[float, ...] = ()  # `missing_values`
     allow_missing: bool = False  # `missing_chunks="fill"`
     fitted_dims: tuple[str, ...] | None = None  # all those of the cube that a model was fitted on
+    fitted_features: tuple[str, ...] = ()  # those among them that were features
+    fitted_variables: tuple[str, ...] = ()
 
     @property
     def is_given(self) -> bool:
