@@ -6,6 +6,7 @@ import re
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
 PASSING_STATUSES = (408, 429, 500, 502, 503, 504)  # after which HTTP clients try again
@@ -88,6 +89,18 @@ def reading(
         if not isinstance(error, faults):
             raise
         raise InputError(redact(message(error))) from None
+
+
+def require(extra: str, what: Any, *modules: str) -> None:
+    """Import the modules of an extra that reading `what` needs, or say how to install them."""
+    for module in modules:
+        try:
+            import_module(module)
+        except ImportError as error:
+            raise InputError(
+                f"Reading {what} needs the {extra} extra ({error}). In a clone of streamcluster, "
+                f'run: pip install ".[{extra}]"'
+            ) from None
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

@@ -15,7 +15,7 @@ from streamcluster.storage.location import Location, digest, version_of
 _PARQUET = re.compile(r"(?is).*\.(parquet|parq|pq)")
 _TEXT = re.compile(r"(?is).*\.(csv|tsv|tab|txt|psv)(\.(gz|bz2|xz|zst|zip))?")
 _NO_ENDING = re.compile(r"[^.]*|.*\.(\w*\d\w*|snappy|gz|zstd)")  # Hive's and Athena's Parquet
-_NO_ROWS = re.compile(  # documents, code, checksums, and what a job keeps in its output
+NO_ROWS = re.compile(  # documents, code, checksums, and what a job keeps in its output
     r"(?i).*\.(md|rst|pdf|docx?|html|png|jpe?g|svg|ya?ml|toml|ini|py|ipynb|r|sh|sql|log|npz"
     r"|crc|md5|sha\d+)|latest|current|thumbs\.db"
     r"|(.*[-_. ])?(readme|licen[cs]e|notes?|changelog|manifest|schema|metadata|datapackage|config)"
@@ -67,7 +67,7 @@ def table_files(where: Location | Sequence[Location]) -> TableFiles | None:
         found, ignored, kinds = found + own, ignored + passed, kinds | {is_parquet}
     if len(kinds) != 1:
         raise InputError("A list of paths must name Parquet files only, or text files only.")
-    _check_distinct([file for file, _ in found])
+    check_distinct([file for file, _ in found])
     empty = {file for file, info in found if info.get("size") == 0 and not is_web(file)}
     files = [file for file, _ in found if file not in empty]
     if not files:
@@ -104,10 +104,10 @@ def _files_of(
     elif not has_magic(where.path) and any((where / mark).exists() for mark in ZARR_MARKS):
         return [], [], False
     infos, folders = listing.files_below(where)
-    files = [Location(where.fs, path) for path in sorted(infos, key=_natural)]
+    files = [Location(where.fs, path) for path in sorted(infos, key=natural)]
     named = {file for file in files if _PARQUET.fullmatch(file.name) or _TEXT.fullmatch(file.name)}
     empty = {file for file in files if infos[file.path].get("size") == 0}
-    ignored = {file for file in files if _NO_ROWS.fullmatch(file.name)} | (empty - named)
+    ignored = {file for file in files if NO_ROWS.fullmatch(file.name)} | (empty - named)
     data = [file for file in files if file not in ignored]
     is_parquet = any(_PARQUET.fullmatch(file.name) for file in data)
     if not named.intersection(data):
@@ -143,7 +143,7 @@ def _check_plain(where: Location, folders: set[str]) -> None:
             )
 
 
-def _check_distinct(files: list[Location]) -> None:
+def check_distinct(files: list[Location]) -> None:
     seen: dict[str, Location] = {}
     for file in files:
         if (real := file.real_path) in seen:
@@ -151,5 +151,5 @@ def _check_distinct(files: list[Location]) -> None:
         seen[real] = file
 
 
-def _natural(path: str) -> list[Any]:
+def natural(path: str) -> list[Any]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", path))]

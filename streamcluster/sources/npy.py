@@ -1,8 +1,9 @@
 """A `.npy` file, read a chunk at a time."""
 
 import io
+import math
 from tokenize import TokenError
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
@@ -15,37 +16,56 @@ from streamcluster.storage.location import Location, version_of
 _HEADER_BYTES = 1 << 14  # NumPy refuses headers above 10,000 bytes
 
 
+def _reading(where: Location) -> Any:
+    def failure(error: OSError) -> str:
+        if isinstance(error, FileNotFoundError):
+            return f"The input {where} does not exist."
+        return f"Cannot read {where}: {error}"
+
+    return reading(where, False, failure, OSError)
+
+
+class Header(NamedTuple):
+    shape: tuple[int, ...]
+    by_column: bool
+    dtype: np.dtype
+    offset: int  # of the values
+    size: int | None  # of the file
+    version: str | None
+
+    @classmethod
+    def at(cls, where: Location) -> "Header":
+        with _reading(where):
+            info = where.info()
+            head = io.BytesIO(where.read(0, min(info["size"] or _HEADER_BYTES, _HEADER_BYTES)))
+        try:
+            old = npy.read_magic(head) == (1, 0)
+            read_header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
+            return cls(*read_header(head), head.tell(), info["size"], version_of(info))
+        except (ValueError, TypeError, SyntaxError, TokenError) as error:
+            raise InputError(f"{where} is not a NumPy array file: {error}") from None
+
+    def check_size(self, where: Location) -> None:
+        expected = self.offset + math.prod(self.shape) * self.dtype.itemsize
+        if (self.size or expected) < expected:
+            raise InputError(f"{where} is truncated: it has {self.size} of {expected} bytes.")
+
+
 class NpySource(StoredArray):
     """Reads byte ranges: a memory map would count against the process and needs a local file."""
 
     def __init__(self, where: Location) -> None:
         self.where, self.name = where, str(where)
         self.place = Place.SHARED if where.is_local else Place.REMOTE
-        with reading(where, False, self._failure, OSError):
-            info = where.info()
-            self._version, self._size = version_of(info), info["size"]
-            head = io.BytesIO(where.read(0, min(self._size or _HEADER_BYTES, _HEADER_BYTES)))
-        try:
-            old = npy.read_magic(head) == (1, 0)
-            read_header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
-            shape, self._by_column, self._stored = read_header(head)
-            self._offset = head.tell()
-        except (ValueError, TypeError, SyntaxError, TokenError) as error:
-            raise InputError(f"{where} is not a NumPy array file: {error}") from None
+        header = Header.at(where)
+        shape, self._by_column, self._stored, self._offset, self._size, self._version = header
         self.describe(shape, self._stored)
         self.cut(CHUNK_BYTES)
-        expected = self._offset + shape[0] * shape[1] * self._stored.itemsize
-        if (info["size"] or expected) < expected:
-            raise InputError(f"{where} is truncated: it has {info['size']} of {expected} bytes.")
-
-    def _failure(self, error: OSError) -> str:
-        if isinstance(error, FileNotFoundError):
-            return f"The input {self.where} does not exist."
-        return f"Cannot read {self.where}: {error}"
+        header.check_size(where)
 
     def _run(self, first: int, count: int) -> np.ndarray:
         start, size = self._offset + first * self._stored.itemsize, count * self._stored.itemsize
-        with reading(self.where, False, self._failure, OSError):
+        with _reading(self.where):
             content = self.where.read(start, start + size)
         if len(content) == self._size:  # from a server that ignores ranges
             content = content[start : start + size]
