@@ -69,6 +69,7 @@ def choose_k(
     random_state: Any = None,
     *,
     sample_weight: Any = None,
+    weight: str | None = None,
     **options: Any,
 ) -> KChoice:
     """Fit k-means for every k in three shared passes, and recommend one by the variance ratio.
@@ -78,15 +79,18 @@ def choose_k(
     silhouette and stability (the adjusted Rand index with refits to bootstrap samples) come from
     samples. Where the variance ratio finds nothing, the gap statistic is asked. The knee is marked
     but not used; Schubert (2023) explains why. `options` are `memory_limit`,
-    `checkpoint`, `missing_chunks` and `table`, as for `KMeans`.
+    `checkpoint`, `missing_chunks` and `table`, as for `KMeans`. `weight` names a cube's weights, as
+    in a job.
     """
     import pandas as pd
 
+    if weight is not None and sample_weight is not None:
+        raise InputError("Give sample_weight or weight, not both.")
     check_options(options, "choose_k")
     ks = list(islice(ks, 1001)) if isinstance(ks, Iterable) else ks  # one more than is allowed
     given = ChoosingParameters(ks=ks, random_state=random_state, **options)
     settings = validated(ChoosingParameters, given)
-    opened = open_input(X, settings, weights=sample_weight, cache=True, labels=True)
+    opened = open_input(X, settings, weights=sample_weight, weight=weight, cache=True, labels=True)
     with opened.rows, listening_if(settings.verbose):
         fit, result = fit_model(opened, settings)
         found, k = fit.model, len(fit.model.best.cluster_sizes)

@@ -15,7 +15,7 @@ from streamcluster.fitting.opening import Opened
 from streamcluster.jobs import identity
 from streamcluster.jobs.saving import Saving
 from streamcluster.jobs.strata import Sample, by_size, sample_segments
-from streamcluster.parameters import CenterParameters
+from streamcluster.parameters import CenterParameters, MiniBatchKMeansParameters
 from streamcluster.sources.base import Chunk
 
 log = logging.getLogger(__name__)
@@ -49,28 +49,38 @@ def _fitted(opened: Opened, settings: Any, caller_measures: bool = False, **chan
 
 
 def retrain(
-    opened: Opened, settings: Any, earlier: Fit | None, next_id: int, saving: Saving
+    opened: Opened, settings: Any, earlier: Fit | None, next_id: int, saving: Saving, weighted: bool
 ) -> Segmentation:
     rows, is_table = opened.rows, opened.layout.features is not None
     fresh = partial(_fitted, opened, settings, checkpoint=saving.folder.checkpoint)
+    try:
+        view = identity.view_for(earlier, opened) if earlier else None
+    except InputError as error:
+        identity.warn_of_break(opened, error)
+        earlier = view = None
     if earlier is None and not is_table:
-        fit = fresh(caller_measures=not rows.in_memory)
+        # The labelling counts rows, but a mini-batch model keeps their weights.
+        needs_masses = weighted and isinstance(settings, MiniBatchKMeansParameters)
+        fit = fresh(caller_measures=not (rows.in_memory or needs_masses))
         return Segmentation(fit, finish=fresh if np.isnan(fit.model.inertia) else None)
     fit = fresh()
     k = len(fit.ids)
     listener.get().stage("sampling segments")
-    unfinished = saving.sampling(rows, fit, with_records := earlier is not None)
-    sample, weights = sample_segments(rows, fit.model, with_records, unfinished)
-    past, start = identity.look_back(earlier, sample, opened) if earlier else None, "fresh"
+    unfinished = saving.sampling(rows, fit, earlier)
+    in_pass = view if opened.preparation.projection is not None else None
+    with_records = earlier is not None and (is_table or in_pass is not None)
+    sample, weights = sample_segments(rows, fit.model, with_records, unfinished, in_pass)
+    past, start = identity.look_back(earlier, sample, opened, view) if earlier else None, "fresh"
     if earlier is None or past is None:
         # After a table that was unlike this one, every segment is new. Else this is a first run.
-        follows = is_table and earlier is not None and earlier.preparation.features is not None
+        follows = is_table and earlier is not None
         segments = Segments(fit.ids + next_id * follows, fences_of(sample, k))
         return Segmentation(replace(fit, segments=segments), drifts={} if follows else None)
 
     if isinstance(settings, CenterParameters) and isinstance(settings.init, str):
         centers = identity.carried_centers(past, sample, weights, fit.model.cluster_centers)
         if centers is not None:
+            centers = opened.preparation.in_input_units(centers)
             carried = _fitted(opened, settings, init=centers, checkpoint=saving.folder.carried)
             costs = carried.model.inertia, fit.model.inertia
             log.info("Cost %.6g from the earlier centres, %.6g afresh.", *costs)
@@ -92,7 +102,7 @@ def retrain(
 def frozen(opened: Opened, fit: Fit, saving: Saving) -> Segmentation:
     segments = identity.segments_of(fit)
     if segments.fences is None and opened.layout.features is not None:  # saved from Python
-        unfinished = saving.sampling(opened.rows, fit, False)
+        unfinished = saving.sampling(opened.rows, fit, None)
         sample = sample_segments(opened.rows, fit.model, False, unfinished)[0]
         segments = segments._replace(fences=fences_of(sample, len(fit.ids)))
     return Segmentation(replace(fit, segments=segments), "frozen")

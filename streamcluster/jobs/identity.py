@@ -1,8 +1,8 @@
 """Segments keep their numbers from run to run.
 
-Features are refitted every run, so two runs share only the table's own units. Today's rows are
-therefore put through the earlier model's features, and all comparing happens in that space, less
-the columns that the two runs do not share.
+Features and projections are refitted every run, so two runs share only the input's own units.
+Today's rows are therefore put through the earlier model's, and all comparing happens in that space,
+less the columns that the two runs do not share.
 """
 
 import logging
@@ -20,7 +20,9 @@ from streamcluster.fitting.opening import Opened
 from streamcluster.indexes.euclidean import distances_between, nearest_few, search
 from streamcluster.indexes.tiled import spans
 from streamcluster.jobs.strata import Sample
+from streamcluster.jobs.views import EarlierView
 from streamcluster.preparation.step import Request
+from streamcluster.preparation.steps import Preparation
 from streamcluster.sources.base import Chunk
 from streamcluster.sources.opening import open_source
 
@@ -46,29 +48,57 @@ def segments_of(fit: Fit) -> Segments:
     return fit.segments or Segments(fit.ids)
 
 
-def look_back(earlier: Fit, sample: Sample, opened: Opened) -> Past | None:
+def view_for(earlier: Fit, opened: Opened) -> EarlierView | None:
+    """From an array's or a cube's rows before their projection to the earlier model's.
+
+    None for a table, whose view comes from its records. `InputError` if most columns differ.
+    """
+    if (earlier.preparation.features is None) != (opened.layout.features is None):
+        raise InputError("one run is on a table and the other on an array")
+    if opened.layout.features is not None:
+        return None
+    today = opened.preparation.shared_columns(earlier.preparation)
+    if today is None:  # by position
+        own, theirs = (fit.steps[0].width for fit in (opened.preparation, earlier.preparation))  # type: ignore[attr-defined]
+        today = np.arange(theirs) if own == theirs else np.full(theirs, -1)
+    if 2 * len(shared := np.flatnonzero(today >= 0)) < len(today):
+        raise InputError(f"it had {len(today)} columns, of which {len(shared)} are matched")
+    return EarlierView(earlier.preparation, shared, today[shared], opened.rows.dtype)
+
+
+def warn_of_break(opened: Opened, error: InputError) -> None:
+    name = opened.rows.origin.name
+    log.warning("No segment continues: the earlier run does not fit %s (%s).", name, error)
+
+
+def _decoded(source: Any) -> np.ndarray:
+    return Rows(source, Budget(None)).whole().X
+
+
+def look_back(
+    earlier: Fit, sample: Sample, opened: Opened, view: EarlierView | None
+) -> Past | None:
     """None if the earlier model has too little to do with these columns."""
-    given: Any = sample.X
-    means = fitted_means = segments_of(earlier).means
-    features, later_steps = earlier.preparation.features, earlier.preparation.after_columns()
+    before, means = earlier.preparation, segments_of(earlier).means
+    steps = before.after_columns().steps
+    later_steps = Preparation(tuple(step for step in steps if step is not before.projection))
     try:
-        if (sample.extra is None) != (features is None):
-            raise InputError("one run is on a table and the other on an array")
-        if features is not None:
+        if view is None:
             from streamcluster.features.fitting import through_earlier
 
-            given, shared = through_earlier(features, opened.layout.features, sample.extra)
-            means = np.ascontiguousarray(means[:, shared])
-        elif given.shape[1] != means.shape[1]:
-            raise InputError(f"it had {means.shape[1]} columns")
+            source, shared = through_earlier(before.features, opened.layout.features, sample.extra)
+            view = EarlierView(before, np.array(shared), None, source.dtype)
+            X = view(_decoded(source))
+        else:
+            X = view(sample.X) if sample.given is None else sample.given
         request = Request(earlier.settings, None, Budget(None))
-        X = Rows(later_steps.apply(open_source(given), request), request.budget).whole().X
+        X = _decoded(later_steps.apply(open_source(X), request))
     except InputError as error:
-        name = opened.rows.origin.name
-        log.warning("No segment continues: the earlier run does not fit %s (%s).", name, error)
+        warn_of_break(opened, error)
         return None
-    if means.shape == fitted_means.shape:
+    if view.has_all(means.shape[1]):
         return Past(earlier.ids, means, X, earlier.model.index(X.dtype).labels(Chunk(X, None, 0)))
+    means = view.without_the_rest(means)
     if not later_steps.steps:
         return Past(earlier.ids, means, X, search(X, means).labels)
     # Unit rows of fewer columns: only the directions of the means still hold.

@@ -29,18 +29,27 @@ def ingest(
     table: Any = None,
     missing_values: Any = None,
     gaps: Any = None,
+    feature_dims: Any = None,
+    variables: Any = None,
+    standardize: bool = False,
+    pca: Any = None,
 ) -> None:
     """Stream X into a new Zarr store. An existing `output` is never touched.
 
     Values become float32 where that is exact, else float64. A table's numbers are copied as they
     are, unless its settings (as for `KMeans`) have `prepare` true; the store's attributes name the
-    columns. A row that would be left out keeps its place, as a row of NaN.
+    columns. A row that would be left out keeps its place, as a row of NaN. A cube becomes
+    rows in C order, without the features that it never has. `standardize` and `pca` are fitted and
+    applied, but not kept.
     """
     table = {"prepare": False, **(table or {})}
     missing = {"missing_chunks": missing_chunks, "missing_values": missing_values, "gaps": gaps}
-    settings = Parameters(memory_limit=memory_limit, table=table, **missing)
-    where, (rows, _, layout) = Location.of(output), open_input(X, validated(Parameters, settings))
-    source, names = rows.origin, layout.features and {"columns": layout.features.names()}
+    features = {"feature_dims": feature_dims, "variables": variables, "standardize": standardize}
+    settings = Parameters(memory_limit=memory_limit, table=table, pca=pca, **missing, **features)
+    where = Location.of(output)
+    rows, preparation, _ = open_input(X, validated(Parameters, settings))
+    source, titles = rows.origin, preparation.column_titles()
+    names = {"columns": titles} if titles and pca is None else None
     shape = (source.n_rows, source.n_features)
     step = min(shape[0], rows_within(_STORED_BYTES, shape[1] * source.dtype.itemsize))
     listener.get().stage("ingesting")

@@ -12,6 +12,7 @@ from streamcluster.fitting.fits import Fit
 from streamcluster.jobs.identity import segments_of
 from streamcluster.jobs.saving import Saving
 from streamcluster.jobs.strata import Sample, Strata, assigned
+from streamcluster.jobs.views import profiled
 from streamcluster.kernels.assemble import total_columns
 from streamcluster.kernels.rowwise import add_by_label
 from streamcluster.layouts.base import Layout
@@ -33,6 +34,12 @@ class Totals(NamedTuple):
     columns: list[np.ndarray]  # of a table: (k, 2) sum and count, or (k, 2 + levels) counts
     sample: Any  # its `extra` holds a table's numbers
     ends: Any  # rows that wait for the rest of their stored chunk
+    given: Any = None  # sums of the `profiled` columns before their projection, if they have one
+
+    def reordered(self, order: np.ndarray) -> "Totals":
+        """Of an array, which has no outliers or columns."""
+        given = None if self.given is None else self.given[order]
+        return self._replace(sizes=self.sizes[order], sums=self.sums[order], given=given)
 
 
 class _Labelling:
@@ -40,7 +47,8 @@ class _Labelling:
 
     def __init__(self, layout: Layout, fit: Fit, folder: Location, resumed: bool) -> None:
         self.segments, self.features = segments_of(fit), layout.features
-        self.index, self.strata = fit.model.index(layout.rows.dtype), Strata(fit.model, layout.rows)
+        self.index, self.view = fit.model.index(layout.rows.dtype), profiled(fit.preparation)
+        self.strata = Strata(fit.model, layout.rows, self.view)
         self.writer = layout.writer(folder, dict(self.segments.names), resumed)
         self.by_column = self.features is not None and self.segments.fences is not None
         categories = self.features.of_kind("category") if self.by_column else ()
@@ -53,6 +61,8 @@ class _Labelling:
         labels, distances, cost, ties = found = assigned(self.index, chunk)
         places, far = labels.astype(np.intp), np.zeros(len(labels), bool)
         add_by_label(chunk.X, labels, total.sums)
+        if self.view is not None and chunk.given is not None:
+            add_by_label(self.view(chunk.given), labels, total.given)
         which, sample = self.strata.pick(chunk, found)
         if self.by_column and fences is not None:
             far = distances > fences[places]
@@ -75,12 +85,15 @@ class _Labelling:
             counts = np.zeros((len(self.widths), k, max(self.widths, default=0)), np.int64)
             columns = [np.zeros((len(chunk.records.numbers), k, 2)), counts]
         sizes, sums = np.zeros(k, np.int64), np.zeros((k, chunk.X.shape[1]))
-        return Totals(sizes, 0.0, sums, sizes.copy(), 0, np.zeros(1, np.int64), columns, [], None)
+        given = None if self.view is None else np.zeros((k, self.view.width))
+        left_out = np.zeros(1, np.int64)
+        return Totals(sizes, 0.0, sums, sizes.copy(), 0, left_out, columns, [], None, given)
 
     def merge(self, a: Totals, b: Totals) -> Totals:
         columns = list(map(operator.add, a.columns, b.columns))
         sample, ends = self.strata.merge(a.sample, b.sample), self.writer.merge(a.ends, b.ends)
-        return Totals._make([*map(operator.add, a[:6], b[:6]), columns, sample, ends])
+        given = None if self.view is None else a.given + b.given
+        return Totals._make([*map(operator.add, a[:6], b[:6]), columns, sample, ends, given])
 
     def finished(self, totals: Totals) -> Totals:
         if not self.by_column:
@@ -97,7 +110,8 @@ def label_rows(layout: Layout, fit: Fit, folder: Location, saving: Saving) -> tu
     rows = layout.rows
     unfinished = saving.labelling(rows, fit, folder, Totals)
     labelling = _Labelling(layout, fit, folder, bool(unfinished and unfinished.state))
-    is_large = len(fit.ids) * rows.n_features > _MOST_A_CHUNK
+    width = rows.n_features + (0 if labelling.view is None else labelling.view.width)
+    is_large = len(fit.ids) * width > _MOST_A_CHUNK
     function: Any = Running(labelling) if is_large else labelling
     totals = labelling.finished(rows.reduce_input(function, labelling.merge, True, unfinished))
     if unfinished is not None:

@@ -1,4 +1,4 @@
-"""What each segment is like, in the table's own units."""
+"""What each segment is like, in the input's own units."""
 
 import csv
 import io
@@ -11,6 +11,8 @@ import numpy as np
 from streamcluster.indexes.tiled import spans
 from streamcluster.jobs.labelling import Totals
 from streamcluster.jobs.strata import Sample, by_size
+from streamcluster.jobs.views import profiled
+from streamcluster.preparation.steps import Preparation
 from streamcluster.report.page import Trait
 
 _MOST_ARRAY_COLUMNS = 200  # the most telling are profiled
@@ -69,17 +71,33 @@ def _lifts(
     return dict(zip(telling.tolist(), lifts(slice(None), telling).T, strict=True))
 
 
-def traits_of(totals: Totals, sample: Sample, features: Any) -> list[Trait]:
+def _titles(preparation: Preparation | None, columns: list[int]) -> list[str]:
+    """Of some of an array's `profiled` columns."""
+    if preparation is None:
+        return [f"x{column}" for column in columns]
+    if (view := profiled(preparation)) is not None and view.positions is not None:
+        columns = view.positions[columns].tolist()
+    if (cube := preparation.cube) is not None:  # a whole field has too many to name them all
+        return [cube.grid.title(column) for column in cube.columns[columns].tolist()]
+    names = preparation.column_titles()
+    return [names[column] if names else f"x{column}" for column in columns]
+
+
+def traits_of(
+    totals: Totals, sample: Sample, features: Any, preparation: Preparation | None = None
+) -> list[Trait]:
     """Means and shares are exact; medians come from up to 20,000 rows a segment."""
+    if totals.given is not None:
+        totals, sample = totals._replace(sums=totals.given), sample._replace(X=sample.given)
     sizes, (k, d) = totals.sizes, totals.sums.shape
     weights, most = sample.weights(sizes), max(3, _MOST_CELLS // k)
     if features is None:
         lifts = _lifts(totals, sample.X, weights, np.arange(d), min(most, _MOST_ARRAY_COLUMNS))
         medians = _medians(sample.X.take(list(lifts), axis=1), sample.labels, k)
-        sums = totals.sums.T
+        sums, titles = totals.sums.T, _titles(preparation, list(lifts))
         return [
-            Trait(f"x{f}", "number", _ratio(sums[f], sizes), own, sums[f].sum() / sizes.sum(), lift)
-            for (f, lift), own in zip(lifts.items(), medians, strict=True)
+            Trait(title, "number", _ratio(sums[f], sizes), own, sums[f].sum() / sizes.sum(), lift)
+            for (f, lift), title, own in zip(lifts.items(), titles, medians, strict=True)
         ]
     starts = np.cumsum([0, *(column.width for column in features.columns)]).tolist()
     slots = [

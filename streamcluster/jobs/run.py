@@ -6,6 +6,7 @@ import os
 import time
 from dataclasses import replace
 from datetime import date
+from functools import partial
 from typing import Any
 
 from streamcluster import __version__
@@ -14,6 +15,7 @@ from streamcluster.errors import HeldBackError, InputError
 from streamcluster.fitting.fits import Fit
 from streamcluster.fitting.opening import open_input
 from streamcluster.fitting.saving import content_of, load_fit
+from streamcluster.fitting.wanted import input_stamp
 from streamcluster.jobs import earlier as last_run
 from streamcluster.jobs import fitting, identity, scoring
 from streamcluster.jobs import summary as findings
@@ -23,7 +25,6 @@ from streamcluster.jobs.results import write_results
 from streamcluster.jobs.saving import Saving
 from streamcluster.layouts.base import Layout
 from streamcluster.parameters import CLUSTER_HELP
-from streamcluster.sources.opening import stamp_of
 from streamcluster.storage.location import Location
 from streamcluster.storage.runs import RUN_NAME, RunFolder
 from streamcluster.storage.unfinished import content_digest
@@ -42,13 +43,14 @@ def run_job(config: Any, *, run_date: date | str | None = None) -> dict[str, Any
     began, settings = time.monotonic(), load_config(config, run_date)
     given = None if settings.model is None else scoring.prepare(load_fit(settings.model), settings)
     folder = RunFolder(Location.of(settings.output))
-    stamp = stamp_of(settings.input)
-    paths = (settings.input, settings.model)
+    inputs = settings.input if isinstance(settings.input, list | tuple) else [settings.input]
+    paths = (*inputs, settings.model)
     in_use = [Location.of(p) for p in paths if isinstance(p, str | os.PathLike | Location)]
     with folder.draft() as draft:
         current = folder.current()
         last = last_run.summary_of(current) if current else None
         model = given or _current_model(settings, current)
+        stamp = _stamp(settings, model)
         request = _request(settings, stamp, model)
         earlier = None
         if current and last:
@@ -65,7 +67,7 @@ def run_job(config: Any, *, run_date: date | str | None = None) -> dict[str, Any
         with settings.connected():
             summary = _write_run(settings, model, Saving(folder, request), draft, last, earlier)
         verified = summary["read"].get("version") == stamp  # which spares a server the questions
-        if request and not verified and stamp_of(settings.input) != stamp:
+        if request and not verified and _stamp(settings, model) != stamp:
             request = None  # it changed before it was opened
         if given and (named := RUN_NAME.findall(str(Location.of(settings.model)))):
             summary["model_run"] = named[-1]
@@ -87,6 +89,13 @@ def _current_model(settings: JobConfig, current: Location | None) -> Fit | None:
         output = Location.of(settings.output)
         raise InputError(f"There is no model to score with: set model, as {output} has no run.")
     return scoring.prepare(last_run.model_of(current, settings.parameters), settings)
+
+
+def _stamp(settings: JobConfig, model: Fit | None) -> str | None:
+    """A cube's depends on the variables and weights that are read."""
+    if model is None:
+        return input_stamp(settings.input, settings.estimator_settings()[0], None, settings.weight)
+    return input_stamp(settings.input, model.settings, model.preparation, settings.weight)
 
 
 def _request(settings: JobConfig, stamp: str | None, model: Fit | None) -> str | None:
@@ -130,11 +139,13 @@ def _write_run(
     earlier: Fit | None,
 ) -> dict[str, Any]:
     features = earlier and earlier.preparation.features
+    opening = partial(open_input, settings.input, weight=settings.weight)
     if frozen is None:
         parameters, must_choose = settings.estimator_settings()
-        opened = open_input(settings.input, parameters, earlier=features, cache=True)
+        opened = opening(parameters, earlier=features, cache=True)
     else:
-        opened = open_input(settings.input, frozen.settings, frozen.preparation)
+        opened = opening(frozen.settings, frozen.preparation)
+        scoring.check_weights(frozen, opened.rows.origin, settings)
     choice, layout = None, opened.layout
     with opened.rows as rows:
         _check_reading(settings, layout)
@@ -149,7 +160,8 @@ def _write_run(
                 )
                 parameters = replace(parameters, n_clusters=k)
             next_id = last["next_segment"] if last else 0
-            fitted = fitting.retrain(opened, parameters, earlier, next_id, saving)
+            weighted = settings.weight is not None
+            fitted = fitting.retrain(opened, parameters, earlier, next_id, saving, weighted)
             lost = findings.lost_columns(features, layout.features, settings)
             fitted = fitted._replace(lost_columns=lost)
         summary = write_results(settings, fitted, layout, draft, last, saving)

@@ -16,10 +16,10 @@ class Saving(NamedTuple):
     folder: RunFolder
     request: str | None  # identifies the input and the settings; without it nothing is saved
 
-    def sampling(self, rows: Rows, fit: Fit, with_records: bool) -> Unfinished | None:
+    def sampling(self, rows: Rows, fit: Fit, earlier: Fit | None) -> Unfinished | None:
         if self.request is None:
             return None
-        key = self._key(rows, fit), with_records
+        key = self._key(rows, fit), earlier and earlier.preparation.stored()
         return Unfinished(self.folder.checkpoint, "sampling", key, (Sample,), lasting=True).load()
 
     def labelling(self, rows: Rows, fit: Fit, draft: Location, totals: type) -> Unfinished | None:

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import fields, replace
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from streamcluster.errors import InputError
 from streamcluster.fitting.fits import Fit
-from streamcluster.fitting.settings import validated
+from streamcluster.fitting.settings import listed_names, validated
 from streamcluster.jobs.config import JobConfig
 from streamcluster.parameters import ALGORITHMS, algorithm_named, checked_value, estimator_name
+from streamcluster.sources.base import Source
 from streamcluster.table_options import TableOptions, name_key
 
 _READING = {"missing_chunks", "missing_values", "gaps"}
@@ -29,6 +31,8 @@ def prepare(fit: Fit, settings: JobConfig) -> Fit:
     free = {field.name for field in fields(kind) if not field.metadata["shapes_result"]}
     applied = {name: given.pop(name) for name in free | _READING if name in given}
 
+    for name in {"feature_dims", "variables"} & set(given):
+        given[name] = _cube_setting(fit, name, listed_names(SimpleNamespace(**given), name))
     compared = [(name, value, getattr(fit.settings, name)) for name, value in given.items()]
     for name, asked, found in [*compared, *_frozen_settings(fit, settings, algorithm, fitted)]:
         if not np.array_equal(np.array(asked, object), np.array(found, object)):
@@ -47,6 +51,29 @@ def prepare(fit: Fit, settings: JobConfig) -> Fit:
     table = merged.model_dump(exclude_defaults=True) or (fit.settings.table and {})
     changes = {"memory_limit": settings.memory_limit, "table": table, **applied}
     return replace(fit, settings=validated(kind, replace(fit.settings, **changes)))
+
+
+def _cube_setting(fit: Fit, name: str, asked: list[Any] | None) -> Any:
+    """As the model has it, if it only spells out what the fit found by itself."""
+    if (cube := fit.preparation.cube) is None:
+        return asked
+    found = cube.grid.sizes if name == "feature_dims" else cube.grid.variables
+    return getattr(fit.settings, name) if set(asked or ()) == set(found) else asked
+
+
+def check_weights(fit: Fit, source: Source, settings: JobConfig) -> None:
+    """The weights of rows are the input's own, but those of features are part of the model."""
+    if (cube := source.cube()) is None or cube.feature_weights is None:
+        return
+    columns, step = fit.preparation.cube, fit.preparation.projection
+    if columns is not None and step is not None and step.feature_weights is not None:
+        asked = cube.feature_weights[columns.grid.positions_in(cube.grid)[columns.columns]]
+        if np.allclose(asked, step.feature_weights):  # a coordinate may have passed through float32
+            return
+    raise InputError(
+        f"mode: score cannot change weight: {settings.weight} weighs the features of {source.name} "
+        "otherwise than the model does. Remove the setting, or retrain."
+    )
 
 
 def _frozen_settings(

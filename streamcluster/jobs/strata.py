@@ -31,6 +31,7 @@ class Sample(NamedTuple):
     distances: np.ndarray
     X: np.ndarray
     extra: Any  # an array or Arrow table with a row for each, or None
+    given: Any = None  # a view of the rows as they were before their projection, if they have one
 
     def weights(self, sizes: np.ndarray) -> np.ndarray:
         """How many rows each stands for."""
@@ -38,16 +39,20 @@ class Sample(NamedTuple):
 
 
 class Strata:
-    """Keeps the rows of lowest random draw in each segment, whatever the chunking."""
+    """Keeps the rows of lowest random draw in each segment, whatever the chunking.
 
-    def __init__(self, model: Any, rows: Rows) -> None:
+    A `view` makes the sample's `given` from a chunk's, and has a `width`.
+    """
+
+    def __init__(self, model: Any, rows: Rows, view: Any = None) -> None:
+        self._view, width = view, rows.n_features + (0 if view is None else view.width)
         expected = model.cluster_sizes * (rows.n_rows / model.cluster_sizes.sum())
         self.k, self.expected_sizes = len(expected), expected
-        self.each = max(3, min(_MOST_ROWS, _MOST_VALUES // (self.k * rows.n_features)))
+        self.each = max(3, min(_MOST_ROWS, _MOST_VALUES // (self.k * width)))
         self._rates = (1.1 * self.each + 10) / np.maximum(expected, 1)
         # Twice what is kept, so that thinning is rare; but little more where that is large.
         kept = self.k * self.each
-        self._most = kept + min(kept, 2 * _MOST_VALUES // rows.n_features)
+        self._most = kept + min(kept, 2 * _MOST_VALUES // width)
 
     def pick(self, chunk: Chunk, found: Assignment) -> tuple[np.ndarray, Sample]:
         if chunk.numbers is None:
@@ -56,8 +61,11 @@ class Strata:
             places = chunk.numbers - chunk.start
             draws = uniform(1, chunk.start, places.max(initial=0) + 1)[places]
         which = np.flatnonzero(draws < self._rates[found.labels])
+        given = (
+            None if self._view is None or chunk.given is None else self._view(chunk.given[which])
+        )
         return which, Sample(
-            draws[which], found.labels[which], found.distances[which], chunk.X[which], None
+            draws[which], found.labels[which], found.distances[which], chunk.X[which], None, given
         )
 
     def merge(self, a: list[Sample], b: list[Sample]) -> list[Sample]:
@@ -65,7 +73,7 @@ class Strata:
         return both if sum(len(part.X) for part in both) <= self._most else [self.finish(both)]
 
     def finish(self, parts: list[Sample]) -> Sample:
-        *columns, blocks, extras = zip(*parts, strict=True)
+        *columns, blocks, extras, views = zip(*parts, strict=True)
         draws, labels, distances = map(np.concatenate, columns)
         kept = np.ones(len(draws), bool)
         for _, rows in by_size(labels):
@@ -73,18 +81,23 @@ class Strata:
                 later = np.argpartition(draws[rows], self.each, axis=1)[:, self.each :]
                 kept[np.take_along_axis(rows, later, axis=1)] = False
         which = np.flatnonzero(kept)
-        X, start = np.empty((len(which), blocks[0].shape[1]), blocks[0].dtype), 0
-        for block in blocks:  # joining them first would copy the rows that are dropped too
-            first, last = which.searchsorted([start, start + len(block)])
-            block.take(which[first:last] - start, axis=0, out=X[first:last], mode="clip")
-            start += len(block)
+        X, given = _taken(blocks, which), None if views[0] is None else _taken(views, which)
         if extras[0] is None or isinstance(extras[0], np.ndarray):
             extra = None if extras[0] is None else np.concatenate(extras)[which]
         else:
             import pyarrow as pa
 
             extra = pa.concat_tables(extras, promote_options="permissive").take(which)
-        return Sample(draws[which], labels[which], distances[which], X, extra)
+        return Sample(draws[which], labels[which], distances[which], X, extra, given)
+
+
+def _taken(blocks: tuple[np.ndarray, ...], which: np.ndarray) -> np.ndarray:
+    out, start = np.empty((len(which), blocks[0].shape[1]), blocks[0].dtype), 0
+    for block in blocks:  # joining them first would copy the rows that are dropped too
+        first, last = which.searchsorted([start, start + len(block)])
+        block.take(which[first:last] - start, axis=0, out=out[first:last], mode="clip")
+        start += len(block)
+    return out
 
 
 def assigned(index: Index, chunk: Chunk) -> Assignment:
@@ -103,10 +116,14 @@ def _sample_chunk(strata: Strata, index: Index, with_records: bool, chunk: Chunk
 
 
 def sample_segments(
-    rows: Rows, model: Any, with_records: bool, unfinished: Unfinished | None = None
+    rows: Rows,
+    model: Any,
+    with_records: bool,
+    unfinished: Unfinished | None = None,
+    view: Any = None,
 ) -> tuple[Sample, np.ndarray]:
     """One pass: a sample by the model's clusters, and its weights."""
-    strata = Strata(model, rows)
+    strata = Strata(model, rows, view)
     function = partial(_sample_chunk, strata, model.index(rows.dtype), with_records)
     sample = strata.finish(rows.reduce_input(function, strata.merge, with_records, unfinished))
     return sample, sample.weights(strata.expected_sizes)

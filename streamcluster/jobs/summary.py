@@ -9,10 +9,12 @@ from streamcluster.jobs.config import JobConfig
 from streamcluster.jobs.identity import DRIFT_FLAG
 from streamcluster.jobs.labelling import Totals
 from streamcluster.layouts.base import Layout
+from streamcluster.preparation.steps import Preparation
 from streamcluster.storage.location import Location
 from streamcluster.table_options import name_key
 
 log = logging.getLogger(__name__)
+_MOST_DROPPED = 100  # features that are named; the land of a sea-surface field is only counted
 
 
 def describe_segments(
@@ -71,6 +73,25 @@ def describe_table(layout: Layout, totals: Totals, draft: Location) -> dict[str,
                 "%(duplicate_ids)s rows have a duplicate id, and %(missing_ids)s a missing one.",
                 problems,
             )
+    return found
+
+
+def describe_preparation(preparation: Preparation, settings: JobConfig) -> dict[str, Any]:
+    """Which features of a cube are used, and what the projection keeps of them."""
+    found: dict[str, Any] = {} if settings.weight is None else {"weight": settings.weight}
+    if (cube := preparation.cube) is not None:
+        dropped = np.setdiff1d(np.arange(cube.grid.width), cube.columns, assume_unique=True)
+        found |= {
+            "feature_dims": list(cube.grid.sizes),
+            "n_features": cube.width,
+            "n_dropped_features": len(dropped),
+            "dropped_features": [*map(cube.grid.title, dropped[:_MOST_DROPPED].tolist())],
+        }
+    if (step := preparation.projection) is not None:
+        found["standardized"] = step.scale is not None
+        if (ratios := step.pca_explained_variance_ratio) is not None:
+            found["explained_variance"] = min(1.0, float(ratios.sum()))
+            found["explained_variance_ratio"] = ratios.tolist()
     return found
 
 
