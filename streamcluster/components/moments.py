@@ -10,12 +10,11 @@ import numpy as np
 
 from streamcluster.engine.pieces import sum_in_tiles
 from streamcluster.engine.rows import Rows
-from streamcluster.kernels.projection import add_squares, shift_rows
+from streamcluster.kernels.products import add_products, add_squares
 from streamcluster.sources.base import Chunk
 
 MOST_EXACT = 2048  # columns: their covariance takes 32 MB, and its eigenvectors a second or two
 _MOST_IN_TREE = 1024  # columns, above which a covariance for each level of a merge is too much
-_TILE_VALUES = 1 << 15  # stay in the second-level cache
 _TILE_ROWS = 2048  # repay adding up a tile's products, and lose little in float32
 _PIECE_VALUES = 1 << 18  # repay a merge of moments
 _SAFE_SQUARES = 1e-20, 1e30  # sums in float32 that neither underflow nor overflow has touched
@@ -78,7 +77,7 @@ def moments_for(settings: Any, n_features: int) -> Callable[[Chunk], Moments] | 
 
 
 def moments_of(chunk: Chunk, full: bool, dtype: Any = np.float64) -> Moments:
-    """Of the rows that are not left out. Only a tile's `full` products are taken in `dtype`."""
+    """Of the rows that are not left out. Only the `full` products are taken in `dtype`."""
     chunk = chunk.kept()
     if chunk.weights is not None and not chunk.weights.all():
         chunk = chunk.select(chunk.weights > 0)
@@ -90,12 +89,7 @@ def moments_of(chunk: Chunk, full: bool, dtype: Any = np.float64) -> Moments:
     weights, shift = np.ascontiguousarray(weights), X[0].astype(np.float64)
     if full:
         shift += (X[:: -(-n // 16)] - shift).mean(axis=0)
-        step = max(_TILE_ROWS if d > 128 else 0, _TILE_VALUES // d)
-        space = np.empty((min(n, step), d), dtype)
-        for start in range(0, n, step):
-            own, tile = slice(start, start + step), space[: n - start]
-            shift_rows(X[own], weights[own], shift, tile, sums)
-            scatter += tile.T @ tile
+        add_products(X, weights, shift, np.empty(0, dtype), scatter, sums)
     else:
         add_squares(X, weights, shift, scatter, sums)
     mass = float(weights.sum() if len(weights) else n)

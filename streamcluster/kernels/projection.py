@@ -1,4 +1,4 @@
-"""Rows less their mean: summed, scaled or projected. No row's result depends on the others."""
+"""Rows less their mean: scaled or projected. No row's result depends on the others."""
 
 from typing import Any, NamedTuple
 
@@ -81,33 +81,3 @@ def rescale(X: np.ndarray, mean: np.ndarray, scaling: np.ndarray, out: np.ndarra
     for i in range(X.shape[0]):
         for f in range(X.shape[1]):
             out[i, f] = (X[i, f] - mean[f]) * scaling[f]
-
-
-@kernel("tile", "sums")
-def shift_rows(
-    X: np.ndarray, weights: np.ndarray, shift: np.ndarray, tile: np.ndarray, sums: np.ndarray
-) -> None:
-    """Overwrite `tile` with the shifted rows times the roots of their weights, if there are any.
-
-    The weighted shifted rows are added to `sums`. All but X and `tile` are float64.
-    """
-    for i in range(X.shape[0]):
-        weight = weights[i] if len(weights) else 1.0
-        root = np.sqrt(weight) if len(weights) else 1.0
-        for f in range(X.shape[1]):
-            value = X[i, f] - shift[f]
-            tile[i, f] = root * value
-            sums[f] += weight * value
-
-
-@kernel("squares", "sums")
-def add_squares(
-    X: np.ndarray, weights: np.ndarray, shift: np.ndarray, squares: np.ndarray, sums: np.ndarray
-) -> None:
-    """As `shift_rows`, but each column's weighted squares are added to `squares`."""
-    for i in range(X.shape[0]):
-        weight = weights[i] if len(weights) else 1.0
-        for f in range(X.shape[1]):
-            value = X[i, f] - shift[f]
-            squares[f] += weight * value * value
-            sums[f] += weight * value
