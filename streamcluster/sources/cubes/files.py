@@ -46,15 +46,14 @@ def cube_at(where: Location | list[Location], wanted: Wanted) -> Cube | None:
         places = (places or [first]) + (_files_of(file) or [file])
     kind = _one_kind(places)
     check_distinct(places)
-    files = first.together(File, places)
     if kind == "GeoTIFF":
         require("geotiff", name, "rasterio", "pyproj")
         from streamcluster.sources.cubes.geotiff import geotiff_cube
 
-        return geotiff_cube(files, wanted, name)
+        return geotiff_cube(places, wanted, name)
     from streamcluster.sources.cubes.merging import merged_cube
 
-    return merged_cube(files, inner, wanted, name, str(kind))
+    return merged_cube(first.together(File, places), inner, wanted, name, str(kind))
 
 
 def _kind(file: Location) -> str | None:

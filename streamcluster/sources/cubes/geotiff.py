@@ -2,7 +2,7 @@
 
 import posixpath
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -11,22 +11,41 @@ import pyproj
 import rasterio
 from rasterio.enums import ColorInterp, Interleaving, MaskFlags
 
-from streamcluster.errors import InputError, suggestion
+from streamcluster.errors import InputError, reading, suggestion
 from streamcluster.sources.cubes.cube import Cube, InMemory, Values, Variable, Wanted
-from streamcluster.sources.cubes.opened import File, FileValues, Stream, alone
-from streamcluster.sources.listing import without_query
+from streamcluster.sources.cubes.opened import File, FileValues, Stream, alone, stamp_of
+from streamcluster.sources.listing import is_web, without_query
 from streamcluster.sources.packing import Packing
+from streamcluster.storage.location import Location
 from streamcluster.storage.slabs import Box, shape_of
 
 _SHIFT = 1e-3  # of a pixel: rounding in a transform moves a corner by less, a new grid by more
 
 
+class _Tiff(File):
+    """With the files beside it that GDAL reads too: a mask, metadata and a transform."""
+
+    def __init__(self, where: Location) -> None:
+        super().__init__(where)
+        self.beside: dict[str, File] = {}
+        for ending in () if is_web(where) else (".tif.msk", ".tif.aux.xml", ".tfw"):
+            stem, own = posixpath.splitext(where.path)
+            path = stem + ending.replace(".tif", own)
+            # Without the right to list a bucket, asking for what it lacks is denied.
+            with (
+                reading(where, not where.is_local, str, ()),
+                suppress(FileNotFoundError, PermissionError),
+            ):
+                where.fs.info(path)
+                self.beside[ending] = File(Location(where.fs, path))
+
+
 class _Band(NamedTuple):
-    file: File
+    file: _Tiff
     number: int  # from 1
     dtype: np.dtype
     packing: Packing
-    chunks: tuple[int, int, int]
+    chunks: tuple[int, ...]
     alpha: int | None  # the number of a band that is 0 where there is no data
     has_mask: bool
     is_placed: bool
@@ -37,21 +56,22 @@ class _Scene(NamedTuple):
     shape: tuple[int, int]
     transform: Any
     crs: Any
-    points: list[tuple[float, ...]]  # of ground control, which stand in for a transform
+    points: list[Any]  # of ground control, which stand in for a transform
     bands: dict[str, _Band]  # by description, or else by number
 
 
 @contextmanager
-def _opened(file: File, quietly: bool) -> Iterator[Any]:
+def _opened(file: _Tiff, quietly: bool) -> Iterator[Any]:
     """rasterio warns of a file that has no transform."""
     with file.opened("GeoTIFF") as handle, rasterio.Env():
         path, options = handle, {}
         if isinstance(handle, Stream):
 
             def opener(name: str, mode: str = "rb") -> Stream:
-                if name != path:
+                found = file if name == path else file.beside.get(name.removeprefix("remote"))
+                if found is None:
                     raise FileNotFoundError(name)
-                return Stream(file, handle.failures)
+                return Stream(found, handle.failures)
 
             path, options = "remote.tif", {"opener": opener}
         with alone() if quietly else nullcontext():
@@ -64,8 +84,9 @@ class _Bands(FileValues):
     """Raw if one `packing` decodes them all. Otherwise they are decoded here, with NaN for gaps."""
 
     def __init__(self, bands: list[_Band], shape: tuple[int, ...], wanted: Wanted) -> None:
-        files = list(dict.fromkeys(band.file for band in bands))
-        # Packing may come from a file beside the image.
+        images = list(dict.fromkeys(band.file for band in bands))
+        # Viewers rewrite the metadata beside an image, so only what that says counts as a change.
+        files = [*images, *filter(None, (own.beside.get(".tif.msk") for own in images))]
         super().__init__(files, [(band.number, band.packing, band.has_mask) for band in bands])
         self._bands, self._marks, self.shape = bands, wanted.marks, shape
         steps = np.max([band.chunks for band in bands], axis=0)[-len(shape) :]
@@ -93,12 +114,11 @@ class _Bands(FileValues):
                 raster.read(numbers, window=window, out=out)
                 return
             stored = raster.read(numbers + [first.alpha] * bool(first.alpha), window=window)
-            for i, band in enumerate(bands):
-                out[i] = band.packing.filled(stored[i], self.dtype, self._marks)
-            if first.alpha:
-                out[:, stored[-1] == 0] = np.nan
-            if first.has_mask:
-                out[:, raster.read_masks(first.number, window=window) == 0] = np.nan
+            masks = [raster.read_masks(first.number, window=window)] if first.has_mask else []
+        for i, band in enumerate(bands):
+            out[i] = band.packing.filled(stored[i], self.dtype, self._marks)
+        for mask in [*masks, *stored[len(bands) :]]:
+            np.copyto(out, np.nan, where=mask == 0)
 
 
 class _Centers(Values):
@@ -113,7 +133,8 @@ class _Centers(Values):
         return columns * a + rows * b + c
 
 
-def geotiff_cube(files: list[File], wanted: Wanted, name: str) -> Cube:
+def geotiff_cube(places: list[Location], wanted: Wanted, name: str) -> Cube:
+    files = places[0].together(_Tiff, places)
     scenes = [_scene(file, wanted) for file in files]
     for scene in scenes[1:]:
         if difference := _difference(scenes[0], scene):
@@ -139,10 +160,11 @@ def geotiff_cube(files: list[File], wanted: Wanted, name: str) -> Cube:
     values = _Bands([known[key] for key in names], (len(names), *shape), wanted)
     bands = Variable(("band", "y", "x"), values, {"grid_mapping": "spatial_ref"}, values.packing)
     ignored = tuple(key for key in known if key not in (*names, weight))
-    return Cube(name, "geotiff", {"bands": bands}, coords, ignored=ignored, version=values.stamp())
+    version = stamp_of(files, names, coords["spatial_ref"].attrs)
+    return Cube(name, "geotiff", {"bands": bands}, coords, ignored=ignored, version=version)
 
 
-def _scene(file: File, wanted: Wanted) -> _Scene:
+def _scene(file: _Tiff, wanted: Wanted) -> _Scene:
     with _opened(file, True) as raster:
         if raster.subdatasets:
             raise InputError(

@@ -1,6 +1,7 @@
 """HDF5 files, and so NetCDF-4, whose dimensions are HDF5's dimension scales."""
 
 import math
+import os
 import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -61,8 +62,12 @@ class Hdf5Values(FileValues):
         """Whether all its chunks have been written."""
         with _opened(self.files[0], self._kind) as root:
             array = root[self.part]
-            if array.shape != self.shape or not array.size or array.is_virtual:
+            if array.shape != self.shape or not array.size:
                 return array.shape == self.shape
+            if array.is_virtual:
+                folder = os.path.dirname(self.files[0].where.path)
+                sources = (own.file_name for own in array.virtual_sources())
+                return all(os.path.exists(os.path.join(folder, own)) for own in sources)
             if not array.chunks:
                 return bool(array.external or array.id.get_storage_size())
             counts = (-(-n // step) for n, step in zip(array.shape, array.chunks, strict=True))
@@ -79,16 +84,20 @@ def check_written(name: str, variable: Variable, wanted: Wanted) -> None:
         return
     if not values.is_whole():
         raise InputError(
-            f"Part of {name} in {values.files[0].where} was never written, and reads as "
+            f"Part of {name} in {values.files[0].where} was never written or is lost, and reads as "
             f"{values.fill}. If that means no data, give it as missing_values; if it is meant, "
             'set missing_chunks="fill".'
         )
 
 
-def hdf5_group(file: File, inner: str, kind: str) -> Group:
+def hdf5_group(file: File, inner: str, kind: str, weight: str | None) -> Group:
     with _opened(file, kind) as root:
         group, named = _group_at(root, inner, file)
-        paths = {name: posixpath.join(group, name) for name in _arrays_in(root[group])}
+        # Indexing fails at a damaged array or a broken link, which `get` would pass over.
+        names = [named] if named else [name for name in root[group] if _is_array(root[group][name])]
+        weight = weight and _nearest(root, group, weight)
+        paths = {name: posixpath.join(group, name) for name in names}
+        paths |= {posixpath.basename(weight): weight} if weight else {}
         if not paths:
             raise InputError(f"{file.where} has no array at {group}.{_contents(root, file)}")
         waiting, found = list(paths), {}
@@ -97,7 +106,8 @@ def hdf5_group(file: File, inner: str, kind: str) -> Group:
             attrs, scales = _attrs(array), _scales(array)
             found[name] = array, attrs, scales
             words = " ".join(str(attrs.get(key, "")) for key in _LINKS).replace(":", " ").split()
-            linked = [_nearest(root, group, word) for word in words]
+            labels = [axis.label for axis in array.dims]
+            linked = [_nearest(root, group, word) for word in words + labels]
             for path in [*filter(None, linked), *(own.name for own in scales if own is not None)]:
                 if (other := posixpath.basename(path)) not in paths:
                     paths[other] = path
@@ -111,7 +121,7 @@ def hdf5_group(file: File, inner: str, kind: str) -> Group:
         arrays = {}
         for name, (array, attrs, scales) in found.items():
             if not str(_plain(array.attrs.get("NAME"))).startswith(_BARE_DIMENSION):
-                shape = tuple(map(lengths.get, scales, array.shape))
+                shape = tuple(lengths.get(*own) for own in zip(scales, array.shape, strict=True))
                 values = Hdf5Values(file, kind, paths[name], array, shape)
                 filled = values.fill == DEFAULT_FILLS.get(values.dtype.str[1:])
                 packing = packing_of(attrs, values.dtype, f"{name} in {file.where}", filled)
@@ -137,11 +147,6 @@ def _group_at(root: Any, inner: str, file: File) -> tuple[str, str | None]:
 
 def _is_array(item: Any) -> bool:
     return isinstance(item, h5py.Dataset) and item.shape is not None
-
-
-def _arrays_in(group: Any) -> list[str]:
-    # Unlike `items`, indexing fails at a damaged array or a broken link.
-    return [name for name in group if _is_array(group[name])]
 
 
 def _paths(root: Any) -> list[str]:

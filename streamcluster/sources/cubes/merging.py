@@ -7,7 +7,7 @@ from streamcluster.sources.cubes.cube import Cube, Variable, Wanted
 from streamcluster.sources.cubes.netcdf import CLASSIC_MARKS, classic_group
 from streamcluster.sources.cubes.opened import File, FileValues, Group, stamp_of
 from streamcluster.sources.cubes.raw import RawValues
-from streamcluster.sources.cubes.variables import chosen
+from streamcluster.sources.cubes.variables import chosen, only
 from streamcluster.storage.slabs import Box
 
 _HDF4 = b"\x0e\x03\x13\x01"
@@ -30,11 +30,9 @@ class _Words(FileValues):
 
 
 def merged_cube(files: list[File], inner: str, wanted: Wanted, name: str, kind: str) -> Cube:
-    groups = [_group(file, inner, kind) for file in files]
+    groups = [_group(file, inner, kind, wanted) for file in files]
     if groups[0].named:
-        if wanted.variables not in (None, (groups[0].named,)):
-            raise InputError(f"{name} is one array, so it has no variables to choose from.")
-        wanted = wanted._replace(variables=(groups[0].named,))
+        wanted = only(groups[0].named, wanted, name)
     found: dict[str, list[tuple[File, Variable]]] = {}
     for file, group in zip(files, groups, strict=True):
         for key, own in group.arrays.items():
@@ -42,23 +40,23 @@ def merged_cube(files: list[File], inner: str, wanted: Wanted, name: str, kind: 
     attrs = groups[0].attrs
     variables, coords, ignored = chosen({k: v[0][1] for k, v in found.items()}, attrs, wanted, name)
     for key, own in variables.items():
-        if found.get(key, [])[1:]:
+        if found[key][1:]:
             raise InputError(
                 f"{found[key][0][0].where} and {found[key][1][0].where} both hold {key}. Several "
                 "files are read as different variables on one grid. Join parts of one variable "
                 "first, as with xarray.open_mfdataset, and pass the result or save it as Zarr."
             )
-        if own.values.dtype.kind in "biuf" and not isinstance(own.values, RawValues):
+        if not isinstance(own.values, RawValues):
             from streamcluster.sources.cubes.hdf5 import check_written
 
             check_written(key, own, wanted)
     dims = {dim for own in variables.values() for dim in own.dims}
-    coords = {key: own for key, own in coords.items() if _is_shared(key, found.get(key, []), dims)}
+    coords = {key: own for key, own in coords.items() if _is_shared(key, found[key], dims)}
     version = stamp_of(files, inner)
-    return Cube(name, kind.lower(), variables, coords, attrs, "array", tuple(ignored), version)
+    return Cube(name, kind.lower(), variables, coords, attrs, ignored=ignored, version=version)
 
 
-def _group(file: File, inner: str, kind: str) -> Group:
+def _group(file: File, inner: str, kind: str, wanted: Wanted) -> Group:
     if not file.size:
         raise InputError(f"{file.where} is empty.")
     mark = file.read(0, min(4, file.size))
@@ -69,7 +67,7 @@ def _group(file: File, inner: str, kind: str) -> Group:
     require("netcdf", file.where, "h5py")
     from streamcluster.sources.cubes.hdf5 import hdf5_group
 
-    return hdf5_group(file, inner, kind)
+    return hdf5_group(file, inner, kind, wanted.weight_name)
 
 
 def _with_words(own: Variable) -> Variable:
