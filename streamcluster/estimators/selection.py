@@ -127,8 +127,8 @@ def _reference(
         import pandas as pd
 
         labels = pd.factorize(np.asarray(labels), use_na_sentinel=False)[0].astype(np.int32)
-    if (given := with_known_chunks(labels).shape[0]) != rows.n_rows:
-        raise InputError(f"There are {given} labels for {rows.n_rows} rows.")
+    if (given := with_known_chunks(labels).shape[0]) != rows.origin.n_rows:
+        raise InputError(f"There are {given} labels for {rows.origin.n_rows} rows.")
     seed = draw_seed(seed)
     return rows, labels, *rows.attempt(lambda: _sampled(rows, labels, metric, seed))
 
