@@ -8,18 +8,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamcluster.engine.pieces import held
 from streamcluster.engine.progress import listener
 from streamcluster.errors import InputError
 from streamcluster.fitting.fits import Fit, Segments, fit_model, shortfall
 from streamcluster.fitting.opening import Opened
 from streamcluster.jobs import identity
 from streamcluster.jobs.saving import Saving
-from streamcluster.jobs.strata import Sample, by_size, sample_segments
+from streamcluster.jobs.strata import Sample, by_size, rows_each, sample_segments
+from streamcluster.layouts.arrays import ArrayLayout
 from streamcluster.parameters import CenterParameters, MiniBatchKMeansParameters
 from streamcluster.sources.base import Chunk
 
 log = logging.getLogger(__name__)
 _CLEARLY_BETTER = 0.98  # a fresh fit replaces the carried one below this share of its cost
+# With a sample of so many rows a segment, a centre fitted to it costs 0.1% more than the exact one.
+# A large cube's earlier centres are then refined there, which spares all the passes of that.
+_AMPLE_ROWS = 1000
 
 
 class Segmentation(NamedTuple):
@@ -63,26 +68,36 @@ def retrain(
         needs_masses = weighted and isinstance(settings, MiniBatchKMeansParameters)
         fit = fresh(caller_measures=not (rows.in_memory or needs_masses))
         return Segmentation(fit, finish=fresh if np.isnan(fit.model.inertia) else None)
-    fit = fresh()
-    k = len(fit.ids)
+    in_pass = view if opened.preparation.projection is not None else None
+    width = rows.n_features + (0 if in_pass is None else in_pass.width)
+    ample = rows_each(settings.clusters_wanted or rows.n_rows, width) >= _AMPLE_ROWS
+    fit = fresh(caller_measures=ample and opened.preparation.cube is not None and not weighted)
+    k, unmeasured = len(fit.ids), np.isnan(fit.model.inertia)
     listener.get().stage("sampling segments")
     unfinished = saving.sampling(rows, fit, earlier)
-    in_pass = view if opened.preparation.projection is not None else None
     with_records = earlier is not None and (is_table or in_pass is not None)
     sample, weights = sample_segments(rows, fit.model, with_records, unfinished, in_pass)
     past, start = identity.look_back(earlier, sample, opened, view) if earlier else None, "fresh"
     if earlier is None or past is None:
+        if unmeasured:
+            return Segmentation(fit, finish=fresh)
         # After a table that was unlike this one, every segment is new. Else this is a first run.
         follows = is_table and earlier is not None
         segments = Segments(fit.ids + next_id * follows, fences_of(sample, k))
         return Segmentation(replace(fit, segments=segments), drifts={} if follows else None)
 
+    def fitted_from(centers: np.ndarray) -> Fit:
+        init = opened.preparation.in_input_units(centers)
+        return _fitted(opened, settings, init=init, checkpoint=saving.folder.carried)
+
     if isinstance(settings, CenterParameters) and isinstance(settings.init, str):
         centers = identity.carried_centers(past, sample, weights, fit.model.cluster_centers)
         if centers is not None:
-            centers = opened.preparation.in_input_units(centers)
-            carried = _fitted(opened, settings, init=centers, checkpoint=saving.folder.carried)
-            costs = carried.model.inertia, fit.model.inertia
+            if unmeasured:
+                carried, costs = _on_sample(opened, fit, centers, Chunk(sample.X, weights, 0))
+            else:
+                carried = fitted_from(centers)
+                costs = carried.model.inertia, fit.model.inertia
             log.info("Cost %.6g from the earlier centres, %.6g afresh.", *costs)
             if costs[1] >= _CLEARLY_BETTER * costs[0]:
                 fit, start = replace(carried, resumed=carried.resumed or fit.resumed), "carried"
@@ -96,7 +111,22 @@ def retrain(
     sample = labelled_by(model)
     migration = identity.estimated_migration(past.ids[past.labels], ids[sample.labels], weights)
     segments = Segments(ids, fences_of(sample, k), names=identity.segments_of(earlier).names)
-    return Segmentation(replace(fit, model=model, segments=segments), start, drifts, migration)
+    fit = replace(fit, model=model, segments=segments)
+    finish = partial(fitted_from, model.cluster_centers) if unmeasured else None
+    return Segmentation(fit, start, drifts, migration, finish=finish)
+
+
+def _on_sample(
+    opened: Opened, fresh: Fit, centers: np.ndarray, sample: Chunk
+) -> tuple[Fit, tuple[float, float]]:
+    """An unmeasured fit from these centres; and estimates of its cost and the fresh one's."""
+    init, rows = opened.preparation.in_input_units(centers), held(sample, len(centers))
+    within = opened._replace(rows=rows, layout=ArrayLayout(rows))
+    model = _fitted(within, fresh.settings, init=init, checkpoint=None).model
+    found, other = (own.index(rows.dtype).assign(sample) for own in (model, fresh.model))
+    sizes = np.bincount(found.labels, sample.weights, len(centers))
+    model = replace(model, cluster_sizes=sizes, inertia=np.nan)
+    return replace(fresh, model=model), (found.cost, other.cost)
 
 
 def frozen(opened: Opened, fit: Fit, saving: Saving) -> Segmentation:

@@ -10,18 +10,25 @@ from streamcluster.fitting.fits import Fit
 from streamcluster.jobs.labelling import Totals, label_rows
 from streamcluster.jobs.saving import Saving
 from streamcluster.jobs.strata import Sample
-from streamcluster.layouts.arrays import renumber_labels
 from streamcluster.layouts.base import Layout
 from streamcluster.storage.location import Location
 
 
 def label_and_measure(
-    layout: Layout, fit: Fit, finish: Callable[[], Fit], folder: Location, saving: Saving
+    layout: Layout,
+    fit: Fit,
+    finish: Callable[[], Fit],
+    folder: Location,
+    saving: Saving,
+    numbered: bool,
 ) -> tuple[Fit, Totals, Sample]:
-    """The result is that of labelling with `finish()`, which only rare inputs need to call."""
+    """The result is that of labelling with `finish()`, which only rare inputs need to call.
+
+    Segments that are `numbered` after an earlier run's keep their order.
+    """
     totals, sample = label_rows(layout, fit, folder, saving)
     order = largest_first(totals.sizes)
-    if not isinstance(fit.settings.init, str):  # given centres keep their order
+    if numbered or not isinstance(fit.settings.init, str):  # given centres keep their order
         order = np.arange(len(order))
     renumbered = (np.diff(order) < 0).any()
     # An empty cluster must restart, and a tie goes to the lower number, which is about to change.
@@ -30,8 +37,8 @@ def label_and_measure(
         return fit, *label_rows(layout, fit, folder, saving)
     numbers = np.argsort(order).astype(np.int32)
     if renumbered:
-        renumber_labels(folder, numbers)
+        layout.renumber(folder, numbers)
     model = fit.model.measured(totals.sizes, totals.cost).reordered(order)
-    totals = totals._replace(sizes=totals.sizes[order], sums=totals.sums[order])
+    totals = totals.reordered(order)
     fit = replace(fit, model=model, n_passes=layout.rows.budget.passes)
     return fit, totals, sample._replace(labels=numbers[sample.labels])

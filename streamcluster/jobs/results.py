@@ -9,17 +9,20 @@ import numpy as np
 from streamcluster import __version__
 from streamcluster.engine.left_out import by_reason, warn_of
 from streamcluster.engine.progress import listener
+from streamcluster.fitting.fits import Fit
 from streamcluster.fitting.saving import save_fit
 from streamcluster.jobs import identity, profiles
 from streamcluster.jobs import summary as findings
 from streamcluster.jobs.config import JobConfig
 from streamcluster.jobs.fitting import Segmentation
-from streamcluster.jobs.labelling import label_rows
+from streamcluster.jobs.labelling import Totals, label_rows
 from streamcluster.jobs.measuring import label_and_measure
 from streamcluster.jobs.saving import Saving
 from streamcluster.layouts.base import Layout
 from streamcluster.parameters import estimator_name
 from streamcluster.report.page import render_report
+from streamcluster.report.signatures import Averages
+from streamcluster.sources.base import Source
 from streamcluster.storage.location import Location
 
 log = logging.getLogger(__name__)
@@ -45,7 +48,9 @@ def write_results(
     if fitted.finish is None:
         totals, sample = label_rows(layout, fit, draft, saving)
     else:
-        fit, totals, sample = label_and_measure(layout, fit, fitted.finish, draft, saving)
+        fit, totals, sample = label_and_measure(
+            layout, fit, fitted.finish, draft, saving, drifts is not None
+        )
 
     listener.get().stage("profiling")
     means = totals.sums / np.maximum(totals.sizes, 1)[:, None]
@@ -57,7 +62,7 @@ def write_results(
         drifts = dict(zip(ids.tolist(), (moved * (totals.sizes > 0)).tolist(), strict=True))
     save_fit(replace(fit, segments=known), draft / "model.npz")
 
-    traits = profiles.traits_of(totals, sample, layout.features)
+    traits = profiles.traits_of(totals, sample, layout.features, fit.preparation)
     phrases = profiles.what_sets_apart(traits, len(ids))
     segments = findings.describe_segments(ids, totals, names, phrases, drifts, last)
     for key, values in fit.model.describe().items():
@@ -87,6 +92,8 @@ def write_results(
         "start": fitted.start,
         "segments": segments,
         "next_segment": max(int(ids.max()) + 1, last["next_segment"] if last else 0),
+        **layout.finish(draft, ids, names),
+        **findings.describe_preparation(fit.preparation, settings),
         **findings.describe_table(layout, totals, draft),
     }
     if (share := getattr(fit.model, "true_nearest_share", None)) is not None:
@@ -98,6 +105,24 @@ def write_results(
         summary, comparable, fitted.migration, draft, Location.of(settings.output)
     )
     summary["held_back"] = list(settings.gates.failures(summary, last))
-    page = render_report(summary, traits, sample.X, sample.labels, weights, fit.attributes())
+    cube = layout.overview(draft, summary), _averages(fit, totals, rows.origin)
+    page = render_report(summary, traits, sample.X, sample.labels, weights, fit.attributes(), *cube)
     (draft / "report.html").write(page.encode())
     return summary
+
+
+def _averages(fit: Fit, totals: Totals, source: Source) -> Averages | None:
+    """Exact, unless the rows were too wide to be added up before their projection."""
+    if (cube := fit.preparation.cube) is None:
+        return None
+    units, step = "in the input's units", fit.preparation.projection
+    variables = read.of.variables if (read := source.cube()) else {}
+    if totals.given is not None and totals.given.shape[1] == cube.width:
+        return Averages(cube, totals.given, totals.sizes, np.asarray, units, variables)
+    if fit.settings.geometry == "sphere":
+        units = "of rows that were scaled to length 1"
+    elif step is not None and step.pca_components is not None:
+        units += ", as far as the principal components hold them"
+    return Averages(
+        cube, totals.sums, totals.sizes, fit.preparation.in_input_units, units, variables
+    )

@@ -25,6 +25,11 @@ def by_size(labels: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         yield alike, order[starts[alike, None] + np.arange(count)]
 
 
+def rows_each(k: int, width: int) -> int:
+    """How many a sample has of each segment that is large enough."""
+    return max(3, min(_MOST_ROWS, _MOST_VALUES // (k * width)))
+
+
 class Sample(NamedTuple):
     draws: np.ndarray
     labels: np.ndarray
@@ -48,7 +53,7 @@ class Strata:
         self._view, width = view, rows.n_features + (0 if view is None else view.width)
         expected = model.cluster_sizes * (rows.n_rows / model.cluster_sizes.sum())
         self.k, self.expected_sizes = len(expected), expected
-        self.each = max(3, min(_MOST_ROWS, _MOST_VALUES // (self.k * width)))
+        self.each = rows_each(self.k, width)
         self._rates = (1.1 * self.each + 10) / np.maximum(expected, 1)
         # Twice what is kept, so that thinning is rare; but little more where that is large.
         kept = self.k * self.each

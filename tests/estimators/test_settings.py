@@ -112,6 +112,17 @@ CASES = {
     "features": Case(
         {"features": {"a": {"weight": 9}}}, lambda m: m.cluster_centers_.max() > 8, TABLES
     ),
+    "standardize": Case(
+        {"standardize": True},
+        lambda m: m.scale_.shape == (3,) and abs(m.cluster_centers_).max() < 2,
+    ),
+    "pca": Case({"pca": 1}, lambda model: model.cluster_centers_.shape == (2, 1)),
+    "feature_dims": Case(
+        {"feature_dims": 0}, lambda model: model.cluster_centers_.shape == (2, N), [*ARRAYS]
+    ),
+    "variables": Case(
+        {"variables": ["a", "c"]}, lambda model: model.cluster_centers_.shape == (2, 2), ["dataset"]
+    ),
     "decimal": Case(
         {"decimal": ","},
         has_mean(1, 1.3),
@@ -161,7 +172,8 @@ def test_a_reading_setting(name, kind, tmp_path):
     given = KINDS[kind](case.frame if applies else BASE, tmp_path)
     if applies and case.text:
         (tmp_path / "x.csv").write_bytes(case.text)
-    interfaces = ["table", *["job"] * isinstance(given, str)]
+    interfaces = ["table"] * (set(case.settings) <= set(TableOptions.model_fields))
+    interfaces += ["job"] * isinstance(given, str)
     if set(case.settings) <= set(vars(Parameters())):
         interfaces.append("parameters")
     for interface in interfaces:
