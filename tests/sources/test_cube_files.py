@@ -194,6 +194,20 @@ def test_hdf5_scales_and_labels(tmp_path):
     assert_array_equal(np.isnan(decoded(only(found))), CUBE == 5)
 
 
+def test_hdf5_links(tmp_path):
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        layout = h5py.VirtualLayout(CUBE.shape, "i2")
+        layout[:] = h5py.VirtualSource("other.h5", "a/b/cube", CUBE.shape)
+        file.create_virtual_dataset("virtual/v", layout)
+        file["linked/v"] = h5py.ExternalLink("other.h5", "a/b/cube")
+    for group, words in (("virtual", "is lost"), ("linked", "link to other.h5")):
+        with pytest.raises(InputError, match=words):
+            cube(tmp_path / "x.h5" / group)
+    hdf5(tmp_path / "other.h5")
+    for group in ("virtual", "linked"):
+        check_boxes(only(cube(tmp_path / "x.h5" / group)), CUBE)
+
+
 def test_unwritten_hdf5_chunks_are_no_data(tmp_path):
     with h5py.File(tmp_path / "x.h5", "w") as file:
         file.create_dataset("v", CUBE.shape, "f4", chunks=(1, 40, 50))[:2] = CUBE[:2]
@@ -222,6 +236,11 @@ def test_geotiff_as_in_rioxarray(tmp_path, options, chunks):
         for name, coordinate in found.coords.items():
             assert_array_equal(coordinate.load(), data[name].values, strict=True)
             assert coordinate.attrs == data[name].attrs
+
+
+@pytest.mark.parametrize("name", ["a b!c#d?.tif", "é[1].TIF"])
+def test_odd_names(tmp_path, name):
+    check_boxes(only(cube(tiff(tmp_path / "x.tif").rename(tmp_path / name))), CUBE)
 
 
 def test_a_plain_tiff(tmp_path):
@@ -308,6 +327,10 @@ def test_remote_files(tmp_path, paths, web):
         for root in (f"http://{web}", "memory://cubes"):
             check_boxes(only(cube(f"{root}/{path}")), decoded(only(cube(tmp_path / path))))
     memory.rm("/cubes", recursive=True)
+    for path in paths.values():
+        found = cube(f"http://{web}/{path}?sig=secret")
+        assert only(found).load().shape == CUBE.shape
+        assert "secret" not in found.name
 
 
 def test_files_beside_a_tiff(tmp_path):

@@ -10,7 +10,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from streamcluster.errors import InputError, require, suggestion
+from streamcluster.errors import InputError, require
 from streamcluster.sources.cubes.cube import Variable, Wanted, unnamed_dims
 from streamcluster.sources.cubes.netcdf import DEFAULT_FILLS, packing_of
 from streamcluster.sources.cubes.opened import File, FileValues, Group
@@ -93,8 +93,7 @@ def check_written(name: str, variable: Variable, wanted: Wanted) -> None:
 def hdf5_group(file: File, inner: str, kind: str, weight: str | None) -> Group:
     with _opened(file, kind) as root:
         group, named = _group_at(root, inner, file)
-        # Indexing fails at a damaged array or a broken link, which `get` would pass over.
-        names = [named] if named else [name for name in root[group] if _is_array(root[group][name])]
+        names = [named] if named else _arrays_in(root[group], file)
         weight = weight and _nearest(root, group, weight)
         paths = {name: posixpath.join(group, name) for name in names}
         paths |= {posixpath.basename(weight): weight} if weight else {}
@@ -135,28 +134,32 @@ def hdf5_group(file: File, inner: str, kind: str, weight: str | None) -> Group:
 
 
 def _group_at(root: Any, inner: str, file: File) -> tuple[str, str | None]:
-    if (found := root.get(f"/{inner}")) is None:
-        near = suggestion(inner, _paths(root))
-        raise InputError(
-            f"{file.where} has nothing named {inner!r}.{near or _contents(root, file)}"
-        )
-    if isinstance(found, h5py.Group):
+    if isinstance(found := root.get(f"/{inner}"), h5py.Group):
         return f"/{inner}", None
+    if not _is_array(found):
+        hint = _contents(root, file)
+        raise InputError(f"{file.where} has no group or array named {inner!r}.{hint}")
     return posixpath.split(f"/{inner}")
+
+
+def _arrays_in(group: Any, file: File) -> list[str]:
+    for name in group:
+        link = group.get(name, getlink=True)
+        if not isinstance(link, h5py.HardLink) and group.get(name) is None:
+            target = getattr(link, "filename", link.path)
+            raise InputError(f"{name} in {file.where} is a link to {target}, which cannot be read.")
+    # Indexing fails at a damaged array, which `get` would pass over.
+    return [name for name in group if _is_array(group[name])]
 
 
 def _is_array(item: Any) -> bool:
     return isinstance(item, h5py.Dataset) and item.shape is not None
 
 
-def _paths(root: Any) -> list[str]:
+def _contents(root: Any, file: File) -> str:
     paths: list[str] = []
     root.visit(paths.append)
-    return paths
-
-
-def _contents(root: Any, file: File) -> str:
-    arrays = [path for path in _paths(root) if _is_array(root[path]) and not root[path].is_scale]
+    arrays = [path for path in paths if _is_array(root[path]) and not root[path].is_scale]
     if not arrays:
         return ""
     more = ", ..." * (len(arrays) > 10)
