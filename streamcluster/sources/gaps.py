@@ -24,6 +24,9 @@ class Gaps:
         if values.dtype.kind == "f":
             with np.errstate(over="ignore"):
                 marks = marks.astype(values.dtype)
+        elif values.dtype.kind in "iu" and values.itemsize < 8:  # else each would become a float64
+            most = np.iinfo(values.dtype)
+            marks = marks[marks == np.clip(np.rint(marks), most.min, most.max)].astype(values.dtype)
         found = np.zeros(values.shape, bool)
         for mark in marks:
             found |= values == mark

@@ -26,14 +26,26 @@ _MASK = re.compile(r"(.*_|land|sea|cloud|f)?masks?(_.*)?|(.*_)?(qa|qc|flags?)", 
 _ANNOTATIONS = {"obs", "var", "obsm", "varm", "obsp", "varp", "uns", "layers", "raw"}  # AnnData's
 
 
+def named_in(attrs: Mapping[str, Any], keys: tuple[str, ...]) -> set[str]:
+    """The arrays that some CF attributes name."""
+    return {word for key in keys for word in re.findall(r"[^\s:,'\[\]]+", str(attrs.get(key, "")))}
+
+
+def inherited(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a group that hold for all below it, by the GeoZarr conventions."""
+    return {k: v for k, v in attrs.items() if str(k).startswith(("geoemb:", "proj:", "spatial:"))}
+
+
+def is_coordinate(path: str) -> bool:
+    return bool(_COORDINATE.fullmatch(path.rpartition("/")[2]))
+
+
 def describing(arrays: Mapping[str, Any], attrs: Mapping[str, Any]) -> set[str]:
     """The paths of coordinates, bounds and annotations. `attrs` are the group's own."""
     named = set()
     for path, held in [("", attrs), *((path, array.attrs) for path, array in arrays.items())]:
         folder = path[: path.rfind("/") + 1]
-        for key in _REFERENCES:
-            words = set(re.findall(r"[^\s:,'\[\]]+", str(held.get(key, ""))))
-            named |= {folder + word for word in words} - {path}
+        named |= {folder + word for word in named_in(held, _REFERENCES)} - {path}
     tables = (re.match(r"(|.*?/)(obs[mp]?|var[mp])/", path) for path in arrays)
     annotations = tuple(f"{table[1]}{name}/" for table in tables if table for name in _ANNOTATIONS)
     return {
@@ -41,7 +53,7 @@ def describing(arrays: Mapping[str, Any], attrs: Mapping[str, Any]) -> set[str]:
         for path, array in arrays.items()
         if path in named
         or array.dtype.kind in "SUOTmM"
-        or (array.ndim > 1 and _COORDINATE.fullmatch(path.rpartition("/")[2]))
+        or (array.ndim > 1 and is_coordinate(path))
         or f"{path}/".startswith(annotations)
     }
 
@@ -61,7 +73,7 @@ def main_array(arrays: Mapping[str, Any], attrs: Mapping[str, Any], name: str, a
         )
     elif len(matrices) != 1:
         problem = f"{len(matrices)} 2-D arrays of data"
-    elif _is_mask(matrices[0], data[matrices[0]]):
+    elif is_mask(matrices[0], data[matrices[0]]):
         problem = f"no 2-D array but the mask {matrices[0]}"
     elif (largest := max(data, key=lambda path: _size(data[path]))) != matrices[0]:
         problem = f"most of its data in {largest}, which is not 2-D"
@@ -77,6 +89,6 @@ def _size(array: Any) -> tuple[int, int]:
     return math.prod(array.shape), array.ndim
 
 
-def _is_mask(path: str, array: Any) -> bool:
+def is_mask(path: str, array: Any) -> bool:
     flagged = "flag_values" in array.attrs or "flag_masks" in array.attrs
     return flagged or bool(_MASK.fullmatch(path.rpartition("/")[2]))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamcluster.private import is_loaded
-from streamcluster.sources.groups import describing, main_array
+from streamcluster.sources.groups import describing, inherited, main_array
 from streamcluster.sources.names import MOST_ROW_NAMES, names_in
 from streamcluster.sources.packing import Packing
 
@@ -32,20 +32,40 @@ def packing_of(array: Any, name: str) -> Packing:
     packing, stored = Packing.of(array.attrs, array.dtype, name), array.encoding.get("dtype")
     if array.dtype.kind == "f" and stored is not None and np.dtype(stored).kind in "iu":
         done = Packing.of(array.encoding, array.dtype, name)
-        if done.scales and done.scale:
-            return replace(packing, undone=(done.scale, done.offset))
-    return packing
+        undone = (done.scale, done.offset) if done.scales and done.scale else None
+        packing = replace(packing, undone=undone, stored=np.dtype(stored))
+    return packing.quantized(array.attrs, array.dtype, name)
+
+
+def has_one_dimension(dataset: Any) -> bool:
+    """Whether its data is a table."""
+    return len({dim for array in _columns(dataset) for dim in array.dims}) == 1
+
+
+def _contents(dataset: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    # Coordinates that xarray has recognised are no data variables, but they name their bounds.
+    attrs = {"bounds": [c.attrs.get("bounds", "") for c in dataset.coords.values()]}
+    return {str(name): array for name, array in dataset.data_vars.items()}, attrs
+
+
+def _columns(dataset: Any) -> list[Any]:
+    arrays, attrs = _contents(dataset)
+    aside = describing(arrays, attrs)
+    return [array for name, array in arrays.items() if array.ndim < 2 or name not in aside]
+
+
+def matrix_in(dataset: Any) -> Any:
+    """Its one 2-D variable of data, with the quantisation that the dataset declares."""
+    arrays, attrs = _contents(dataset)
+    array = arrays[main_array(arrays, attrs, "The dataset", "Choose one 2-D variable.")]
+    return array.assign_attrs({**inherited(dataset.attrs), **array.attrs})
 
 
 def from_dataset(dataset: Any) -> Any:
     """Its 2-D variable or, if its data has one dimension, a frame of its variables."""
-    arrays = {str(name): array for name, array in dataset.data_vars.items()}
-    # Coordinates that xarray has recognised are no data variables, but they name their bounds.
-    attrs = {"bounds": [c.attrs.get("bounds", "") for c in dataset.coords.values()]}
-    aside = describing(arrays, attrs)
-    columns = [array for name, array in arrays.items() if array.ndim < 2 or name not in aside]
-    if len({dim for array in columns for dim in array.dims}) != 1:
-        return arrays[main_array(arrays, attrs, "The dataset", "Choose one 2-D variable.")]
+    if not has_one_dimension(dataset):
+        return matrix_in(dataset)
+    columns = _columns(dataset)
     dataset = dataset[[array.name for array in columns]]
     dataset = dataset.assign({array.name: _decoded(array) for array in columns})
     frame = dataset.to_dask_dataframe() if dataset.chunks else dataset.to_dataframe()

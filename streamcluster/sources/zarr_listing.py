@@ -35,6 +35,12 @@ def stored_objects(array: Any) -> dict[str, tuple[int, ...]]:
     return {array.metadata.encode_chunk_key(at): at for at in itertools.product(*grid)}
 
 
+def corner_of(array: Any, at: tuple[int, ...]) -> str:
+    """Where a stored object begins, for messages."""
+    first = [i * n for i, n in zip(at, array.shards or array.chunks, strict=True)]
+    return f"row {first[0]}" if array.ndim in (1, 2) else f"index {first}"
+
+
 def locations_of(array: Any) -> list[Location]:
     """Its metadata, by the path that a worker would use; nothing for a store in memory."""
     store, name = base_store(array), {2: ".zarray", 3: "zarr.json"}[array.metadata.zarr_format]
@@ -120,9 +126,9 @@ def check_complete(array: Any, name: str, allow_missing: bool) -> str | None:
             missing = _shards_with_gaps(array, objects, name)
             what = "a chunk inside shard"
         if missing:
-            row = objects[missing[0]][0] * (array.shards or array.chunks)[0]
+            corner = corner_of(array, objects[missing[0]])
             raise InputError(
-                f"{name}: {what} {missing[0]} (from row {row}) is missing; {len(missing)} of "
+                f"{name}: {what} {missing[0]} (from {corner}) is missing; {len(missing)} of "
                 f"{len(objects)} are affected. Zarr also leaves out chunks that hold only the fill "
                 f"value, {array.fill_value}. If that is the reason, pass missing_chunks='fill' "
                 "(--missing-chunks fill)."

@@ -1,18 +1,21 @@
 """Find a Zarr array: in a folder, a bucket, a zip file or a group."""
 
+import os
 import re
 import zipfile
+from collections.abc import Coroutine
 from contextlib import AbstractContextManager, suppress
+from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl
 
 import zarr
 from zarr.storage import FsspecStore, LocalStore, StorePath, ZipStore
 
-from streamcluster.errors import InputError, reading, redact
+from streamcluster.errors import InputError, raise_if_outage, reading, redact, status_of
 from streamcluster.private import base_store, on_zarr_loop
 from streamcluster.sources.files import ZARR_MARKS
-from streamcluster.sources.groups import main_array
+from streamcluster.sources.groups import inherited, main_array
 from streamcluster.sources.listing import without_query
 from streamcluster.sources.names import names_in
 from streamcluster.storage.arrays import zarr_store
@@ -95,43 +98,82 @@ def current(array: Any) -> Any:
         raise InputError(f"{name_of(array)} has been removed or changed.") from None
 
 
-def array_in(group: Any) -> Any:
-    """The group's main array."""
+def arrays_in(group: Any) -> dict[str, Any]:
+    """All below a group, by their paths in it."""
     if not on_web(group):
         place, version = group.store_path, group.metadata.zarr_format
         afresh = zarr.AsyncGroup.open(place, version, use_consolidated=False)
         group = zarr.Group(on_zarr_loop(afresh))
     members = group.members(None, use_consolidated_for_children=on_web(group))
-    arrays = {path: node for path, node in members if isinstance(node, zarr.Array)}
+    return {path: node for path, node in members if isinstance(node, zarr.Array)}
+
+
+def array_in(group: Any, arrays: dict[str, Any]) -> Any:
+    """The main one of a group's arrays."""
     advice = "Add an array's name to the path."
     if any(array.ndim == 1 for array in arrays.values()):
         advice += " To reshape, or to use 1-D arrays as columns, start from xarray.open_zarr(path)."
     return arrays[main_array(arrays, group.attrs, f"The group {name_of(group)}", advice)]
 
 
-def _dimensions(array: Any) -> list[Any]:
+def dimensions_of(array: Any) -> list[Any]:
     named = getattr(array.metadata, "dimension_names", None)
     return list(named or array.attrs.get("_ARRAY_DIMENSIONS") or ())
 
 
+def _above(place: StorePath) -> StorePath | None:
+    store = place.store
+    if place.path:
+        return StorePath(store, place.path.rpartition("/")[0])
+    if isinstance(store, LocalStore):
+        root = Path(os.path.abspath(store.root))
+        return StorePath(LocalStore(root.parent, read_only=True)) if root.name else None
+    if isinstance(store, FsspecStore):
+        parent = store.path.rstrip("/").rpartition("/")[0]
+        if parent and not parent.endswith(":/"):
+            return StorePath(FsspecStore(store.fs, read_only=True, path=parent))
+    return None
+
+
+def _if_there(opened: Coroutine[Any, Any, Any], near: Any) -> Any:
+    """Access may be granted to one array alone, and the folder above it may hold anything."""
+    try:
+        return on_zarr_loop(opened)
+    except Exception as error:  # each store has its own kind
+        if not isinstance(error, PermissionError) and status_of(error) not in (400, 401, 403):
+            raise_if_outage(error, f"the group of {name_of(near)}")
+        return None
+
+
+def beside(array: Any, name: str) -> Any:
+    """Another array of its group, or None."""
+    folder = _above(array.store_path)
+    if folder is None or "/" in name or not name.strip("."):
+        return None
+    found = _if_there(zarr.AsyncArray.open(folder / name, array.metadata.zarr_format), array)
+    return None if found is None else zarr.Array(found)
+
+
+def attrs_around(node: Any) -> dict[str, Any]:
+    """Those of a group, or of an array's group, with what they inherit from groups above."""
+    is_group, version = isinstance(node, zarr.Group), node.metadata.zarr_format
+    place, found = node.store_path if is_group else _above(node.store_path), []
+    while place is not None:
+        if (group := _if_there(zarr.AsyncGroup.open(place, version, False), node)) is None:
+            break
+        found.append(group.attrs)
+        place = _above(place)
+    own, *others = found or [node.attrs if is_group else {}]
+    return {k: v for attrs in others[::-1] for k, v in inherited(attrs).items()} | dict(own)
+
+
 def names_along(array: Any, axis: int) -> list[str] | None:
     """From the coordinate that xarray writes beside an array."""
-    dimensions, store = _dimensions(array), array.store
+    dimensions = dimensions_of(array)
     if len(dimensions) != array.ndim or not (dimension := dimensions[axis]):
         return None
-    if array.path:
-        folder = StorePath(store, array.path.rpartition("/")[0])
-    elif isinstance(store, LocalStore):
-        folder = StorePath(LocalStore(store.root.parent, read_only=True))
-    elif isinstance(store, FsspecStore):
-        parent = store.path.rstrip("/").rpartition("/")[0]
-        folder = StorePath(FsspecStore(store.fs, read_only=True, path=parent))
-    else:
-        return None
-    try:
-        coordinate = _array_at(folder / dimension, array)
-    except (FileNotFoundError, PermissionError):  # access may be granted to the array alone
+    if (coordinate := beside(array, dimension)) is None:
         return None
     is_time = " since " in str(coordinate.attrs.get("units"))
-    is_along = _dimensions(coordinate) == [dimension] and coordinate.shape == (array.shape[axis],)
+    is_along = dimensions_of(coordinate) == [dimension] and coordinate.shape == (array.shape[axis],)
     return names_in(coordinate[:]) if is_along and not is_time else None

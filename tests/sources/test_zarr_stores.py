@@ -27,8 +27,8 @@ def group_of(path, arrays):
 @pytest.mark.parametrize(
     ("arrays", "words"),
     [
-        ({"heat": np.ones((9, 4, 4)), "time_bnds": X[:9, :2]}, "3-D array heat"),
-        ({"heat": np.ones((2, 2, 2)), "elevation": X}, "3-D array heat"),
+        ({"heat": np.ones((9, 4, 4)), "time_bnds": X[:9, :2]}, "is 3-D"),
+        ({"heat": np.ones((2, 2, 2)), "elevation": X}, "unlike grids"),
         ({"X/data": X[0], "X/indptr": X[0], "obsm/spatial": X}, "sparse matrix at X"),
         ({"obs/age": X[:, 0], "obsm/X_umap": X}, "0 2-D arrays of data"),
         ({"heat": X[:, 0], "time_bnds": X[:, :2]}, "1-D arrays as columns"),
@@ -62,7 +62,7 @@ def test_the_main_array_is_chosen_and_named(tmp_path):
         "version": stamp_of(tmp_path / "sites"),
     }
     cube = data[["edges"]].assign(heat=(("time", "y", "x"), X.reshape(-1, 2, 3)))
-    with pytest.raises(InputError, match="3-D array heat"):
+    with pytest.raises(InputError, match="is 3-D"):
         read(cube)
     series = data[["edges"]].assign(a=("time", X[:, 0]), b=("time", X[:, 1]))
     assert list(KMeans(2).fit(series).feature_names_in_) == ["a", "b"]
