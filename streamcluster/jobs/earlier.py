@@ -1,5 +1,6 @@
 """The current run, which the next one builds on. People or scripts may have touched it."""
 
+import itertools
 import json
 import logging
 from typing import Any
@@ -10,6 +11,7 @@ from streamcluster.errors import InputError
 from streamcluster.fitting.fits import Fit
 from streamcluster.fitting.saving import FunctionsNeededError, load_fit
 from streamcluster.storage.location import Location
+from streamcluster.storage.runs import map_arrays
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +77,8 @@ def has_every_row(run: Location, summary: dict[str, Any]) -> bool:
         from streamcluster.jobs.assignments import count_clustered
 
         return count_clustered(run) == summary["n_rows"]
+    if "map" in summary:
+        return _is_whole_map(run / "map.zarr", map_arrays(summary))
     return all(_is_complete(run / name) for name in ("labels.zarr", "distances.zarr"))
 
 
@@ -86,6 +90,22 @@ def _is_complete(array: Location) -> bool:
     except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError):
         return False
     return chunks <= set(array.files())
+
+
+def _is_whole_map(group: Location, arrays: list[str]) -> bool:
+    wanted = {".zgroup", ".zattrs"}
+    try:
+        metadata = json.loads((group / ".zmetadata").read())["metadata"]
+        for name in arrays:
+            own = metadata[f"{name}/.zarray"]
+            grid = (
+                range(-(-n // step)) for n, step in zip(own["shape"], own["chunks"], strict=True)
+            )
+            chunks = (".".join(map(str, place)) or "0" for place in itertools.product(*grid))
+            wanted |= {f"{name}/{file}" for file in (".zarray", ".zattrs", *chunks)}
+    except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError):
+        return False
+    return bool(arrays) and wanted <= set(group.files())
 
 
 def is_whole(run: Location, summary: dict[str, Any]) -> bool:

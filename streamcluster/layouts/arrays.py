@@ -12,20 +12,32 @@ from streamcluster.storage.location import Location
 
 class ArrayLayout(Layout):
     def writer(self, folder: Location, names: dict[int, str], resumed: bool = False) -> Writer:
-        return _Stores(self.rows, folder, resumed)
-
-
-class _Stores(Writer):
-    def __init__(self, rows: Rows, folder: Location, resumed: bool) -> None:
         from streamcluster.storage.arrays import ArrayWriter  # only a job needs Zarr here
 
-        shape, step = (rows.origin.n_rows,), min(CHUNK_ROWS, int(np.diff(rows.source.bounds).max()))
-        kinds = {"labels.zarr": np.int32, "distances.zarr": rows.dtype}
+        shape, step = (self.rows.origin.n_rows,), stored_rows(self.rows)
+        kinds = {"labels.zarr": np.int32, "distances.zarr": self.rows.dtype}
 
         def writer(name: str) -> ArrayWriter:
             return ArrayWriter(folder / name, shape, kinds[name], step, again=True, resumed=resumed)
 
-        self.folder, (self.labels, self.distances) = folder, folder.together(writer, kinds)
+        return Stores(folder, *folder.together(writer, kinds))
+
+    def renumber(self, folder: Location, numbers: np.ndarray) -> None:
+        from streamcluster.storage.arrays import renumber
+
+        renumber(folder / "labels.zarr", numbers)
+
+
+def stored_rows(rows: Rows) -> int:
+    """The most in a chunk of results."""
+    return min(CHUNK_ROWS, int(np.diff(rows.source.bounds).max()))
+
+
+class Stores(Writer):
+    """Two `SlabWriter`s."""
+
+    def __init__(self, folder: Location, labels: Any, distances: Any) -> None:
+        self.folder, self.labels, self.distances = folder, labels, distances
 
     def write(
         self, chunk: Chunk, segments: np.ndarray, distances: np.ndarray, far: np.ndarray
@@ -35,10 +47,3 @@ class _Stores(Writer):
 
     def merge(self, a: Any, b: Any) -> Any:
         return self.labels.merge(a[0], b[0]), self.distances.merge(a[1], b[1])
-
-
-def renumber_labels(folder: Location, numbers: np.ndarray) -> None:
-    """In a run that is being written. A row that was left out stays -1."""
-    from streamcluster.storage.arrays import rewrite
-
-    rewrite(folder / "labels.zarr", np.append(numbers, -1).take)

@@ -59,6 +59,10 @@ class Layout(ABC):
         """Once every row has its last segment. Returns what the summary says of the files."""
         return {}
 
+    def overview(self, folder: Location, summary: dict[str, Any]) -> Any:
+        """A finished map, at the size of a picture."""
+        return None
+
     def ids_at(self, numbers: np.ndarray) -> list[Any] | None:
         """Of some rows of the input, if it has ids."""
         return None

@@ -1,5 +1,6 @@
 """The geometry of the report's pictures, in a box of WIDTH by HEIGHT."""
 
+import colorsys
 from typing import Any
 
 import numpy as np
@@ -17,14 +18,30 @@ _COLORS = (
     "#d779b0",
     "#7a5c48",
     "#6b7785",
+    "#1b2f5e",
+    "#8fbf3f",
+    "#7d1f3c",
+    "#14594a",
+    "#7fb2e5",
+    "#b5179e",
+    "#bfa584",
+    "#4b2a7b",
+    "#6f7312",
+    "#2b2b2b",
 )
 
 
-def colored(segment: dict[str, Any]) -> dict[str, Any]:
+def color_of(number: int) -> str:
     """By number, so that a segment keeps its colour from run to run."""
-    number = segment["segment"]
-    color = _COLORS[number] if number < len(_COLORS) else f"hsl({number * 137.5 % 360:.0f} 50% 48%)"
-    return {**segment, "color": color}
+    if number < len(_COLORS):
+        return _COLORS[number]
+    # Steps of the golden angle keep hues apart for longest.
+    rgb = colorsys.hls_to_rgb(number * 137.508 % 360 / 360, 0.33 + 0.13 * (number % 3), 0.6)
+    return "#" + bytes(round(255 * own) for own in rgb).hex()
+
+
+def colored(segment: dict[str, Any]) -> dict[str, Any]:
+    return {**segment, "color": color_of(segment["segment"])}
 
 
 def heat(lift: float) -> str:

@@ -8,7 +8,10 @@ from typing import Any, NamedTuple
 import jinja2
 import numpy as np
 
+from streamcluster.layouts.overviews import Plane
 from streamcluster.report import figures
+from streamcluster.report.maps import map_figure
+from streamcluster.report.signatures import Averages, signatures
 
 _MOST_SEGMENTS, _MOST_TRAITS = 40, 30
 _LAST_DAY = 2_932_896  # 9999-12-31, in days from 1970
@@ -62,11 +65,17 @@ def render_report(
     labels: np.ndarray,
     weights: np.ndarray,
     model: dict[str, Any],
+    overview: Plane | None = None,
+    averages: Averages | None = None,
 ) -> str:
-    """`X`, `labels` and `weights` are a sample of the rows. `model` has the attributes."""
+    """`X`, `labels` and `weights` are a sample of the rows. `model` has the attributes.
+
+    The last two are a cube's.
+    """
     segments = summary["segments"]
     largest = np.argsort([-item["size"] for item in segments], kind="stable")[:_MOST_SEGMENTS]
     shown = [{**figures.colored(segments[i]), "at": i} for i in largest]
+    shown.sort(key=lambda item: item["segment"])
     shares = np.array([item["share"] for item in segments])
     telling = sorted(traits, key=lambda trait: -float(shares @ trait.lifts**2))[:_MOST_TRAITS]
     moves = {(move["from"], move["to"]): move["rows"] for move in summary["migration"] or []}
@@ -76,8 +85,10 @@ def render_report(
         day=datetime.strptime(summary["run"][:13], "%Y%m%dT%H%M")
         .strftime("%d %B %Y, %H:%M UTC")
         .lstrip("0"),
-        segments=sorted(shown, key=lambda item: item["segment"]),
-        widest=shown[0]["size"],
+        segments=shown,
+        widest=segments[largest[0]]["size"],
+        map=overview and map_figure(overview, segments),
+        looks=averages and signatures(averages, shown),
         traits=telling,
         points=figures.scatter(X, labels, weights, segments),
         convergence=figures.curve(model.get("cost_history_", [])),

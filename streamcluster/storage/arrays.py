@@ -1,6 +1,6 @@
 """The Zarr arrays that we write."""
 
-from collections.abc import Callable
+import math
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
 from streamcluster.storage.location import Location, writing
+from streamcluster.storage.slabs import Slabs, shape_of
 
 Fragments = list[tuple[int, np.ndarray]]  # first row and values
 
@@ -22,8 +23,50 @@ def zarr_store(where: Location, read_only: bool) -> Any:
     return zarr.storage.FsspecStore.from_url(url, where.fs.storage_options, read_only=read_only)
 
 
-class ArrayWriter:
-    """A new array that tasks fill. One call writes each chunk: two that shared one would lose rows.
+def reopened(where: Location) -> Any:
+    """An array that this run wrote, to write more."""
+    with writing(where):
+        array: Any = zarr.open_array(zarr_store(where, read_only=False), mode="r+")
+    return array.with_config({"write_empty_chunks": True})
+
+
+class SlabWriter:
+    """Lets tasks fill an array whose chunks are `slabs` of its rows, which count in C order.
+
+    One call writes each chunk: two that shared one would lose rows.
+    """
+
+    def __init__(self, where: Location, array: Any, slabs: Slabs) -> None:
+        self.where, self._array, self._slabs = where, array, slabs
+
+    def write(self, start: int, values: np.ndarray) -> Fragments:
+        """Store the whole chunks among these rows, and return the ends for `merge`."""
+        shape, axis, _ = slabs = self._slabs
+        stretch, stop = math.prod(shape[axis:]), start + len(values)  # slabs start anew in each
+        inside = start % stretch
+        first = min(stop, start + min(-inside % slabs.size, stretch - inside))
+        last = max(first, stop - stop % stretch % slabs.size)
+        at = first
+        while at < last:
+            end = min(last, at - at % stretch + stretch)
+            low, high = (np.unravel_index(row, shape) for row in (at, end - 1))
+            box = tuple(slice(int(a), int(b) + 1) for a, b in zip(low, high, strict=True))
+            part = values[at - start : end - start].reshape(shape_of(box) + values.shape[1:])
+            with writing(self.where):
+                self._array[box] = part
+            at = end
+        ends = [(start, values[: first - start]), (last, values[last - start :])]
+        return [(at, rows.copy()) for at, rows in ends if len(rows)]
+
+    def merge(self, a: Fragments, b: Fragments) -> Fragments:
+        """Join the ends where two neighbouring stretches meet. Nothing is left after the last."""
+        if not (a and b and a[-1][0] + len(a[-1][1]) == b[0][0]):
+            return a + b
+        return a[:-1] + self.write(a[-1][0], np.concatenate([a[-1][1], b[0][1]])) + b[1:]
+
+
+class ArrayWriter(SlabWriter):
+    """A new array with a row for each row of the input.
 
     Every chunk is stored and checksummed, and the fill value is one that no result has, so a
     lost or damaged chunk cannot pass for data.
@@ -40,15 +83,13 @@ class ArrayWriter:
         again: bool = False,  # whether this run may have written it before
         resumed: bool = False,  # whether it is there, and partly filled
     ) -> None:
-        self.where = where
+        slabs = Slabs(shape[:1], 0, chunk_rows)
         if resumed:
-            with writing(where):
-                array: Any = zarr.open_array(zarr_store(where, False), mode="r+", zarr_format=3)
-            self._array = array.with_config({"write_empty_chunks": True})
+            super().__init__(where, reopened(where), slabs)
             return
         lz4 = BloscCodec(cname="lz4", clevel=3, shuffle="shuffle")
         with writing(where):
-            self._array = zarr.create_array(
+            array = zarr.create_array(
                 zarr_store(where, read_only=False),
                 shape=shape,
                 chunks=(chunk_rows, *shape[1:]),
@@ -59,30 +100,12 @@ class ArrayWriter:
                 overwrite=again,
                 config={"write_empty_chunks": True},
             )
-
-    def write(self, start: int, values: np.ndarray) -> Fragments:
-        """Store the whole chunks among these rows, and return the ends for `merge`."""
-        stop, step = start + len(values), self._array.chunks[0]
-        first = min(stop, start + -start % step)
-        last = max(first, stop if stop == self._array.shape[0] else stop - stop % step)
-        if first < last:
-            with writing(self.where):
-                self._array[first:last] = values[first - start : last - start]
-        ends = [(start, values[: first - start]), (last, values[last - start :])]
-        return [(at, rows.copy()) for at, rows in ends if len(rows)]
-
-    def merge(self, a: Fragments, b: Fragments) -> Fragments:
-        """Join the ends where two neighbouring stretches meet. Nothing is left after the last."""
-        if not (a and b and a[-1][0] + len(a[-1][1]) == b[0][0]):
-            return a + b
-        return a[:-1] + self.write(a[-1][0], np.concatenate([a[-1][1], b[0][1]])) + b[1:]
+        super().__init__(where, array, slabs)
 
 
-def rewrite(where: Location, function: Callable[[np.ndarray], np.ndarray]) -> None:
-    """Change each value of a column that we wrote, some million at a time."""
-    settings = {"array.write_empty_chunks": True, "async.concurrency": 64}  # as many as connections
-    with writing(where), zarr.config.set(settings):
-        array: Any = zarr.open_array(zarr_store(where, read_only=False), mode="r+")
-        step = array.chunks[0] * max(1, (4 << 20) // array.chunks[0])
-        for start in range(0, array.shape[0], step):
-            array[start : start + step] = function(array[start : start + step])
+def renumber(where: Location, numbers: np.ndarray) -> None:
+    """Change each label that we wrote, some million at a time. A row that was left out stays -1."""
+    array, numbers = reopened(where), np.append(numbers, -1).astype(np.int32)
+    with writing(where), zarr.config.set({"async.concurrency": 64}):  # as many as connections
+        for box in Slabs.along(array.shape, array.chunks, 4 << 20).boxes():
+            array[box] = numbers.take(array[box])

@@ -27,6 +27,10 @@ _DRAFTS = re.compile(rf"\.drafts-{RUN_NAME.pattern}(\.old)?")
 _IN_EVERY_RUN = r"summary\.json|model\.npz|profile\.csv|report\.html"
 _IN_TABLE_RUN = re.compile(rf"{_IN_EVERY_RUN}|assignments/{ASSIGNMENTS_PART.pattern}")
 _IN_ARRAY_RUN = re.compile(rf"{_IN_EVERY_RUN}|(labels|distances)\.zarr/(zarr\.json|c/\d+)")
+_IN_MAP = r"map\.zarr/(\.zgroup|\.zattrs|\.zmetadata|({})/(\.zarray|\.zattrs|\d+(\.\d+)*))"
+_IN_DRAFT = re.compile(
+    "|".join([_IN_TABLE_RUN.pattern, _IN_ARRAY_RUN.pattern, _IN_MAP.format("label|distance")])
+)
 _DRAFT = re.compile(rf"(runs|{_DRAFTS.pattern})/{RUN_NAME.pattern}")
 _LABELLING = re.compile(r"labelling-[0-9a-f]{32}\.checkpoint\.npz")
 
@@ -48,7 +52,7 @@ class _UnfinishedDraft(Unfinished):
         return {"draft": "/".join(self._draft.path.split("/")[-2:]), "files": files}
 
     def _recover(self, content: dict[str, Any]) -> bool:
-        ours = (_IN_ARRAY_RUN.fullmatch(n) or _IN_TABLE_RUN.fullmatch(n) for n in content["files"])
+        ours = map(_IN_DRAFT.fullmatch, content["files"])
         files = [match[0] for match in ours if match]
         if not _DRAFT.fullmatch(content["draft"]):
             return False
@@ -224,7 +228,7 @@ class RunFolder:
                 needed |= {str(summary.get("model_run")) for summary in ours.values()}
             for run, summary in old.items():
                 if run.name not in needed:
-                    self._delete(run, _IN_TABLE_RUN if "columns" in summary else _IN_ARRAY_RUN)
+                    self._delete(run, _own_files(summary))
 
     def _delete(self, run: Location, pattern: re.Pattern[str]) -> None:
         files = run.files()
@@ -237,6 +241,20 @@ class RunFolder:
         run.remove_files(ours)
         if ours != files:
             log.warning("%s stays, with only the files that are not ours.", run)
+
+
+def map_arrays(summary: dict[str, Any]) -> list[str]:
+    """Those that the run wrote into its map, to which people may have added others."""
+    with suppress(LookupError, TypeError):
+        return [str(name) for name in summary["map"]["arrays"]]
+    return []
+
+
+def _own_files(summary: dict[str, Any]) -> re.Pattern[str]:
+    if "map" in summary:
+        arrays = "|".join(map(re.escape, map_arrays(summary)))
+        return re.compile(f"{_IN_EVERY_RUN}|{_IN_MAP.format(arrays)}")
+    return _IN_TABLE_RUN if "columns" in summary else _IN_ARRAY_RUN
 
 
 def _is_taken(folder: Location) -> bool:
