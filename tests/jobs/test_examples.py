@@ -3,12 +3,15 @@
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
+import rioxarray
+import xarray as xr
 
 from streamcluster import load_model
 from tests.customers import assignments, customers, summary_of
-from tests.helpers import ROOT, public
+from tests.helpers import ROOT, blobs, public
 
 
 def pipeline(name, *args):
@@ -95,3 +98,28 @@ def test_one_table_saved_three_ways(cli, tmp_path):
         )
         found.append(assignments(tmp_path / f"o{way}").set_index("ID").segment.to_dict())
     assert found[0] == found[1] == found[2]
+
+
+@pytest.mark.filterwarnings("ignore:Use `@` matmul")  # in rioxarray
+def test_land_cover(tmp_path):
+    values = blobs(1200, 4, 3).T.reshape(4, 30, 40)
+    values[:, :2] = np.nan
+    coords = {"y": 4e6 - 30.0 * np.arange(30), "x": 5e5 + 30.0 * np.arange(40)}
+    scene = xr.DataArray(values, coords, ("band", "y", "x")).rio.write_crs(32610)
+    scene.rio.to_raster(tmp_path / "scene.tif")
+    pipeline("land_cover", tmp_path / "scene.tif", "3", tmp_path / "out")
+    with rioxarray.open_rasterio(tmp_path / "out/classes.tif") as classes:
+        assert (classes.rio.crs, classes.rio.transform()) == (scene.rio.crs, scene.rio.transform())
+        assert (classes.rio.nodata, np.unique(classes).tolist()) == (-1, [-1, 0, 1, 2])
+
+
+def test_regimes_are_not_seasons(tmp_path):
+    rng, days = np.random.default_rng(0), pd.date_range("2020", periods=400)
+    truth, seasons = np.arange(400) // 4 % 2, 50.0 * days.month.to_numpy()[:, None, None]
+    values = seasons + rng.normal(0, 3, (2, 5, 6))[truth] + rng.normal(size=(400, 5, 6))
+    coords = {"time": days, "lat": np.linspace(20, 80, 5), "lon": np.arange(6.0)}
+    xr.DataArray(values, coords, name="z").to_netcdf(tmp_path / "z.nc")
+    pipeline("regimes", tmp_path / "z.nc", "z", "2", tmp_path / "regimes.nc")
+    found = xr.load_dataset(tmp_path / "regimes.nc")
+    assert (found.regime.values == truth ^ found.regime.values[0]).all()
+    assert found.pattern.dims == ("cluster", "lat", "lon")
