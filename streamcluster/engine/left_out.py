@@ -116,7 +116,7 @@ class Kept(Derived):
         sizes = np.array(
             [sum(np.count_nonzero(own) for _, own in left_out.stretches(*span)) for span in spans]
         )
-        self._chunks = np.flatnonzero(sizes).tolist()
+        self._chunks, self.is_projected = np.flatnonzero(sizes).tolist(), False
         self.bounds = np.cumsum([0, *sizes[self._chunks]])
 
     def surveyed(self) -> None:
@@ -127,7 +127,8 @@ class Kept(Derived):
 
     def parts(self, index: int, given: Given) -> Iterator[Chunk]:
         start, stop = self.bounds[index : index + 2].tolist()
-        for part in map(Chunk.kept, self.parent.parts(self._chunks[index], given)):
+        for whole in self.parent.parts(self._chunks[index], given):
+            part = whole._replace(given=None).kept()
             if start + len(part.X) > stop:
                 raise changed(self.name)
             if len(part.X):

@@ -32,7 +32,7 @@ class CubeColumns(Step):
             return None
         if request.options:
             request.options.check_for_array(source.name)
-        policy = request.options and request.options.gaps
+        policy = request.options.gaps if request.options else None
         columns, fills = np.arange(source.n_features), None
         if policy == "fill":
             fills, seen = medians(Complete(source, None, Gaps("fill")), request.budget)
@@ -48,7 +48,7 @@ class CubeColumns(Step):
         options, cube = request.options, source.cube()
         if cube is None and (source.is_table or source.n_features != self.grid.width):
             return ArrayColumns(len(self.columns), self.names, self.fills).apply(source, request)
-        policy = options and options.gaps
+        policy = options.gaps if options else None
         if policy == "fill" and self.fills is None:
             raise InputError("gaps='fill' needs a model that was fitted with it.")
         gaps = Gaps(policy, (), self.fills if policy == "fill" else None)

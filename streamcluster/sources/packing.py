@@ -161,6 +161,15 @@ class Packing:
             np.copyto(out, np.nan, where=gaps)
         return out
 
+    def marks_alone(self, stored: np.ndarray, marks: tuple[float, ...]) -> np.ndarray | None:
+        """The stored values that are gaps, if `filled` would do no more than make those NaN."""
+        if self != Packing(self.nodata, self.missing) or np.ma.is_masked(stored):
+            return None
+        wanted = np.array(self.nodata + self.missing + marks)
+        with np.errstate(over="ignore", invalid="ignore"):
+            own = wanted.astype(stored.dtype)
+        return own if own.dtype.kind == "f" else own[own == wanted]
+
     def floats(self, stored: np.ndarray) -> np.ndarray:
         """The values meant, with NaN for gaps."""
         return self.filled(stored, np.float64).astype(np.float64, copy=False)

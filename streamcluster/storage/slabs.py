@@ -53,7 +53,7 @@ class Slabs(NamedTuple):
         return np.append(starts, n)
 
     def box(self, index: int) -> Box:
-        return box_at(np.unravel_index(index, self.grid), self.chunks, self.shape)
+        return box_at([*map(int, np.unravel_index(index, self.grid))], self.chunks, self.shape)
 
     def boxes(self) -> Iterator[Box]:
         return map(self.box, range(math.prod(self.grid)))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamcluster.errors import InputError
+from streamcluster.kernels.planes import interleave
 from streamcluster.sources.base import (
     CHUNK_BYTES,
     Chunk,
@@ -30,6 +31,7 @@ from streamcluster.storage.slabs import Box, Slabs, moved, shape_of
 
 # Each part meets every centre or component once. For very wide rows that costs as much as the part.
 _LEAST_ROWS, _MOST_PART_BYTES = 16, 4 * CHUNK_BYTES
+_KERNEL_TYPES = set(map(np.dtype, ("u1", "i1", "u2", "i2", "i4", "f4", "f8")))
 
 
 class CubeSource(Source):
@@ -132,10 +134,21 @@ class CubeSource(Source):
         others = iter(arrays[len(self._features) :])
         for variable, array in zip(self._features, arrays, strict=False):
             dims = (*self.row_dims, *(dim for dim in self.feature_dims if dim in variable.dims))
-            values = _along(dims, variable, variable.packing.filled(array, self.dtype, self._marks))
+            values = _along(dims, variable, array)
             width = math.prod(values.shape[len(shape) :])
             target = X[..., column : column + width].reshape(values.shape, copy=False)
-            target[...] = values
+            # Features that are not stored side by side are turned in tiles, many times faster.
+            by_plane = width == 1 or variable.dims[-1] in self.row_dims
+            marks = variable.packing.marks_alone(array, self._marks)
+            if marks is None or not (by_plane and array.dtype in _KERNEL_TYPES):
+                filled = variable.packing.filled(array, self.dtype, self._marks)
+                values, marks = _along(dims, variable, filled), np.empty(0, filled.dtype)
+            if by_plane and values.dtype in _KERNEL_TYPES:
+                planes = np.moveaxis(values, range(len(shape)), range(-len(shape), 0))
+                planes = np.ascontiguousarray(planes).reshape(width, -1)
+                interleave(planes, marks, column, X.reshape(-1, self.n_features))
+            else:
+                target[...] = values
             if (own := variable.scales) is not None:
                 scales = _along(dims, own, own.packing.filled(next(others), self.dtype))
                 target *= np.where(np.isfinite(scales), scales, np.nan)
