@@ -39,7 +39,9 @@ class Summary(NamedTuple):
         return self.everything is not None
 
     def typical(self, count: int) -> np.ndarray:
-        """Some rows, as likely as they are among all."""
+        """Some rows, as likely as they are among all. Of very wide rows there may be fewer."""
+        n, d = self.sample.X.shape
+        count = min(count, max(n, SAMPLE_VALUES // d))
         reached = np.cumsum(self.sample.masses())
         places = (np.arange(count) + uniform(0, 0, count)) * (reached[-1] / count)
         return self.sample.X[np.minimum(reached.searchsorted(places), len(reached) - 1)]
