@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from streamcluster.engine.rows import Rows
 from streamcluster.layouts.base import Layout, Writer
 from streamcluster.sources.base import CHUNK_ROWS, Chunk
 from streamcluster.storage.location import Location
@@ -14,7 +13,8 @@ class ArrayLayout(Layout):
     def writer(self, folder: Location, names: dict[int, str], resumed: bool = False) -> Writer:
         from streamcluster.storage.arrays import ArrayWriter  # only a job needs Zarr here
 
-        shape, step = (self.rows.origin.n_rows,), stored_rows(self.rows)
+        shape = (self.rows.origin.n_rows,)
+        step = min(CHUNK_ROWS, int(np.diff(self.rows.source.bounds).max()))
         kinds = {"labels.zarr": np.int32, "distances.zarr": self.rows.dtype}
 
         def writer(name: str) -> ArrayWriter:
@@ -26,11 +26,6 @@ class ArrayLayout(Layout):
         from streamcluster.storage.arrays import renumber
 
         renumber(folder / "labels.zarr", numbers)
-
-
-def stored_rows(rows: Rows) -> int:
-    """The most in a chunk of results."""
-    return min(CHUNK_ROWS, int(np.diff(rows.source.bounds).max()))
 
 
 class Stores(Writer):

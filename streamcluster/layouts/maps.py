@@ -8,16 +8,20 @@ from typing import Any
 import numpy as np
 
 from streamcluster.engine.rows import Rows
-from streamcluster.layouts.arrays import Stores, stored_rows
+from streamcluster.layouts.arrays import Stores
 from streamcluster.layouts.base import Layout, Writer
 from streamcluster.layouts.georeferencing import georeference
 from streamcluster.layouts.overviews import Plane, overview
+from streamcluster.sources.base import CHUNK_ROWS
 from streamcluster.sources.cubes.cube import Variable
 from streamcluster.sources.packing import Packing
 from streamcluster.storage.location import Location, writing
 from streamcluster.storage.slabs import Slabs
 
 _RESULTS = {"label": "segment", "distance": "distance to the segment's centre"}
+# Half of a task's rows at most, so that tasks write most chunks and leave few to their merging.
+CHUNK_POSITIONS = CHUNK_ROWS // 2
+_LABEL = np.dtype(np.int32)
 _LINKS = ("bounds", "climatology")  # attributes that name a coordinate's cell edges
 _STALE = ("_FillValue", "_ARRAY_DIMENSIONS", "coordinates", "grid_mapping", "formula_terms")
 _COPIED = 1 << 20  # values of a coordinate at a time, and in each of its chunks
@@ -25,12 +29,30 @@ _COPIED = 1 << 20  # values of a coordinate at a time, and in each of its chunks
 
 class MapLayout(Layout):
     def writer(self, folder: Location, names: dict[int, str], resumed: bool = False) -> Writer:
-        return MapWriter(self.rows, folder, names, resumed)
+        """Of the results alone. `finish` makes a group of them."""
+        from streamcluster.storage.arrays import SlabWriter  # only a job needs Zarr here
+        from streamcluster.storage.maps import Chunks, create_array
+
+        slabs = self._slabs
+        kinds = {"label": (_LABEL, -1), "distance": (np.dtype(self.rows.dtype), np.nan)}
+
+        def writer(name: str) -> SlabWriter:
+            where, (dtype, fill) = folder / "map.zarr" / name, kinds[name]
+            if not resumed:
+                create_array(where, _sizes(self.rows), slabs.chunks, dtype, fill, {})
+            return SlabWriter(where, Chunks(where, slabs, dtype), slabs)
+
+        return Stores(folder, *folder.together(writer, kinds))
+
+    @property
+    def _slabs(self) -> Slabs:
+        """The results' chunks: the same whatever the memory and the input's chunks."""
+        return Slabs.within(self.rows.origin.cube().shape, CHUNK_POSITIONS)
 
     def renumber(self, folder: Location, numbers: np.ndarray) -> None:
-        from streamcluster.storage.arrays import renumber
+        from streamcluster.storage.maps import Chunks
 
-        renumber(folder / "map.zarr" / "label", numbers)
+        Chunks(folder / "map.zarr" / "label", self._slabs, _LABEL).renumber(numbers)
 
     def finish(self, folder: Location, ids: np.ndarray, names: dict[int, str]) -> dict[str, Any]:
         from streamcluster.storage.maps import add_attributes, close_group
@@ -48,29 +70,6 @@ class MapLayout(Layout):
 
     def overview(self, folder: Location, summary: dict[str, Any]) -> Plane:
         return overview(folder / "map.zarr", **summary["map"])
-
-
-class MapWriter(Stores):
-    """Of the results alone. `MapLayout.finish` makes a group of them."""
-
-    def __init__(
-        self, rows: Rows, folder: Location, names: dict[int, str], resumed: bool = False
-    ) -> None:
-        from streamcluster.storage.arrays import SlabWriter, reopened
-        from streamcluster.storage.maps import create_array
-
-        sizes = _sizes(rows)
-        slabs = Slabs.within(tuple(sizes.values()), stored_rows(rows))
-        kinds = {"label": (np.dtype(np.int32), -1), "distance": (np.dtype(rows.dtype), np.nan)}
-
-        def writer(name: str) -> SlabWriter:
-            where = folder / "map.zarr" / name
-            if resumed:
-                return SlabWriter(where, reopened(where), slabs)
-            array = create_array(where, sizes, slabs.chunks, *kinds[name], {})
-            return SlabWriter(where, array, slabs)
-
-        super().__init__(folder, *folder.together(writer, kinds))
 
 
 class _Frame:

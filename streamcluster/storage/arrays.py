@@ -83,9 +83,9 @@ class ArrayWriter(SlabWriter):
         again: bool = False,  # whether this run may have written it before
         resumed: bool = False,  # whether it is there, and partly filled
     ) -> None:
-        slabs = Slabs(shape[:1], 0, chunk_rows)
-        if resumed:
-            super().__init__(where, reopened(where), slabs)
+        if resumed:  # with the chunks that it has, which depended on what was cached then
+            array = reopened(where)
+            super().__init__(where, array, Slabs(shape[:1], 0, array.chunks[0]))
             return
         lz4 = BloscCodec(cname="lz4", clevel=3, shuffle="shuffle")
         with writing(where):
@@ -100,7 +100,7 @@ class ArrayWriter(SlabWriter):
                 overwrite=again,
                 config={"write_empty_chunks": True},
             )
-        super().__init__(where, array, slabs)
+        super().__init__(where, array, Slabs(shape[:1], 0, chunk_rows))
 
 
 def renumber(where: Location, numbers: np.ndarray) -> None:

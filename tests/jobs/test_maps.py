@@ -18,10 +18,11 @@ from sklearn.metrics import pairwise_distances_argmin_min
 
 from streamcluster import run_job
 from streamcluster.engine import resuming
+from streamcluster.layouts import maps
 from streamcluster.sources.cubes import source
 from streamcluster.storage.arrays import SlabWriter
 from streamcluster.storage.location import Location
-from streamcluster.storage.maps import create_array
+from streamcluster.storage.maps import Chunks, create_array
 from streamcluster.storage.slabs import Slabs
 from tests.engine.test_long_passes import KILLED_JOB, searched
 from tests.helpers import ROOT
@@ -147,6 +148,7 @@ def test_classes_keep_their_numbers_in_later_and_scoring_runs(tmp_path, settings
 
 def test_two_workers_give_the_same_map(tmp_path, on_cluster, monkeypatch):
     monkeypatch.setattr(source, "CHUNK_BYTES", 4000)
+    monkeypatch.setattr(maps, "CHUNK_POSITIONS", 450)
     given, settings = stored(scene(), tmp_path / "in.zarr", 7), {"standardize": True, "pca": 2}
     expected = map_of(job(given, tmp_path / "here", **settings))
     with on_cluster() as client, dask.config.set(scheduler=client):
@@ -159,11 +161,13 @@ def test_a_killed_job_labels_only_the_rest(tmp_path, monkeypatch):
     monkeypatch.setattr(resuming, "ROUND_SECONDS", 0)
     monkeypatch.setattr(resuming, "_WORK_TO_SAVING", 0)
     monkeypatch.setattr(source, "CHUNK_BYTES", 24_000)
+    monkeypatch.setattr(maps, "CHUNK_POSITIONS", 1500)
     given = stored(scene(shape=(220, 100)), tmp_path / "in.zarr", 20)
     config = {"input": given, "n_clusters": 4, "seed": 0, "memory_limit": "100kB"}
     expected = run_job(config | {"output": str(tmp_path / "whole")})
     config["output"] = str(tmp_path / "out")
-    code = f"import {source.__name__} as source; source.CHUNK_BYTES = 24_000{KILLED_JOB}"
+    code = f"import {source.__name__} as source, {maps.__name__} as maps\n"
+    code += f"source.CHUNK_BYTES, maps.CHUNK_POSITIONS = 24_000, 1500{KILLED_JOB}"
     child = subprocess.run([sys.executable, "-c", code, json.dumps(config)], cwd=ROOT)
     assert child.returncode == -signal.SIGKILL
     sizes = searched(monkeypatch)
@@ -200,9 +204,8 @@ def test_any_stretches_of_rows_fill_any_chunks(tmp_path, seed):
     values, where = np.arange(np.prod(shape), dtype="i4"), Location.of(tmp_path)
     slabs = Slabs.within(shape, int(rng.integers(1, len(values))))
     sizes = dict(zip("abc", shape, strict=False))
-    writer = SlabWriter(
-        where, create_array(where, sizes, slabs.chunks, values.dtype, -1, {}), slabs
-    )
+    create_array(where, sizes, slabs.chunks, values.dtype, -1, {})
+    writer = SlabWriter(where, chunks := Chunks(where, slabs, values.dtype), slabs)
     parts = np.split(values, np.unique(rng.integers(1, len(values), 6)))
     ends = [writer.write(int(part[0]), part) for part in parts]
     while len(ends) > 1:
@@ -210,3 +213,5 @@ def test_any_stretches_of_rows_fill_any_chunks(tmp_path, seed):
         ends[at : at + 2] = [writer.merge(*ends[at : at + 2])]
     assert ends == [[]]
     np.testing.assert_array_equal(zarr.open_array(tmp_path)[:].ravel(), values)
+    chunks.renumber(values[::-1])
+    np.testing.assert_array_equal(zarr.open_array(tmp_path)[:].ravel(), values[::-1])
