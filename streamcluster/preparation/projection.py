@@ -149,6 +149,7 @@ class Projected(Derived):
     def __init__(self, parent: Source, step: Projection) -> None:
         super().__init__(parent)
         self.n_features, self._mapping = step.width, step.mapping(parent.dtype)
+        self.is_projected = True
         if step.pca_components is not None:
             self.column_names = None
         rows = min(parent.part_rows or parent.n_rows, int(np.diff(parent.bounds).max()))
