@@ -23,6 +23,8 @@ _FLAT = 0.05  # of a chart's height: lines that are mostly closer than this cann
 _LEVELS = ("#fbf6d9", "#8fcfae", "#2f8fb5", "#1f2a6b")
 _DEPARTURES = ("#1b3a6b", "#5b94d1", "#f7f7f7", "#ee9552", "#8c2d12")
 
+_Series = tuple[str, np.ndarray, Axis]  # a chart's title, its columns, and what they lie along
+
 
 class Averages(NamedTuple):
     cube: CubeColumns
@@ -39,7 +41,7 @@ def signatures(averages: Averages, segments: list[dict[str, Any]]) -> dict[str, 
     shown = [item["at"] for item in segments]
     means = restore(sums[shown] / np.where(sizes[shown] > 0, sizes[shown], np.nan)[:, None])
     overall = restore(sums.sum(axis=0, keepdims=True) / sizes.sum())[0]
-    grid, charts, fields, single = cube.grid, [], [], {}
+    grid, charts, fields, single = cube.grid, list[_Series](), [], {}
     for name, span in grid.spans():
         # Which of the columns each feature is. Those that were dropped get the last, a NaN.
         places = np.full(span.stop - span.start, -1)
@@ -88,7 +90,7 @@ def _is_field(axes: dict[str, Axis]) -> bool:
     )
 
 
-def _series(title: str, places: np.ndarray, axes: dict[str, Axis]) -> Iterator[Any]:
+def _series(title: str, places: np.ndarray, axes: dict[str, Axis]) -> Iterator[_Series]:
     """Along time, or else the longest dimension; one for each place along the others."""
     along = max(axes.values(), key=lambda axis: (axis.is_time, len(axis.values)))
     others = [axis for axis in axes.values() if axis is not along]

@@ -25,6 +25,7 @@ from streamcluster.storage.location import Location
 from streamcluster.storage.maps import Chunks, create_array
 from streamcluster.storage.slabs import Slabs
 from tests.engine.test_long_passes import KILLED_JOB, searched
+from tests.faults.test_others_files import bucket, endpoint  # noqa: F401
 from tests.helpers import ROOT
 
 pytestmark = pytest.mark.filterwarnings("ignore:Use `@` matmul")  # rioxarray on a newer affine
@@ -215,3 +216,8 @@ def test_any_stretches_of_rows_fill_any_chunks(tmp_path, seed):
     np.testing.assert_array_equal(zarr.open_array(tmp_path)[:].ravel(), values)
     chunks.renumber(values[::-1])
     np.testing.assert_array_equal(zarr.open_array(tmp_path)[:].ravel(), values[::-1])
+
+
+def test_a_map_on_s3(tmp_path, bucket):  # noqa: F811
+    summary = job(scene(), bucket("maps"))
+    assert files_of(summary) == files_of(job(scene(), tmp_path))

@@ -131,3 +131,22 @@ def test_the_page_in_a_browser(tmp_path):
         assert f"time ({SCRIPT})" in page.inner_text("body")
     assert not problems
     assert len([url for url in requests if not url.startswith("data:")]) == 1
+
+
+@pytest.mark.parametrize(
+    "coords",
+    [
+        {"y": [5.0], "x": range(9), "band": ["a", "b"]},
+        {"y": list("pqr"), "x": range(9), "band": [7, 7, 7]},
+        {"site": range(9), "time": pd.date_range("2020", periods=5, freq="h"), "band": range(12)},
+        {"site": range(9), "band": range(2000)},
+    ],
+)
+def test_odd_cubes_and_segments_without_rows(tmp_path, coords):
+    cube = cube_of(**coords)
+    run(cube, tmp_path, feature_dims=[dim for dim in coords if dim in ("time", "band")])
+    run_job({"input": 0 * cube, "output": tmp_path, "mode": "score"})
+    page = (tmp_path / "latest/report.html").read_text(encoding="utf-8")
+    assert len(np.unique(drawn(page))) == 1
+    assert 'class="line" d="M' in page
+    assert not re.search(r"[ \"MLH>-](nan|inf)\b", page)
