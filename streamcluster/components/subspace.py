@@ -6,7 +6,7 @@ Martinsson and Tropp (2011), "Finding structure with randomness".
 
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -86,7 +86,7 @@ def leading_eigenpairs(
     """Falling eigenvalues, and eigenvectors as rows, of the covariance of `X * scaling`."""
     d, most = rows.n_features, min(rows.n_features, moments.count)
     size = min(most, 2 * count + _SPARE)
-    dtype = np.dtype(np.float32 if 8 * size * d > _HUGE else np.float64)
+    dtype: Any = np.dtype(np.float32 if 8 * size * d > _HUGE else np.float64)
     if dtype == np.float32:
         size = min(most, count + _SPARE)
     purpose = f"Finding {count:,} principal components of {d:,} columns"
