@@ -12,7 +12,7 @@ from streamcluster.indexes.cells import Cells
 from streamcluster.indexes.sums import Sums
 from streamcluster.kernels.batch_sums import add_rows
 from streamcluster.kernels.codes import Strips, lay_out
-from streamcluster.kernels.nearest import label_unchecked, nearest
+from streamcluster.kernels.nearest import VERY_WIDE, label_unchecked, nearest
 from streamcluster.kernels.pairwise import pairwise
 from streamcluster.kernels.rowwise import scattered
 from streamcluster.kernels.shortlists import Shortlist, shortlist
@@ -129,8 +129,10 @@ class Euclidean(Index):
     ) -> Found:
         """As `kernels.nearest`. Given `Sums`, it adds to them."""
         sums = Sums.zeros(*self.centers.shape) if sums is True else sums or Sums.none()
-        if not (self.is_large or self.cells) or self.prepare(X) is None:
-            *found, ties = nearest(X, self._panel, weights, rows, distances, sums.table, bound)
+        direct = X.shape[1] > VERY_WIDE and not self.cells
+        if direct or not (self.is_large or self.cells) or self.prepare(X) is None:
+            panel = np.asarray(self._padded, np.float64) if direct else self._panel
+            *found, ties = nearest(X, panel, weights, rows, distances, sums.table, bound)
             return Found._make([*found, sums, ties])
         labels, squares, _, ties = self.nearest_few(
             X, max(1, distances), rows, probes, distances > 0
@@ -160,7 +162,7 @@ class Euclidean(Index):
         return self.search(chunk.X).labels
 
     def label_unchecked(self, X: np.ndarray, labels: np.ndarray) -> bool:
-        plain = not (self.is_large or self.cells)
+        plain = not (self.is_large or self.cells or X.shape[1] > VERY_WIDE)
         return plain and label_unchecked(X, self._panel, labels) < LARGEST_VALUE
 
     def assign(self, chunk: Chunk) -> Assignment:
@@ -207,6 +209,10 @@ def search(X: np.ndarray, centers: np.ndarray, **wanted: Any) -> Found:
 
 def nearest_few(X: np.ndarray, centers: np.ndarray, few: int) -> tuple[np.ndarray, np.ndarray]:
     """Each row's nearest centres and its squared distances to them, (n, few), nearest first."""
+    if X.shape[1] > VERY_WIDE:  # strips would pad a few such centres to hundreds of megabytes
+        table = np.stack([search(X, own[None], distances=1).first for own in centers], axis=1)
+        order = table.argsort(axis=1, kind="stable")[:, :few]
+        return order.astype(np.int32), np.take_along_axis(table, order, axis=1)
     index = Euclidean(centers, X.dtype)
     index.prepare(X)
     found = in_slices(lambda own: index.nearest_few(X[own], few)[:2], len(X), centers.size)

@@ -38,6 +38,7 @@ from streamcluster.kernels.vectors import (
 # A cluster's row of sums starts with d weighted differences from its centre and ends in these.
 COUNT, MASS, COST = -8, -7, -4
 
+VERY_WIDE = 1 << 16  # columns, as of a whole field: tiles of them would take 64 MB and more
 _NOTHING = np.empty(0)
 _NO_SUMS = np.empty((0, 0))
 _ALL_ROWS = np.empty(0, np.int64)
@@ -54,7 +55,7 @@ class Nearest(NamedTuple):
 
 def nearest(
     X: np.ndarray,
-    panel: Panel,
+    panel: Panel | np.ndarray,
     weights: np.ndarray | None = None,
     rows: np.ndarray | None = None,
     distances: int = 0,
@@ -67,15 +68,21 @@ def nearest(
     Rows are added to `sums`, (k, padded d + 8) float64, unless that is empty.
     With `bound`, `second` is only a lower bound. That is quicker, but it varies with the processor
     and the chunking, so it may decide nothing but speed.
+
+    For `VERY_WIDE` rows, `panel` may be just the centres, padded to quads.
     """
     n = len(X) if rows is None else len(rows)
-    _check_panel(X, panel)
     labels, ties = np.empty(n, np.int32), np.zeros(1, np.int64)
     first, second = (np.empty(n) if distances > rank else _NOTHING for rank in (0, 1))
     weights, rows = _NOTHING if weights is None else weights, _ALL_ROWS if rows is None else rows
-    _search(
-        X, rows, weights, *panel, labels, first, second, sums, ties, distances > 1 and not bound
-    )
+    results = labels, first, second, sums, ties
+    if isinstance(panel, np.ndarray):
+        if panel.shape[1] != X.shape[1] + -X.shape[1] % 4:
+            raise TypeError(f"centres were padded to {panel.shape[1]} columns")
+        _search_directly(X, rows, weights, panel, *results)
+    else:
+        _check_panel(X, panel)
+        _search(X, rows, weights, *panel, *results, distances > 1 and not bound)
     return Nearest(labels, first, second, int(ties[0]))
 
 
@@ -185,6 +192,31 @@ def total_costs(sums: np.ndarray, first: int, last: int) -> None:
     for j in range(first, last):
         place = (j + 1) * sums.shape[1] + COST
         store(sums, place, quad(total(load_quad(sums, place)), 0.0, 0.0, 0.0))
+
+
+@kernel("labels", "first", "second", "sums", "ties")
+def _search_directly(
+    X: np.ndarray,
+    rows: np.ndarray,
+    weights: np.ndarray,
+    centers: np.ndarray,
+    labels: np.ndarray,
+    first: np.ndarray,
+    second: np.ndarray,
+    sums: np.ndarray,
+    ties: np.ndarray,
+) -> None:
+    for i in range(len(labels)):
+        row = (rows[i] if len(rows) else i) * X.shape[1]
+        labels[i], distance, other, _ = _settle(X, row, centers, weights, 0, np.inf)
+        ties[0] += distance == other
+        if len(first):
+            first[i] = distance
+        if len(second):
+            second[i] = other
+        if len(sums):
+            add_row(X, row, weights[i] if len(weights) else 1.0, centers, labels[i], sums)
+    total_costs(sums, 0, len(sums))
 
 
 @kernel("labels", "first", "second", "sums", "ties")

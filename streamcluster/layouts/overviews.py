@@ -1,17 +1,16 @@
 """A written map at the size of a picture, and the axes that say which way is up."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamcluster.layouts.georeferencing import coordinate_values, horizontal
 from streamcluster.sources.cubes.cube import InMemory, Variable
+from streamcluster.sources.cubes.grid import date_at
 from streamcluster.storage.location import Location
 
 _MOST_PIXELS = 900  # along a side: as wide as the report shows it
-_MOST_DAYS_WITH_HOURS = 30
 
 
 class Axis(NamedTuple):
@@ -30,24 +29,15 @@ class Axis(NamedTuple):
     @property
     def title(self) -> str:
         units = self.attrs.get("units")
-        return f"{self.name} ({units})" if units and self._date(0) is None else self.name
+        return f"{self.name} ({units})" if units and date_at(self.values, 0, self.attrs) is None else self.name
 
     def word(self, at: int) -> str:
         value = self.values[at]
         if isinstance(value, np.floating):
-            return self._date(at) or f"{value:.{7 if abs(value) >= 1e5 else 5}g}"
-        return self._date(at) or str(value)
-
-    def _date(self, at: int) -> str | None:
-        if self.is_time and self.is_number:
-            with suppress(ImportError, ValueError, OverflowError):
-                from cftime import num2date  # model calendars too, such as that of 360 days
-
-                calendar = self.attrs.get("calendar", "standard")
-                when, *ends = num2date(self.values[[at, 0, -1]], self.attrs["units"], calendar)
-                is_long = abs(ends[1] - ends[0]).days > _MOST_DAYS_WITH_HOURS
-                return str(when)[: 10 if is_long else 16].removesuffix(" 00:00")
-        return None
+            return (
+                date_at(self.values, at, self.attrs) or f"{value:.{7 if abs(value) >= 1e5 else 5}g}"
+            )
+        return date_at(self.values, at, self.attrs) or str(value)
 
     def every(self, step: int) -> "Axis":
         return self._replace(values=self.values[::step])

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
+from streamcluster.indexes.euclidean import nearest_few, search
 from streamcluster.kernels.nearest import COST, COUNT, MASS, nearest
 from streamcluster.kernels.pairwise import pairwise
 from streamcluster.kernels.tiles import pack
@@ -112,3 +113,14 @@ def test_later_processes_reuse_the_cache_and_survive_its_damage(tmp_path):
     for index in tmp_path.rglob("*.nbi"):
         index.write_bytes(b"")
     assert run_python(code, NUMBA_CACHE_DIR=str(tmp_path)) == first
+
+
+def test_very_wide_rows_are_searched_without_tiles():
+    rng = np.random.default_rng(0)
+    X, centers = rng.normal(size=(9, 70_001)).astype("f4"), rng.normal(size=(3, 70_001))
+    squares, weights = cdist(X, centers, "sqeuclidean"), rng.random(9)
+    found = search(X, centers, weights=weights, distances=2, sums=True)
+    np.testing.assert_array_equal(found.labels, squares.argmin(axis=1))
+    np.testing.assert_allclose(np.c_[found.first, found.second], np.sort(squares)[:, :2])
+    np.testing.assert_allclose(found.sums.cost, weights @ found.first)
+    np.testing.assert_array_equal(nearest_few(X, centers, 2)[0], squares.argsort()[:, :2])

@@ -1,7 +1,7 @@
 """Where each feature of a cube comes from: its variable, and its place in that."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
@@ -12,6 +12,7 @@ from streamcluster.sources.cubes.framing import Framing
 from streamcluster.sources.names import names_in
 
 MOST_NAMES = 4096  # features that are named one by one; a whole field goes by its coordinates
+_MOST_DAYS_WITH_HOURS = 30
 _KEPT_ATTRS = ("units", "calendar", "long_name", "standard_name")
 
 
@@ -109,14 +110,9 @@ class FeatureGrid:
         values, attrs = self.coords[dim]
         if values.dtype.kind == "U":
             return str(values[at])
-        unit, is_time, origin = attrs.get("units", "").partition(" since ")
-        if is_time and attrs.get("calendar", "standard").endswith(("standard", "gregorian")):
-            import pandas as pd
-
-            with suppress(ValueError, OverflowError):
-                when = pd.Timestamp(origin) + pd.Timedelta(values[at], unit.lower())
-                return when.strftime("%Y-%m-%d %H:%M:%S").removesuffix(" 00:00:00")
-        return f"{dim} {values[at]:.7g}"
+        # Rounded to the coordinate's extent, so that a latitude of 7.6e-06 reads 0.
+        value = round(float(values[at]), 4) + 0 if np.ptp(values.astype(float)) > 1 else values[at]
+        return date_at(values, at, attrs) or f"{dim} {value:.7g}"
 
     def positions_in(self, other: "FeatureGrid") -> np.ndarray:
         """Where another cube has each of these features; -1 where it does not.
@@ -156,6 +152,19 @@ class FeatureGrid:
     def __str__(self) -> str:
         sizes = ", ".join(f"{dim}: {n}" for dim, n in self.sizes.items())
         return ", ".join([*self.variables][:10]) + (f" along {sizes}" if sizes else "")
+
+
+def date_at(values: np.ndarray, at: int, attrs: Mapping[str, Any]) -> str | None:
+    """For people, if a coordinate holds CF times."""
+    if " since " in str(attrs.get("units")) and values.dtype.kind in "iuf":
+        with suppress(ImportError, ValueError, OverflowError):
+            from cftime import num2date  # model calendars too, such as that of 360 days
+
+            calendar = attrs.get("calendar", "standard")
+            when, *ends = num2date(values[[at, 0, -1]], attrs["units"], calendar)
+            is_long = abs(ends[1] - ends[0]).days > _MOST_DAYS_WITH_HOURS
+            return str(when)[: 10 if is_long else 16].removesuffix(" 00:00")
+    return None
 
 
 def positions_of(names: Sequence[str], among: Sequence[str]) -> np.ndarray:
