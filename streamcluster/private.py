@@ -91,3 +91,20 @@ def njit_uncounted(function: Callable[..., Any], **options: Any) -> Any:
     import numba
 
     return numba.njit(_nrt=False, **options)(function)
+
+
+def load_compiled(dispatcher: Any, signature: Any) -> bool:
+    """Give a cached Numba function its machine code for a signature, if the cache has that.
+
+    The public way first imports the whole compiler and SciPy's LAPACK, which takes half a second.
+    """
+    from numba.core.compiler_lock import global_compiler_lock
+    from numba.core.runtime import rtsys
+
+    with global_compiler_lock:
+        rtsys.initialize(dispatcher.targetctx)
+        found = dispatcher._cache._load_overload(signature, dispatcher.targetctx)
+        if found is not None:
+            dispatcher.add_overload(found)
+            dispatcher.disable_compile()
+    return found is not None

@@ -105,3 +105,17 @@ def test_njit_uncounted():
     assert private.njit_uncounted(lambda a: a[1])(X[0]) == 1
     with pytest.raises(Exception, match="NRT"):
         private.njit_uncounted(lambda n: np.empty(n).size)(1)
+
+
+def _doubled(a):
+    return 2 * a
+
+
+def test_load_compiled(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    signature = (numba.float64,)
+    assert not private.load_compiled(numba.njit(cache=True)(_doubled), signature)
+    numba.njit([signature], cache=True)(_doubled)
+    loaded = numba.njit(cache=True)(_doubled)
+    assert private.load_compiled(loaded, signature)
+    assert (loaded(2), loaded.signatures) == (4.0, [signature])

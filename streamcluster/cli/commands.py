@@ -221,6 +221,7 @@ def demo(
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    gc.set_threshold(50_000)  # at Python's 700, collecting takes a fifth of the time of imports
     try:
         app(prog_name="streamcluster")
     except SystemExit as leaving:

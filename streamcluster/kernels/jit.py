@@ -15,7 +15,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from streamcluster.private import njit_uncounted, numba_target
+from streamcluster.private import load_compiled, njit_uncounted, numba_target
 
 log = logging.getLogger(__name__)
 _compiling = threading.Lock()
@@ -80,6 +80,8 @@ def _compile(function: Any, overwrites: tuple[str, ...], args: tuple[Any, ...]) 
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     with numba.core.event.install_listener("numba:run_pass", _Announcer()):
         try:
+            if load_compiled(cached := numba.njit(cache=True, **options)(twin), signature):
+                return cached
             return numba.njit([signature], cache=True, **options)(twin)
         except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
             # No folder is writable, or the cache is damaged.
