@@ -179,9 +179,17 @@ def _can_hold(given: pa.DataType, kind: str) -> bool:
     return (kind, own) == ("number", "category")
 
 
-def by_position(table: Table, options: TableOptions, budget: Budget, fills: Any) -> Featured:
-    """For a model of an array, which has no names to match. Gaps take that model's `fills`."""
+def as_array(
+    table: Table, options: TableOptions, budget: Budget, names: list[str] | None, fills: Any
+) -> Featured:
+    """For a model of an array. Gaps take that model's `fills`.
+
+    Columns match by name if they have just that model's `names`, and otherwise by position.
+    """
     found = fit_features(table, options.model_copy(update={"prepare": False}), budget)
+    own = {column.name: column for column in found.features.columns}
+    if names and list(own) != names and set(own) == set(names):
+        found = _as_surveyed(table, replace(found.features, columns=[own[name] for name in names]))
     if options.gaps != "fill" or found.n_features != len(fills):  # the caller refuses another width
         return found
     start = 0

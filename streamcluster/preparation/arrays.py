@@ -42,9 +42,9 @@ class ArrayColumns(Step):
         if options and options.gaps == "fill" and self.fills is None:
             raise InputError("gaps='fill' needs a model that was fitted with it.")
         if source.is_table:
-            from streamcluster.features.fitting import by_position
+            from streamcluster.features.fitting import as_array
 
-            source = by_position(source, options or TableOptions(), budget, self.fills)
+            source = as_array(source, options or TableOptions(), budget, self.names, self.fills)
         else:
             source = Complete(source, None, Gaps()) if source.cube() else source
             source = matched(source, self.names)

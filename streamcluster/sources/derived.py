@@ -92,5 +92,8 @@ def unit_rows(chunk: Chunk) -> np.ndarray:
     lengths = np.sqrt(np.einsum("ij,ij->i", chunk.X, chunk.X, dtype=np.float64))
     if not lengths.all():
         row = chunk.row_numbers()[lengths.argmin()]
-        raise InputError(f"Row {row} is all zeros, so it has no direction for the cosine metric.")
+        raise InputError(
+            f"Row {row} is all zeros, so it has no direction for the cosine metric. If 0 marks "
+            "missing data, say so with missing_values (--missing-values)."
+        )
     return np.divide(chunk.X, lengths[:, None], out=np.empty_like(chunk.X), casting="same_kind")

@@ -197,3 +197,32 @@ def test_other_bands_are_refused_by_name():
     model = sc.KMeans(3).fit(scene())
     with pytest.raises(InputError, match=r"Missing: B3\. Unknown: nir"):
         model.predict(scene().assign_coords(band=["B0", "B1", "B2", "nir"]))
+
+
+@pytest.mark.parametrize("gaps", ["skip", "fill"])
+def test_a_frames_columns_match_the_bands_by_name(gaps):
+    cube = scene()
+    cube[1, 0, :9] = np.nan
+    frame = cube.to_dataset("band").to_dataframe(["y", "x"])[["B2", "B0", "B3", "B1"]]
+    for X in (cube, cube.to_dataset("band"), cube.stack(pixel=("y", "x")).T):
+        model = sc.KMeans(3, random_state=0, gaps=gaps).fit(X)
+        np.testing.assert_allclose(
+            model.transform(frame), np.asarray(model.transform(X)).reshape(-1, 3)
+        )
+
+
+def test_times_match_from_earliest_to_latest():
+    cube = scene(bands=6).rename(band="time")
+    cube["time"] = pd.date_range("2000", periods=6, freq="MS")
+    model = sc.KMeans(3, random_state=0, feature_dims="time").fit(cube[[1, 2, 0, 3, 5, 4]])
+    later = cube.assign_coords(time=pd.date_range("2001", periods=6, freq="MS"))
+    for X in (cube[::-1], later, later[[3, 0, 5, 1, 2, 4]]):
+        xr.testing.assert_allclose(model.transform(X), model.transform(cube))
+
+
+def test_pixels_of_zeros_have_no_direction_unless_they_are_gaps():
+    cube = scene()
+    cube[:, 0, :3] = 0
+    with pytest.raises(InputError, match=r"all zeros.*missing_values"):
+        sc.KMeans(3, metric="cosine").fit(cube)
+    assert sc.KMeans(3, metric="cosine", missing_values=0).fit(cube).n_left_out_ == 3

@@ -81,10 +81,13 @@ class FeatureGrid:
                 out[span].reshape(self.shape(name))[...] = turned[index]
         return out
 
+    def _holds_times(self, dim: str) -> bool:
+        return dim in self.coords and " since " in self.coords[dim][1].get("units", "")
+
     def _names_along(self, dim: str) -> list[str] | None:
         """Times are no names: next year's follow this year's."""
-        values, attrs = self.coords.get(dim, (None, {}))
-        return None if values is None or " since " in attrs.get("units", "") else names_in(values)
+        is_named = dim in self.coords and not self._holds_times(dim)
+        return names_in(self.coords[dim][0]) if is_named else None
 
     def names(self) -> list[str] | None:
         """As a matrix would name its columns: after the variables, or along one dimension."""
@@ -147,7 +150,11 @@ class FeatureGrid:
         own, theirs, n = self._names_along(dim), other._names_along(their_dim), self.sizes[dim]
         if own is not None and theirs is not None:
             return positions_of(own, theirs)
-        return np.arange(n) if n == other.sizes[their_dim] else np.full(n, -1)
+        if n != other.sizes[their_dim]:
+            return np.full(n, -1)
+        if self._holds_times(dim) and other._holds_times(their_dim):
+            return _in_step(self.coords[dim][0], other.coords[their_dim][0])
+        return np.arange(n)
 
     def __str__(self) -> str:
         sizes = ", ".join(f"{dim}: {n}" for dim, n in self.sizes.items())
@@ -165,6 +172,11 @@ def date_at(values: np.ndarray, at: int, attrs: Mapping[str, Any]) -> str | None
             is_long = abs(ends[1] - ends[0]).days > _MOST_DAYS_WITH_HOURS
             return str(when)[: 10 if is_long else 16].removesuffix(" 00:00")
     return None
+
+
+def _in_step(times: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Where the `others` have each time: the earliest meets the earliest, and so on."""
+    return others.argsort(kind="stable")[times.argsort(kind="stable").argsort()]
 
 
 def positions_of(names: Sequence[str], among: Sequence[str]) -> np.ndarray:
