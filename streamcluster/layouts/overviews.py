@@ -29,7 +29,11 @@ class Axis(NamedTuple):
     @property
     def title(self) -> str:
         units = self.attrs.get("units")
-        return f"{self.name} ({units})" if units and date_at(self.values, 0, self.attrs) is None else self.name
+        return (
+            f"{self.name} ({units})"
+            if units and date_at(self.values, 0, self.attrs) is None
+            else self.name
+        )
 
     def word(self, at: int) -> str:
         value = self.values[at]

@@ -53,6 +53,7 @@ def test_narrow_records_are_cut_by_their_width_as_features(tmp_path, form):
     if form in ("csv", "parquet"):
         getattr(frame, f"to_{form}")(given := tmp_path / f"t.{form}", index=False)
     source = fit_features(open_source(given), TableOptions(), Budget(None))
+    frame = given.compute() if form == "dask" else frame  # Dask may change the type of text
     found = list(source.parts(0, dict.fromkeys(source.needs(0), frame)))
     assert [part.start for part in found] == [0, 5000, 10_000, 15_000]
     assert all(part.X.nbytes <= PART_BYTES and len(part.X) <= source.part_rows for part in found)
