@@ -13,6 +13,7 @@ from typer import Argument, Option
 from streamcluster import __version__
 from streamcluster.cli.options import (
     CUBE,
+    OUTPUTS,
     PROJECTION,
     READING,
     cluster_of,
@@ -129,7 +130,7 @@ def fit(
 
 
 @app.command()
-@with_options("id", "exclude", "weight", *CUBE, *READING)
+@with_options("id", "exclude", "weight", *OUTPUTS, *CUBE, *READING)
 def predict(
     model: Annotated[str, Argument(metavar="MODEL", help="A model.npz, or a fit's output folder.")],
     source: Input,

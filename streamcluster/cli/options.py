@@ -15,8 +15,14 @@ READING = (*CLUSTER_HELP, "memory_limit", *_GAPS, *_TEXT)  # for every command t
 CUBE = ("feature_dims", "variables")
 PROJECTION = ("standardize", "pca")
 _WEIGHT_HELP = "For cubes: the variable or coordinate that weights each row, or 'cos(lat)'."
-_FLAGS = ("standardize",)
-_LISTS = ("columns", "exclude", "missing_values")
+OUTPUTS = {
+    "carry": "Columns to copy to the assignments and exemplars. No features, unless in --columns.",
+    "top": "Also write this many nearest segments of each row, with their distances.",
+    "exemplars": "How many of each segment's nearest rows to keep. [default: 10; fewer at large k]",
+    "partition": "Write the assignments in a folder for each segment, sorted by distance.",
+}
+_FLAGS = ("standardize", "partition")
+_LISTS = ("columns", "exclude", "missing_values", "carry")
 
 
 def _parameter_options() -> dict[str, Any]:
@@ -49,7 +55,7 @@ def with_options(*only: str) -> Callable[[Callable[..., None]], Callable[..., No
     """
     table = {
         name: typer.Option(help=text, metavar="A,B" if name in _LISTS else "VALUE")
-        for name, text in (TABLE_HELP | CLUSTER_HELP).items()
+        for name, text in (TABLE_HELP | OUTPUTS | CLUSTER_HELP).items()
     }
     table["weight"] = typer.Option(help=_WEIGHT_HELP, metavar="NAME")
     keyword = inspect.Parameter.KEYWORD_ONLY
@@ -73,9 +79,9 @@ def with_options(*only: str) -> Callable[[Callable[..., None]], Callable[..., No
 
 
 def sort_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Those given, as table settings and estimator parameters."""
+    """Those given, as table and output settings, and estimator parameters."""
     given = {name: value for name, value in options.items() if value is not None}
-    table = {name: given.pop(name) for name in TABLE_HELP if name in given}
+    table = {name: given.pop(name) for name in (*TABLE_HELP, *OUTPUTS) if name in given}
     for name in set(_LISTS) & set(table):
         table[name] = [item.strip() for item in table[name].split(",") if item.strip()]
     if table.get("delimiter") in ("\\t", "tab"):

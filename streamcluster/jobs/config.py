@@ -63,6 +63,10 @@ class JobConfig(TableOptions, ClusterOptions):
     seed: Annotated[int, Field(ge=0)] = 0
     memory_limit: int | str | None = None
     weight: Annotated[str, Field(min_length=1)] | None = None
+    carry: list[Annotated[str, Field(min_length=1)]] = []
+    top: Annotated[int, Field(ge=1)] | None = None
+    exemplars: Annotated[int, Field(ge=1, le=1000)] | None = None  # of each segment
+    partition: bool = False
     parameters: dict[str, Any] = {}
     names: dict[int, str] = {}
     gates: Gates = Gates()
