@@ -1,5 +1,6 @@
 """What every source of rows offers."""
 
+import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -13,6 +14,7 @@ from streamcluster.errors import InputError
 from streamcluster.kernels.gaps import count_gaps, zero_rows
 from streamcluster.kernels.rowwise import sum_of_squares
 from streamcluster.sources.gaps import Gaps
+from streamcluster.sources.sparse.rows import INDEX_BYTES, contiguous
 
 CHUNK_BYTES = 8 << 20  # small stored chunks are grouped up to this, to repay a task
 CHUNK_ROWS = 1 << 19  # bounds the per-row results of narrow data
@@ -24,7 +26,7 @@ Given = Mapping[Any, Any]
 class Chunk(NamedTuple):
     """One task's rows."""
 
-    X: np.ndarray  # C-contiguous, finite, float32 or float64
+    X: np.ndarray  # C-contiguous, finite, float32 or float64; `SparseRows` if `is_sparse`
     weights: np.ndarray | None  # float64
     start: int  # the number of its first row
     records: Any = None  # the table that the rows come from; parts and caches drop it
@@ -66,7 +68,7 @@ class Chunk(NamedTuple):
     def select(self, which: Any) -> "Chunk":
         """By positions, a mask or a slice."""
         weights = None if self.weights is None else np.ascontiguousarray(self.weights[which])
-        return Chunk(np.ascontiguousarray(self.X[which]), weights, 0)
+        return Chunk(contiguous(self.X[which]), weights, 0)
 
     def masses(self) -> np.ndarray:
         """The weights, or ones."""
@@ -107,6 +109,23 @@ class Source(ABC):
     scratch_bytes = 0  # what reading a chunk needs beside the chunk
     is_projected = False  # whether its chunks have `given`
     group = 0  # the chunks that a task must take, if the engine may not choose
+    sparse_values: float | None = None  # if its chunks hold `SparseRows`: the mean stored in a row
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.sparse_values is not None
+
+    @property
+    def values_per_row(self) -> float:
+        """How many are stored, on average."""
+        return self.n_features if self.sparse_values is None else self.sparse_values
+
+    @property
+    def row_bytes(self) -> int:
+        """What a row takes in memory, on average."""
+        if self.sparse_values is None:
+            return self.n_features * self.dtype.itemsize
+        return 8 + math.ceil(self.sparse_values * (self.dtype.itemsize + INDEX_BYTES))
 
     @property
     def n_rows(self) -> int:
@@ -118,7 +137,7 @@ class Source(ABC):
 
     @property
     def nbytes(self) -> int:
-        return self.n_rows * self.n_features * self.dtype.itemsize
+        return self.n_rows * self.row_bytes
 
     @property
     def is_table(self) -> bool:

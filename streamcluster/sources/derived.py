@@ -19,7 +19,7 @@ class Derived(Source):
         self.place, self.gaps = max(parent.place, Place.MEMORY), parent.gaps
         self.part_rows, self.scratch_bytes = parent.part_rows, parent.scratch_bytes
         self.group, self.column_names = parent.group, parent.column_names
-        self.is_projected = parent.is_projected
+        self.is_projected, self.sparse_values = parent.is_projected, parent.sparse_values
 
     def change(self, chunk: Chunk, index: int, given: Given) -> Chunk:
         """What becomes of the parent's chunk `index`, or of a part of it."""
@@ -79,6 +79,7 @@ class Mapped(Derived):
         super().__init__(parent)
         self.function, self.n_features = function, n_features or parent.n_features
         self.dtype = np.dtype(dtype or parent.dtype)
+        self.sparse_values = None
 
     def change(self, chunk: Chunk, index: int, given: Given) -> Chunk:
         X = chunk.map(self.function, np.empty((0, self.n_features), self.dtype))

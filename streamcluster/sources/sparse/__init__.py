@@ -1,0 +1,1 @@
+"""Sparse rows, in compressed sparse row (CSR) form."""
