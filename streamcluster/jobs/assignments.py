@@ -19,7 +19,7 @@ from streamcluster.errors import raise_if_outage
 from streamcluster.kernels.hashing import hash_strings
 from streamcluster.sources.base import runs_within
 from streamcluster.storage.location import Location
-from streamcluster.storage.runs import ASSIGNMENTS_PART
+from streamcluster.storage.runs import IN_ASSIGNMENTS
 from streamcluster.storage.scratch import Scratch, scratch_can_hold
 
 _SORTED_BYTES = 8 << 20  # of keys that a thread sorts at once, which takes four times as much
@@ -33,10 +33,10 @@ Reader = Callable[[Location], np.ndarray]  # from a file to rows of words: a key
 
 def _files(run: Location) -> list[Location]:
     folder = run / "assignments"
-    return [folder / name for name in folder.names() if ASSIGNMENTS_PART.fullmatch(name)]
+    return [folder / name for name in folder.files() if IN_ASSIGNMENTS.fullmatch(name)]
 
 
-def _opened(file: Location) -> pq.ParquetFile:
+def opened(file: Location) -> pq.ParquetFile:
     """Not through Arrow's datasets, whose many threads each keep memory of their own."""
     return pq.ParquetFile(
         file.path, pre_buffer=False, filesystem=None if file.is_local else file.fs
@@ -45,17 +45,26 @@ def _opened(file: Location) -> pq.ParquetFile:
 
 def _columns(file: Location, *others: str) -> pa.Table:
     """The id, and others."""
-    with _opened(file) as parquet:
+    with opened(file) as parquet:
         return parquet.read([parquet.schema_arrow.names[0], *others], use_threads=False)
 
 
+def _with_segments(file: Location) -> pa.Table:
+    """The id, and the segment, which in a partitioned run is in the folder's name."""
+    _, partitioned, segment = file.path.split("/")[-2].partition("segment=")
+    if not partitioned:
+        return _columns(file, "segment")
+    ids = _columns(file)
+    return ids.append_column("segment", pa.array(np.full(len(ids), int(segment), np.int32)))
+
+
 def _n_rows(file: Location) -> int:
-    with _opened(file) as parquet:
+    with opened(file) as parquet:
         return parquet.metadata.num_rows
 
 
 def _id_type(files: list[Location]) -> pa.DataType:
-    with _opened(files[0]) as parquet:
+    with opened(files[0]) as parquet:
         return parquet.schema_arrow.types[0]
 
 
@@ -63,7 +72,7 @@ def count_clustered(run: Location) -> int | None:
     """The rows that have a segment; None if they or their ids cannot be read."""
 
     def count(file: Location) -> int:
-        return int(np.count_nonzero(_columns(file, "segment")["segment"].to_numpy() >= 0))
+        return int(np.count_nonzero(_with_segments(file)["segment"].to_numpy() >= 0))
 
     try:
         with ThreadPoolExecutor(_THREADS) as pool:
@@ -72,6 +81,12 @@ def count_clustered(run: Location) -> int | None:
         if not run.is_local:
             raise_if_outage(error, run)
         return None
+
+
+def has_partitions(run: Location, summary: dict[str, Any]) -> bool:
+    """Whether all that a partitioned run wrote is there, the rows left out included."""
+    counted = len(_files(run)) == summary["partition_files"]
+    return counted and count_clustered(run) == summary["n_rows"]
 
 
 def _is_text(kind: pa.DataType) -> bool:
@@ -196,7 +211,7 @@ def migration(earlier: Location, run: Location) -> list[dict[str, Any]]:
     words = 1 if exact else 2
 
     def read(side: int, file: Location) -> np.ndarray:
-        ids, segments = _with_ids(_columns(file, "segment"))
+        ids, segments = _with_ids(_with_segments(file))
         rows, segments = _keys(ids, words, mixed, spare=1), segments.to_numpy()
         pairs = rows.view(np.uint32)[:, -2:]
         pairs[:, side], pairs[:, 1 - side] = segments, _ABSENT

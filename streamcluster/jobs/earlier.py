@@ -73,6 +73,11 @@ def model_of(run: Location, parameters: dict[str, Any]) -> Fit:
 
 def has_every_row(run: Location, summary: dict[str, Any]) -> bool:
     """Whether its assignments or labels are still there."""
+    if "partition_files" in summary:
+        from streamcluster.jobs.assignments import has_partitions
+
+        if not (whole := has_partitions(run, summary)) or "columns" in summary:
+            return whole
     if "columns" in summary:
         from streamcluster.jobs.assignments import count_clustered
 

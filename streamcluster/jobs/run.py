@@ -124,6 +124,8 @@ def _check_reading(settings: JobConfig, layout: Layout) -> None:
         settings.check_for_array(source.name)
     else:
         settings.check_for_format(source.name, source.provenance().get("format"))
+    if settings.partition and source.cube():
+        raise InputError(f"{source.name} is a cube, whose result is a map: leave out partition.")
     if settings.id and not layout.id_column:
         raise InputError(f"{source.name} has no column {settings.id!r}.")
     if (name := layout.id_column) in ("segment", "distance", "outlier", "segment_name"):
@@ -166,4 +168,8 @@ def _write_run(
             fitted = fitted._replace(lost_columns=lost)
         summary = write_results(settings, fitted, layout, draft, last, saving)
         rows.origin.verify()
+        if settings.partition:
+            from streamcluster.jobs.partition import partition
+
+            summary["partition_files"] = partition(layout, draft)
     return summary | {"choice": choice}

@@ -23,9 +23,10 @@ from streamcluster.storage.unfinished import Unfinished
 log = logging.getLogger(__name__)
 RUN_NAME = re.compile(r"\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{6}")
 ASSIGNMENTS_PART = re.compile(r"part-\d{13}\.parquet")
+IN_ASSIGNMENTS = re.compile(rf"(segment=(-1|\d+)/)?{ASSIGNMENTS_PART.pattern}")
 _DRAFTS = re.compile(rf"\.drafts-{RUN_NAME.pattern}(\.old)?")
 _IN_EVERY_RUN = r"summary\.json|model\.npz|profile\.csv|report\.html"
-_IN_TABLE_RUN = re.compile(rf"{_IN_EVERY_RUN}|assignments/{ASSIGNMENTS_PART.pattern}")
+_IN_TABLE_RUN = re.compile(rf"{_IN_EVERY_RUN}|assignments/{IN_ASSIGNMENTS.pattern}")
 _IN_ARRAY_RUN = re.compile(rf"{_IN_EVERY_RUN}|(labels|distances)\.zarr/(zarr\.json|c/\d+)")
 _IN_MAP = r"map\.zarr/(\.zgroup|\.zattrs|\.zmetadata|({})/(\.zarray|\.zattrs|\d+(\.\d+)*))"
 _IN_DRAFT = re.compile(
@@ -254,6 +255,8 @@ def _own_files(summary: dict[str, Any]) -> re.Pattern[str]:
     if "map" in summary:
         arrays = "|".join(map(re.escape, map_arrays(summary)))
         return re.compile(f"{_IN_EVERY_RUN}|{_IN_MAP.format(arrays)}")
+    if "partition_files" in summary and "columns" not in summary:
+        return re.compile(f"{_IN_ARRAY_RUN.pattern}|{_IN_TABLE_RUN.pattern}")
     return _IN_TABLE_RUN if "columns" in summary else _IN_ARRAY_RUN
 
 
