@@ -26,7 +26,6 @@ class StoredArray(Source):
         self.dtype = self.packing.dtype(stored, self.name)
         check_shape(shape, self.name)
         self._length, self.n_features = map(int, shape)
-        self.row_bytes = self.n_features * self.dtype.itemsize
 
     def cut(self, wanted: int, stored_rows: int = 1, most: int = 0) -> None:
         """Into bands of whole stored chunks, of about `wanted` bytes; sliced if above `most`."""
