@@ -14,7 +14,7 @@ _TEXT = ("closing_rows", "delimiter", "encoding", "header_row", "decimal", "date
 READING = (*CLUSTER_HELP, "memory_limit", *_GAPS, *_TEXT)  # for every command that reads input
 CUBE = ("feature_dims", "variables")
 PROJECTION = ("standardize", "pca")
-_WEIGHT_HELP = "For cubes: the variable or coordinate that weights each row, or 'cos(lat)'."
+_WEIGHT_HELP = "What weights each row: a column, a cube's variable or coordinate, or 'cos(lat)'."
 OUTPUTS = {
     "carry": "Columns to copy to the assignments and exemplars. No features, unless in --columns.",
     "top": "Also write this many nearest segments of each row, with their distances.",

@@ -264,9 +264,13 @@ class Featured(Derived):
         recipes, slots, heights = self._recipes.reshape(p, 6), self._slots[p:], self._heights[p:]
         too_large = assemble(usable, recipes, codes, slots, heights, LARGEST_VALUE, X)
         for i, values in enumerate(vectors, p + len(categories)):
+            band, height = X[:, self._slots[i] : self._slots[i + 1]], self._heights[i]
+            if height == 1:
+                band[:] = values
+            else:
+                np.multiply(values, height, out=band)
             if (unknown := np.isnan(values)).any():
-                values = np.where(unknown, features.columns[i].fill, values)
-            np.multiply(values, self._heights[i], out=X[:, self._slots[i] : self._slots[i + 1]])
+                np.copyto(band, np.multiply(features.columns[i].fill, height), where=unknown)
         if left_out is not None:
             X[left_out > 0] = 0
         if too_large or not sum_of_squares(X) < LARGEST_VALUE**2:

@@ -46,6 +46,7 @@ def fit_features(
     _charge(table, budget)
     id_column = find_id(options, table.types, table.name)
     table.wanted = considered_columns(table, options, id_column, earlier)
+    table.check_widths()
     fills = medians or options.gaps == "fill"
     constants: dict[str, list[str]] = {}
     numeric = all(holds_numbers(table.types[name]) for name in table.wanted)

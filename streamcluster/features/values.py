@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamcluster.features import dates, text, vectors
+from streamcluster.sources.floats import as_floats
 from streamcluster.sources.gaps import Gaps
 
 
@@ -105,4 +106,6 @@ def gaps_in(column: Any, missing: list[str]) -> np.ndarray:
 def vectors_in(lists: Any, width: int, missing: list[str]) -> np.ndarray:
     """(n, width) floats with NaN for gaps, from `vectors.as_lists`. Lengths must be checked."""
     dtype = "f4" if fits_float32(lists.type) else "f8"
+    if missing and vectors.item_type(lists.type) == pa.float16():  # marks were rounded to it
+        return as_floats(without_marks(vectors.stacked(lists, width, "f2"), missing), dtype)
     return without_marks(vectors.stacked(lists, width, dtype), missing)

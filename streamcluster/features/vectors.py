@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcluster.features import text
+from streamcluster.sources.floats import as_floats
 
 _LISTS = ("list", "large_list", "fixed_size_list", "list_view", "large_list_view")
 _NUMBER = r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf)"
@@ -64,7 +65,9 @@ def stacked(lists: pa.Array, width: int, dtype: str) -> np.ndarray:
     kind = pa.from_numpy_dtype(np.dtype(dtype))
     if pa.types.is_struct(lists.type):
         return _from_spark(lists, width, kind)
-    flat = text.to_numpy(pc.list_flatten(lists).cast(kind, safe=False)).reshape(-1, width)
+    items = pc.list_flatten(lists)
+    items = items if pa.types.is_float16(items.type) else items.cast(kind, safe=False)
+    flat = as_floats(text.to_numpy(items), dtype).reshape(-1, width)
     if not lists.null_count:
         return flat
     vectors = np.full((len(lists), width), np.nan, flat.dtype)

@@ -9,7 +9,7 @@ from streamcluster.engine.rows import Rows
 from streamcluster.engine.scheduling import current_client
 from streamcluster.errors import InputError
 from streamcluster.fitting.settings import table_options
-from streamcluster.fitting.wanted import check_applied, wanted_by
+from streamcluster.fitting.wanted import check_applied, wanted_by, weight_column
 from streamcluster.layouts.arrays import ArrayLayout
 from streamcluster.layouts.base import Layout
 from streamcluster.layouts.cubes import CubeLayout
@@ -66,8 +66,12 @@ def open_input(
     check_applied(wanted, source, preparation)
     if log.isEnabledFor(logging.INFO):
         log.info("Reading %s", described(source))
-    weigh = None
-    if weights is not None and not (source.cube() and is_by_dimension(weights)):
+    weigh: Any = None
+    if column := weight_column(wanted, source, preparation):
+        from streamcluster.features.weights import weighing
+
+        options, weigh = weighing(source, column, options or TableOptions(), budget)
+    elif weights is not None and not (source.cube() and is_by_dimension(weights)):
         weights = source.in_order(weights) if source.is_table else weights
         weigh = partial(weighted, weights=weights, allow_missing=wanted.allow_missing)
         if source.cube():  # whose columns are found in a pass that takes the moments too

@@ -10,6 +10,7 @@ from streamcluster.preparation.steps import Preparation
 from streamcluster.sources.base import Source
 from streamcluster.sources.cubes.cube import Wanted
 from streamcluster.sources.opening import stamp_of
+from streamcluster.table_options import name_key
 
 
 def wanted_by(settings: Any, preparation: Preparation | None, weight: str | None) -> Wanted:
@@ -35,11 +36,26 @@ def wanted_by(settings: Any, preparation: Preparation | None, weight: str | None
 
 def check_applied(wanted: Wanted, source: Source, preparation: Preparation | None) -> None:
     """Refuse what only a cube can heed. A model's own settings do not bind its later input."""
-    settings = ["weight"] + ["feature_dims", "variables"] * (preparation is None)
+    settings = ["feature_dims", "variables"] * (preparation is None)
     given = [name for name in settings if getattr(wanted, name) is not None]
     if given and source.cube() is None:
         kind = "a table" if source.is_table else "a matrix"
         raise InputError(f"{source.name} is {kind}, so {given[0]} does not apply: it is for cubes.")
+
+
+def weight_column(wanted: Wanted, source: Any, preparation: Preparation | None) -> str | None:
+    """Of a table. A fitted model can do without a column that it left out of its features."""
+    if wanted.weight is None or source.cube():
+        return None
+    key, features = name_key(wanted.weight), preparation and preparation.features
+    present = source.is_table and key in map(name_key, source.types)
+    if features and not present and key in map(name_key, features.excluded):
+        return None
+    if not source.is_table:
+        raise InputError(
+            f"{source.name} is a matrix, so weight does not apply: it is for cubes and tables."
+        )
+    return wanted.weight
 
 
 def input_stamp(

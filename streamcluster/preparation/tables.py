@@ -1,6 +1,7 @@
 """A table's columns as features. Arrow is imported only once there is a table."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import cache
 from typing import Any, Self
@@ -39,7 +40,10 @@ class TableColumns(Step):
         from streamcluster.sources.tables.frames import MemoryTable
 
         features, options = self.features, request.options or TableOptions()
-        if not source.is_table:
+        if not source.is_table and [column.kind for column in features.columns] == ["vector"]:
+            source = _as_vectors(source, features, options)
+            options = options.model_copy(update={"id": None})
+        elif not source.is_table:
             by_width = {len(names): names for names in (features.considered, features.given)}
             if source.place > Place.MEMORY or source.n_features not in by_width:
                 raise InputError(
@@ -79,6 +83,23 @@ class TableColumns(Step):
             "feature_names_in_": names,
             "n_features_in_": len(names),
         }
+
+
+def _as_vectors(array: Source, features: Any, options: TableOptions) -> Source:
+    from streamcluster.sources.tables.arrays import VectorTable
+
+    (column,) = features.columns
+    if array.cube() or array.n_features != column.width:
+        raise InputError(
+            f"This model was fitted on a table's column {column.name!r}: give it a table with that "
+            f"column, or a matrix of {column.width} columns. {array.name} "
+            + ("is a cube." if array.cube() else f"has {array.n_features}.")
+        )
+    marks = []
+    for mark in [*features.missing_values, *options.missing_values]:
+        with suppress(ValueError):  # text was for the table's other columns
+            marks.append(float(mark))
+    return VectorTable(array, column.name, tuple(marks))
 
 
 _adapter: Any = cache(TypeAdapter)

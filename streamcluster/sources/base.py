@@ -13,6 +13,7 @@ import numpy as np
 from streamcluster.errors import InputError
 from streamcluster.kernels.gaps import count_gaps, zero_rows
 from streamcluster.kernels.rowwise import sum_of_squares
+from streamcluster.sources.floats import as_floats, is_bfloat16, nearest_bfloat16
 from streamcluster.sources.gaps import Gaps
 from streamcluster.sources.sparse.rows import INDEX_BYTES, contiguous
 
@@ -213,6 +214,8 @@ def described(source: Source) -> str:
 def working_dtype(dtype: Any, name: str) -> np.dtype:
     """The narrower float that holds every value of a real dtype."""
     dtype = np.dtype(dtype)
+    if is_bfloat16(dtype):
+        return np.dtype("f4")
     if dtype.kind not in "biuf":
         raise InputError(f"{name} holds {dtype} values; clustering needs real numbers.")
     return np.dtype("f4" if dtype.itemsize <= (4 if dtype.kind == "f" else 2) else "f8")
@@ -257,15 +260,21 @@ def describe_value(value: float) -> str:
     return "infinity" if np.isinf(value) else f"{value:g}"
 
 
+def marked_floats(values: np.ndarray, gaps: Gaps, dtype: np.dtype) -> np.ndarray:
+    """In the kernels' layout, with NaN for masks and marks."""
+    masked, values = np.ma.getmask(values), np.ma.getdata(values)
+    X = as_floats(values, dtype)
+    if gaps.marks and is_bfloat16(values.dtype):
+        masked = np.isin(X, nearest_bfloat16(gaps.marks)) | masked
+    elif gaps.marks:
+        masked = gaps.marked(values) | masked
+    return np.where(masked, np.nan, X) if masked.any() else X
+
+
 def checked_chunk(values: np.ndarray, source: Source, start: int) -> Chunk:
     """Bring raw values into the kernels' layout, deal with gaps, and refuse what is left over."""
-    gaps, masked = source.gaps, np.ma.getmask(values)
-    values = np.ma.getdata(values)
-    if gaps.marks:
-        masked = gaps.marked(values) | masked
-    X = np.ascontiguousarray(values, source.dtype)
-    if masked.any():
-        X = np.where(masked, np.nan, X)
+    gaps = source.gaps
+    X = marked_floats(values, gaps, source.dtype)
     if sum_of_squares(X) < LARGEST_VALUE**2:
         return Chunk(X, None, int(start))
     counts = np.empty(len(X), np.int64)

@@ -50,6 +50,23 @@ class Header(NamedTuple):
         if (self.size or expected) < expected:
             raise InputError(f"{where} is truncated: it has {self.size} of {expected} bytes.")
 
+    def rows(self, where: Location, start: int, stop: int) -> np.ndarray:
+        """Of a matrix, as they are stored."""
+        n, (length, d) = stop - start, self.shape
+        if self.by_column:
+            return np.stack([self._run(where, f * length + start, n) for f in range(d)], axis=1)
+        return self._run(where, start * d, n * d).reshape(n, d)
+
+    def _run(self, where: Location, first: int, count: int) -> np.ndarray:
+        start, size = self.offset + first * self.dtype.itemsize, count * self.dtype.itemsize
+        with _reading(where):
+            content = where.read(start, start + size)
+        if len(content) == self.size:  # from a server that ignores ranges
+            content = content[start : start + size]
+        if len(content) != size:
+            raise InputError(f"{where} was truncated while it was being read.")
+        return np.frombuffer(content, self.dtype)
+
 
 class NpySource(StoredArray):
     """Reads byte ranges: a memory map would count against the process and needs a local file."""
@@ -57,27 +74,14 @@ class NpySource(StoredArray):
     def __init__(self, where: Location) -> None:
         self.where, self.name = where, str(where)
         self.place = Place.SHARED if where.is_local else Place.REMOTE
-        header = Header.at(where)
-        shape, self._by_column, self._stored, self._offset, self._size, self._version = header
-        self.describe(shape, self._stored)
+        self._header = header = Header.at(where)
+        self._version = header.version
+        self.describe(header.shape, header.dtype)
         self.cut(CHUNK_BYTES)
         header.check_size(where)
 
-    def _run(self, first: int, count: int) -> np.ndarray:
-        start, size = self._offset + first * self._stored.itemsize, count * self._stored.itemsize
-        with _reading(self.where):
-            content = self.where.read(start, start + size)
-        if len(content) == self._size:  # from a server that ignores ranges
-            content = content[start : start + size]
-        if len(content) != size:
-            raise InputError(f"{self.where} was truncated while it was being read.")
-        return np.frombuffer(content, self._stored)
-
     def values(self, start: int, stop: int) -> np.ndarray:
-        n, d = stop - start, self.n_features
-        if self._by_column:
-            return np.stack([self._run(f * self.n_rows + start, n) for f in range(d)], axis=1)
-        return self._run(start * d, n * d).reshape(n, d)
+        return self._header.rows(self.where, start, stop)
 
     def locations(self) -> list[Location]:
         return [self.where]

@@ -12,12 +12,16 @@ from streamcluster.sources.cubes.cube import Wanted
 from streamcluster.sources.cubes.files import cube_at
 from streamcluster.sources.cubes.opening import cube_in, cube_source
 from streamcluster.sources.dask_array import DaskSource
-from streamcluster.sources.files import ARRAY_ENDINGS, TableFiles, table_files
+from streamcluster.sources.files import TableFiles, table_files
+from streamcluster.sources.floats import is_bfloat16
 from streamcluster.sources.listing import ending_of, without_query
 from streamcluster.sources.memory import ArraySource
 from streamcluster.sources.npy import NpySource
 from streamcluster.sources.packing import Packing
+from streamcluster.sources.shards import NpyShards
 from streamcluster.sources.sliced import SlicedSource, can_be_sliced
+from streamcluster.sources.sparse.npz import NpzSource, npz_stamp
+from streamcluster.sources.sparse.opening import annotated_source, sparse_source
 from streamcluster.sources.xarrays import from_dataset, names_of, packing_of, values_of
 from streamcluster.storage.location import Location
 from streamcluster.table_options import TableOptions
@@ -39,12 +43,18 @@ def open_source(
     """
     if isinstance(X, Source):
         return X
+    if is_instance(X, "anndata", "AnnData"):
+        return annotated_source(X, lambda X: open_source(X, missing_chunks, band_bytes))
+    if sparse := sparse_source(X, missing_chunks == "fill"):
+        return sparse
     where = _located(X)
+    if _is_npz(where):
+        return NpzSource(where, limit)  # type: ignore[arg-type]
     if cube := cube_at(where, wanted) if where else cube_in(X, wanted):
         return cube_source(cube, wanted, band_bytes, weights)
     if where:
         return _open_stored(where, missing_chunks, band_bytes, table, limit, wanted, weights)
-    if isinstance(X, np.ndarray) and X.dtype.kind in "biuf" and X.size:
+    if isinstance(X, np.ndarray) and (X.dtype.kind in "biuf" or is_bfloat16(X.dtype)) and X.size:
         return ArraySource(X)
     if is_instance(X, "xarray", "Dataset"):
         X = from_dataset(X)
@@ -98,23 +108,31 @@ def _located(X: Any) -> Location | list[Location] | None:
     return Location.of(paths[0]) if len(paths) == 1 else list(map(Location.of, paths))
 
 
+def _is_npz(where: Location | list[Location] | None) -> bool:
+    return isinstance(where, Location) and ending_of(where) == "npz"
+
+
 def _inside_zip(where: Location) -> bool:
     archive, inside, _ = where.path.partition(".zip/")
     return bool(inside) and where.is_local and os.path.isfile(f"{archive}.zip")
 
 
 def _table_at(where: Location | list[Location]) -> TableFiles | None:
-    """None for one stored array. Several are refused."""
+    """The files of a table, or shards. None for one stored array."""
     places = where if isinstance(where, list) else [where]
-    arrays = [place for place in places if ending_of(place) in ARRAY_ENDINGS]
-    pattern = arrays and has_magic(without_query(arrays[0])) and not arrays[0].exists()
-    if pattern or (arrays and len(places) > 1):
+    first = places[0]
+    several = len(places) > 1 or (has_magic(without_query(first)) and not first.exists())
+    for store in (place for place in places if several and ending_of(place) == "zarr"):
         raise InputError(
-            f"Several .npy files or Zarr stores cannot be read as one input ({arrays[0]}). Name "
-            "one, or join them with dask.array.concatenate."
+            f"Several Zarr stores cannot be read as one input ({store}). Name one, or join them "
+            "with dask.array.concatenate."
         )
-    zipped = len(places) == 1 and _inside_zip(places[0])
-    return None if arrays or zipped else table_files(where)
+    is_npy = ending_of(first) == "npy"
+    if (is_npy and not several) or (len(places) == 1 and _inside_zip(first)):
+        return None
+    if (found := table_files(where)) is None and is_npy:
+        raise InputError(f"No file matches {first}.")
+    return found
 
 
 def _open_stored(
@@ -135,7 +153,9 @@ def _open_stored(
         return open_source(
             open_zarr(where), missing_chunks, band_bytes, None, None, wanted, weights
         )
-    if found.is_parquet:
+    if found.format == "npy":
+        return NpyShards(found)
+    if found.format == "parquet":
         from streamcluster.sources.tables.parquet import ParquetTable
 
         return ParquetTable(found, TableOptions.parse(table, "table").id)
@@ -148,6 +168,8 @@ def stamp_of(X: Any, wanted: Wanted = Wanted()) -> str | None:  # noqa: B008
     """Identifies the present content of stored input, without reading it; None for other input."""
     if not (where := _located(X)):
         return None
+    if _is_npz(where):
+        return npz_stamp(where)  # type: ignore[arg-type]
     wanted = wanted._replace(allow_missing=True)
     if cube := cube_at(where, wanted):
         return cube_source(cube, wanted, 1 << 30, None).stamp()

@@ -98,9 +98,10 @@ def test_several_paths(tmp_path):
         np.save(tmp_path / f"{name}.npy", part)
         pd.DataFrame(part, columns=BANDS).to_parquet(tmp_path / f"{name}.parquet")
     for several in (tmp_path / "*.npy", [tmp_path / "a.npy", tmp_path / "b.npy"]):
-        for function in (open_source, stamp_of):
-            with pytest.raises(InputError, match=r"Several \.npy files"):
-                function(several)
+        np.testing.assert_array_equal(read(several), X)
+    for function in (open_source, stamp_of):
+        with pytest.raises(InputError, match="Several Zarr stores"):
+            function(tmp_path / "*.zarr")
     np.testing.assert_array_equal(read([tmp_path / "a.npy"]), X[:500])
     tables = (tmp_path / "a.parquet", str(tmp_path / "b.parquet"))
     assert open_source(tables).n_rows == 1003

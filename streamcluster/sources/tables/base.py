@@ -71,6 +71,9 @@ class Table(Source):
         """The weights in the order of the rows. To be asked before any row is read."""
         return weights
 
+    def check_widths(self) -> None:
+        """Refuse files that show, unread, that a `wanted` column of vectors differs among them."""
+
     def find(self, name: str) -> str:
         return find_column(name, self.types, self.name)
 

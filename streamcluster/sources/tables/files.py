@@ -22,12 +22,7 @@ class FileTable(Table):
         return self.found.files[:1]
 
     def provenance(self) -> dict[str, Any]:
-        found = self.found
-        kind = "parquet" if found.is_parquet else "csv"
-        read = {"format": kind, "files": len(found.files), "version": found.stamp}
-        if found.ignored:
-            read |= {"ignored_files": len(found.ignored), "first_ignored": str(found.ignored[0])}
-        return read
+        return self.found.provenance()
 
     def stamp(self) -> str | None:
         return self.found.stamp

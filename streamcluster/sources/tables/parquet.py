@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from streamcluster.errors import InputError, reading
 from streamcluster.sources.base import Given, Place, changed, runs_within
-from streamcluster.sources.files import TableFiles
+from streamcluster.sources.files import TableFiles, one_width
 from streamcluster.sources.tables.base import (
     PART_ROWS,
     TABLE_BYTES,
@@ -66,12 +66,15 @@ class _Footer(NamedTuple):
     repeating: set[str]  # text that is best read as a dictionary
     ranges: dict[str, range]  # the id, if pandas stored only its first and last value
     pages: Counter[str]  # the most that reading each column holds
+    widths: dict[str, float]  # the mean length of each column of lists of floats or bytes
 
 
 def _footer(file: Location, id_column: str | None) -> _Footer:
     with _opened(file) as (parquet, stream):
         schema, groups, repeating, varied = parquet.schema_arrow, [], set(), set()
         names, pages = set(schema.names), Counter[str]()
+        vectors = {field.name for field in schema if _may_hold_embeddings(field.type)}
+        items, lists = Counter[str](), Counter[str]()
         for group in map(parquet.metadata.row_group, range(parquet.num_row_groups)):
             columns = [group.column(i) for i in range(group.num_columns)]
             nbytes = sum(max(c.total_uncompressed_size, 8 * c.num_values) for c in columns)
@@ -88,6 +91,10 @@ def _footer(file: Location, id_column: str | None) -> _Footer:
                 while name not in names and "." in name:  # a leaf of a nested column
                     name = name.rpartition(".")[0]
                 held[name] += page_bytes(column, stream, file.is_local)
+                if name in vectors:
+                    nulls = (column.statistics and column.statistics.null_count) or 0
+                    items[name] += column.num_values - nulls
+                    lists[name] += group.num_rows - nulls
             pages |= held
         indexes = (schema.pandas_metadata or {}).get("index_columns", []) if id_column else []
         ranges = {
@@ -105,7 +112,28 @@ def _footer(file: Location, id_column: str | None) -> _Footer:
         if not field.name.startswith("__index_level_") and field.name != "__null_dask_index__"
     ]
     plain += [(name, pa.int64()) for name in ranges]
-    return _Footer(pa.schema(plain), groups, repeating - varied, ranges, pages)
+    widths = {
+        name: getattr(schema.field(name).type, "list_size", items[name] / count)
+        for name, count in lists.items()
+        if count > 0
+    }
+    return _Footer(pa.schema(plain), groups, repeating - varied, ranges, pages, widths)
+
+
+def _may_hold_embeddings(kind: pa.DataType) -> bool:
+    if not isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        return False
+    return pa.types.is_floating(kind.value_type) or kind.value_type in (pa.int8(), pa.uint8())
+
+
+def _loosened(schema: pa.Schema, other: pa.Schema) -> pa.Schema:
+    """With plain lists where the two have fixed ones of unlike sizes, which Arrow cannot unify."""
+    for i, field in enumerate(schema):
+        if isinstance(field.type, pa.FixedSizeListType):
+            size = getattr(other.field(field.name).type, "list_size", None)
+            if size not in (None, field.type.list_size):
+                schema = schema.set(i, field.with_type(pa.list_(field.type.value_type)))
+    return schema
 
 
 def _common_schema(found: TableFiles, schemas: list[pa.Schema]) -> pa.Schema:
@@ -115,6 +143,8 @@ def _common_schema(found: TableFiles, schemas: list[pa.Schema]) -> pa.Schema:
         for name in partition_values(found, file):
             schema = schema if name in schema.names else schema.append(pa.field(name, pa.string()))
         check_same_columns(schema.names, file, (common or schema).names, found.files[0])
+        if common and common != schema:
+            common, schema = _loosened(common, schema), _loosened(schema, common)
         try:
             common = pa.unify_schemas([common or schema, schema], promote_options="permissive")
         except pa.ArrowException as error:
@@ -187,17 +217,27 @@ class ParquetTable(FileTable):
     def _read_footers(self, id_column: str | None) -> tuple[pa.Schema, list[Any]]:
         """The schema that all files fit, and each file's row groups."""
         schemas: list[pa.Schema] = []
+        self._widths: list[dict[str, float]] = []
         groups, self._ranges, repeating, self._pages = [], [], None, Counter[str]()
         with ThreadPoolExecutor(16) as pool:  # footers are many small requests
             for footer in pool.map(lambda file: _footer(file, id_column), self.found.files):
                 # Thousands of files may share a schema of thousands of columns.
                 schemas.append(schemas[-1] if [footer.schema] == schemas[-1:] else footer.schema)
                 groups.append(footer.groups)
+                self._widths.append(footer.widths)
                 self._ranges.append(footer.ranges)
                 repeating = footer.repeating if repeating is None else repeating & footer.repeating
                 self._pages |= footer.pages
         self._repeating = repeating or set()
         return _common_schema(self.found, schemas), groups
+
+    def check_widths(self) -> None:
+        files = list(zip(self.found.files, self._widths, strict=True))
+        for name in filter(set[str]().union(*self._widths).__contains__, self.wanted):
+            widths = {file: own[name] for file, own in files if name in own}
+            if not any(width % 1 for width in widths.values()):  # or else the lists are ragged
+                whole = {file: int(width) for file, width in widths.items()}
+                one_width(whole, f"values a row in column {name!r}")
 
     def _bands(self, names: list[str]) -> list[list[str]]:
         """Columns whose pages are too much to hold at once take turns, through the disk."""
