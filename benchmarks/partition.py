@@ -33,7 +33,7 @@ def main(n=20_000_000, k=10_000):
         for start in range(0, n, 1_000_000):
             table = rows(start, min(n, start + 1_000_000))
             pq.write_table(table, data / f"{start:013d}.parquet", 100_000, use_dictionary=False)
-        quick = {"n_clusters": k, "init": "random", "n_init": 1, "max_iter": 2, "seed": 0}
+        quick = {"n_clusters": k, "seed": 0, "parameters": {"init": "random", "max_iter": 2}}
         fitted = run_job({"input": rows(0, 5 * k), "output": f"{scratch}/fit", "id": "id", **quick})
         model, times = f"{fitted['path']}/model.npz", []
         for partition in ("False", "True"):

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from dask.task_spec import Task, TaskRef
 
+from streamcluster.engine.memory import IN_FLIGHT
 from streamcluster.engine.progress import listener
 from streamcluster.engine.rows import Rows
 from streamcluster.engine.scheduling import local_threads, on_cluster, on_threads
@@ -25,7 +26,7 @@ from streamcluster.storage.location import Location, writing
 from streamcluster.storage.runs import ASSIGNMENTS_PART
 
 _RANGE_BYTES = 16 << 20  # of rows that a task holds
-_COPIES = 3  # of them: as read, in order, and their keys or encoding
+_COPIES = 6  # of them at a task's peak, as measured: read, ordered, encoded, and keys
 _FAN_OUT = 128  # pieces that a task writes. More ranges take more rounds, not tinier reads.
 _ROW = "\0row"  # the column of row numbers, named as no carried one is
 
@@ -142,7 +143,8 @@ def _run(rows: Rows, calls: Iterable[Callable[[], Any]]) -> list[Any]:
     if rows.client is not None:
         return on_cluster(rows.client, graph, name, [], lambda key: None)
     each = _COPIES * _RANGE_BYTES
-    return on_threads(graph, name, rows.budget.spare(each * local_threads()) // each)
+    room = IN_FLIGHT + rows.budget.spare(each * local_threads())  # no chunk is in flight now
+    return on_threads(graph, name, min(local_threads(), room // each))
 
 
 def _unsorted(layout: Layout, run: Location) -> list[_Stored]:
