@@ -5,6 +5,7 @@ from streamcluster.sources.base import working_dtype
 from streamcluster.sources.cubes.cube import Cube, Variable, Wanted, unnamed_dims
 from streamcluster.sources.cubes.opened import File
 from streamcluster.sources.cubes.raw import RawValues
+from streamcluster.sources.floats import is_bfloat16
 from streamcluster.sources.npy import Header
 from streamcluster.storage.location import Location
 
@@ -15,6 +16,8 @@ def npy_cube(where: Location, wanted: Wanted) -> Cube | None:
         return None
     if wanted.variables is not None:
         raise InputError(f"{where} is one array, so it has no variables to choose from.")
+    if is_bfloat16(header.dtype):
+        raise InputError(f"{where} holds bfloat16, which is read only as a matrix. Reshape it.")
     working_dtype(header.dtype, str(where))
     header.check_size(where)
     order = "F" if header.by_column else "C"
