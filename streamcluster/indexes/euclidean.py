@@ -9,6 +9,7 @@ from streamcluster.engine.pieces import in_slices
 from streamcluster.engine.rows import search_work
 from streamcluster.indexes.base import Assignment, Index, Tally, total
 from streamcluster.indexes.cells import Cells
+from streamcluster.indexes.sparse import SparseIndex
 from streamcluster.indexes.sums import Sums
 from streamcluster.kernels.batch_sums import add_rows
 from streamcluster.kernels.codes import Strips, lay_out
@@ -19,6 +20,7 @@ from streamcluster.kernels.shortlists import Shortlist, shortlist
 from streamcluster.kernels.strips import FAST_BYTES
 from streamcluster.kernels.tiles import Panel, pack, padded_for_quads
 from streamcluster.sources.base import LARGEST_VALUE, Chunk
+from streamcluster.sources.sparse.rows import SparseRows
 
 # Clusters times columns from which a first look in 8 bits repays coding each row, and from which a
 # table of sums is too large to make for every chunk.
@@ -45,6 +47,7 @@ class Euclidean(Index):
         self.centers, self.dtype, self.cells = centers, np.dtype(dtype), cells
         self.n_clusters, self.is_large = len(centers), centers.size >= MANY_VALUES
         self._strips: list[Strips | None] = []  # once rows have shown which coding suits
+        self.sparse = SparseIndex(centers)  # which takes sparse rows, and has no use for cells
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.centers, self.dtype, self.cells)  # a third of the layouts' size
@@ -80,6 +83,8 @@ class Euclidean(Index):
 
     def prepare(self, X: np.ndarray) -> Strips | None:
         """Choose a coding for rows like these; None for tiles. It changes only the speed."""
+        if isinstance(X, SparseRows):
+            return None
         if not self._strips:
             (k, d), cells, strips = self.centers.shape, self.cells, None
             if FAST_BYTES and d >= _LEAST_COLUMNS and (cells or (self.is_large and k > d // 4)):
@@ -102,6 +107,8 @@ class Euclidean(Index):
         distances: bool = True,
     ) -> Shortlist:
         """`probes` are those of `cells` for the searched rows, if they are known already."""
+        if isinstance(X, SparseRows):
+            return self.sparse.nearest_few(X if rows is None else X[rows], few, distances)
         strips = self.prepare(X) or self._laid_out(False)
         if self.cells is None:
             return shortlist(X, rows, strips, few, distances)
@@ -130,7 +137,8 @@ class Euclidean(Index):
         """As `kernels.nearest`. Given `Sums`, it adds to them."""
         sums = Sums.zeros(*self.centers.shape) if sums is True else sums or Sums.none()
         direct = X.shape[1] > VERY_WIDE and not self.cells
-        if direct or not (self.is_large or self.cells) or self.prepare(X) is None:
+        tiled = direct or not (self.is_large or self.cells) or self.prepare(X) is None
+        if tiled and not isinstance(X, SparseRows):
             panel = np.asarray(self._padded, np.float64) if direct else self._panel
             *found, ties = nearest(X, panel, weights, rows, distances, sums.table, bound)
             return Found._make([*found, sums, ties])
@@ -156,13 +164,17 @@ class Euclidean(Index):
         if axes is None or sides is None:
             axes, sides = np.empty((0, 0), self.centers.dtype), np.empty((0, 0))
         weights = np.ones(len(rows)) if weights is None else weights
-        add_rows(X, rows, weights, labels, self._padded, axes, sums.table, sides)
+        if isinstance(X, SparseRows):
+            self.sparse.add(X[rows], weights, labels, sums)
+        else:
+            add_rows(X, rows, weights, labels, self._padded, axes, sums.table, sides)
 
     def labels(self, chunk: Chunk) -> np.ndarray:
         return self.search(chunk.X).labels
 
     def label_unchecked(self, X: np.ndarray, labels: np.ndarray) -> bool:
         plain = not (self.is_large or self.cells or X.shape[1] > VERY_WIDE)
+        plain = plain and not isinstance(X, SparseRows)
         return plain and label_unchecked(X, self._panel, labels) < LARGEST_VALUE
 
     def assign(self, chunk: Chunk) -> Assignment:
@@ -170,10 +182,21 @@ class Euclidean(Index):
         return Assignment(found.labels, np.sqrt(found.first), total(chunk, found.first), found.ties)
 
     def distances(self, chunk: Chunk, portable: bool = False) -> np.ndarray:
+        if isinstance(chunk.X, SparseRows):
+            return self.sparse.distances(chunk.X)
         return pairwise(chunk.X, self._panel, portable)
 
+    def nearest(self, chunk: Chunk, n: int) -> tuple[np.ndarray, np.ndarray]:
+        if chunk.X.shape[1] > VERY_WIDE and not self.cells:
+            labels, squares = nearest_few(chunk.X, self.centers, n)
+        else:
+            labels, squares, *_ = self.nearest_few(chunk.X, n)
+        if len(short := np.flatnonzero(labels[:, -1] < 0)):  # their cells have too few centres
+            labels[short], squares[short] = nearest_few(chunk.X[short], self.centers, n)
+        return labels, np.sqrt(squares)
+
     def tally(self, chunk: Chunk) -> tuple[Tally, np.ndarray]:
-        if self.is_large:
+        if self.is_large or isinstance(chunk.X, SparseRows):
             return super().tally(chunk)
         found = self.search(chunk.X, chunk.weights, sums=True)
         return found.sums.tally(found.ties), found.labels
@@ -201,6 +224,10 @@ class Cosine(Euclidean):
     def distances(self, chunk: Chunk, portable: bool = False) -> np.ndarray:
         return np.square(super().distances(chunk, portable)) / 2
 
+    def nearest(self, chunk: Chunk, n: int) -> tuple[np.ndarray, np.ndarray]:
+        labels, distances = super().nearest(chunk, n)
+        return labels, np.square(distances) / 2
+
 
 def search(X: np.ndarray, centers: np.ndarray, **wanted: Any) -> Found:
     """For centres that are searched once."""
@@ -209,7 +236,8 @@ def search(X: np.ndarray, centers: np.ndarray, **wanted: Any) -> Found:
 
 def nearest_few(X: np.ndarray, centers: np.ndarray, few: int) -> tuple[np.ndarray, np.ndarray]:
     """Each row's nearest centres and its squared distances to them, (n, few), nearest first."""
-    if X.shape[1] > VERY_WIDE:  # strips would pad a few such centres to hundreds of megabytes
+    # Strips would pad a few very wide centres to hundreds of megabytes.
+    if X.shape[1] > VERY_WIDE and not isinstance(X, SparseRows):
         table = np.stack([search(X, own[None], distances=1).first for own in centers], axis=1)
         order = table.argsort(axis=1, kind="stable")[:, :few]
         return order.astype(np.int32), np.take_along_axis(table, order, axis=1)

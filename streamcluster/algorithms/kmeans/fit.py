@@ -11,6 +11,7 @@ from streamcluster.algorithms.kmeans.hartigan import transferred
 from streamcluster.algorithms.kmeans.lloyd import lloyd, means_of
 from streamcluster.algorithms.kmeans.plan import plan_kmeans
 from streamcluster.algorithms.kmeans.skipping import Swept, expected_move, sweep
+from streamcluster.algorithms.kmeans.sparse import Search, sparse_start, sparse_summary
 from streamcluster.algorithms.kmeans.start import Start, best_start, for_metric, given_start
 from streamcluster.algorithms.kmeans.two_level import calibrated, find_cells, true_nearest_share
 from streamcluster.algorithms.model import CenterModel, Result, stored
@@ -19,6 +20,7 @@ from streamcluster.algorithms.summaries import summarize
 from streamcluster.engine.loop import Iteration, Loop
 from streamcluster.engine.pieces import held
 from streamcluster.engine.rows import Rows
+from streamcluster.errors import InputError
 from streamcluster.indexes.base import Index
 from streamcluster.indexes.cells import Cells
 from streamcluster.indexes.euclidean import Cosine, Euclidean
@@ -27,6 +29,7 @@ from streamcluster.parameters import KMeansParameters
 from streamcluster.storage.shapes import Shapes, need
 
 _TYPICAL_ROWS = 2048  # which show a share to about a hundredth
+_PLAIN_TOL = 1e-4  # where Lloyd's iteration is the whole fit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +58,8 @@ class KMeansModel(CenterModel):
     @classmethod
     def fit(cls, rows: Rows, settings: KMeansParameters, loop: Loop) -> Result:
         """Sample, search, anneal and transfer as the plan says; then Lloyd."""
+        if rows.origin.is_sparse:
+            return cls.result(_fit_sparse(rows, settings, loop), settings.metric)
         k, plan = settings.n_clusters, plan_kmeans(rows.n_rows, rows.n_features, settings)
         fast, seeded = settings.assign == "fast" and plan.n_cells, isinstance(settings.init, str)
         check_room(rows, k)
@@ -87,6 +92,28 @@ class KMeansModel(CenterModel):
         share = true_nearest_share(typical, found.centers, cells) if cells else 1.0
         upper = {"cells": cells.points, "n_probes": cells.n_probes} if cells else {}
         return cls.result(found, settings.metric, true_nearest_share=share, **upper)
+
+
+def _fit_sparse(rows: Rows, settings: KMeansParameters, loop: Loop) -> Clustering:
+    """Transfers on a sample, a Lloyd step unless that was all rows, and the pass that measures."""
+    if settings.assign == "fast":
+        raise InputError(
+            f"assign='fast' needs dense rows, and {rows.origin.name} is sparse. Leave it out, or "
+            "pass pca."
+        )
+    k, seeded = settings.n_clusters, isinstance(settings.init, str)
+    check_room(rows, k)
+    tol = _PLAIN_TOL if settings.tol is None else settings.tol
+    if not seeded:
+        return finish(rows, Start(given_start(rows, settings)), settings, tol, loop)
+    summary = sparse_summary(rows, k, loop)
+    start = sparse_start(summary, settings, settings.init, Search(settings.local_search), loop)
+    if summary.everything is None:
+        start = start._replace(masses=None)
+    elif not rows.in_memory:
+        rows = held(summary.everything, k, rows.keeps_labels)
+    del summary
+    return finish(rows, start, settings, settings.tol if settings.local_search else tol, loop)
 
 
 def check_room(rows: Rows, k: int) -> None:

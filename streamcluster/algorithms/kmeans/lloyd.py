@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamcluster.algorithms.clustering import Clustering
-from streamcluster.algorithms.kmeans.skipping import Assigner, Swept
+from streamcluster.algorithms.kmeans.skipping import Assigner, Swept, sweep_sparse
 from streamcluster.engine.loop import Iteration, Loop
 from streamcluster.engine.passes import add_each
 from streamcluster.engine.rows import Rows
@@ -14,6 +14,7 @@ from streamcluster.indexes.cells import Cells
 from streamcluster.indexes.euclidean import Euclidean
 from streamcluster.indexes.sums import Sums
 from streamcluster.sources.base import Chunk
+from streamcluster.sources.sparse.rows import SparseRows
 
 
 class _State(NamedTuple):
@@ -91,7 +92,14 @@ def _sums_in(indexes: list[Euclidean], chunk: Chunk) -> tuple[Sums, ...]:
 def sums_of_each(rows: Rows, sets: list[np.ndarray]) -> list[Sums]:
     """One pass for several sets of centres."""
     indexes = [Euclidean(centers, rows.dtype) for centers in sets]
+    if rows.origin.is_sparse:
+        return [own.sums for own in sweep_sparse(rows, indexes, False)]
     return list(rows.reduce(partial(_sums_in, indexes), add_each))
+
+
+def as_centers(X: Any) -> np.ndarray:
+    """A few rows that are to be centres, which are dense even if the rows are not."""
+    return X.toarray() if isinstance(X, SparseRows) else X
 
 
 def means_of(centers: np.ndarray, sums: Sums, spherical: bool = False) -> np.ndarray:
@@ -130,7 +138,8 @@ def farthest_rows(
     rows: Rows, centers: np.ndarray, count: int, floor: float, cells: Cells | None = None
 ) -> _Far:
     function = partial(_farthest_in, Euclidean(centers, rows.dtype, cells), count, floor)
-    return rows.reduce(function, partial(_farthest, count, floor))
+    far = rows.reduce(function, partial(_farthest, count, floor))
+    return far._replace(X=as_centers(far.X))
 
 
 def _without(far: _Far, centers: np.ndarray, sums: Sums) -> Sums:

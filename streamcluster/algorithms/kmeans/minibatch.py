@@ -14,6 +14,13 @@ from streamcluster.algorithms.kmeans.plan import (
     plan_minibatch,
     plan_start,
 )
+from streamcluster.algorithms.kmeans.sparse import (
+    SAMPLE_VALUES,
+    Search,
+    rows_within,
+    sparse_start,
+    sparse_summary,
+)
 from streamcluster.algorithms.kmeans.start import Start, best_start, given_start
 from streamcluster.algorithms.kmeans.streams import Stream, follow
 from streamcluster.algorithms.model import Result, check_enough_rows, stored
@@ -34,7 +41,9 @@ class MiniBatchModel(KMeansModel):
         """Mini-batches, then one pass that only measures."""
         plan, epochs = plan_minibatch(rows.n_rows, rows.n_features, settings)
         check_room(rows, settings.n_clusters)
-        if isinstance(settings.init, str):
+        if rows.origin.is_sparse:
+            start = _on_sparse(rows, settings, plan.batch_size, epochs, loop)
+        elif isinstance(settings.init, str):
             start = _seeded(rows, settings, plan, loop)
         else:
             centers, spherical = given_start(rows, settings), settings.metric == "cosine"
@@ -62,6 +71,9 @@ class MiniBatchModel(KMeansModel):
         else:
             stream = Stream(given_start(rows, settings), np.zeros(k))
         size = settings.batch_size or max(4096, default_batch_size(k))
+        if rows.origin.is_sparse and not settings.batch_size:
+            # An update rewrites every column of the centres, so a batch should hold as many values.
+            size = max(size, rows_within(rows, min(k * rows.n_features, SAMPLE_VALUES)))
         stream = follow(rows, stream, loop, size, settings.half_life, settings.metric == "cosine")
         return cls._of_stream(measure(rows, stream.centers), stream, settings)
 
@@ -77,6 +89,19 @@ class MiniBatchModel(KMeansModel):
         )
 
 
+def _on_sparse(rows: Rows, settings: Any, batch_size: int, epochs: int, loop: Loop) -> Start:
+    """Batches of transfers, on a sample that holds at least one batch."""
+    seeded = isinstance(settings.init, str)
+    init = settings.init if seeded else given_start(rows, settings)
+    summary = sparse_summary(rows, settings.n_clusters, loop, least=batch_size)
+    epochs = min(settings.max_iter, epochs * rows.n_rows // len(summary.sample.X))
+    plan = Search(seeded and settings.local_search, batch_size, epochs)
+    return sparse_start(summary, settings, init, plan, loop)
+
+
 def _seeded(rows: Rows, settings: Any, plan: Plan, loop: Loop) -> Start:
+    if rows.origin.is_sparse:
+        summary = sparse_summary(rows, settings.n_clusters, loop)
+        return sparse_start(summary, settings, settings.init, Search(settings.local_search), loop)
     summary = summarize(rows, settings.n_clusters, plan.sample_size, loop)
     return best_start(rows, summary, settings, plan, loop)

@@ -10,15 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from streamcluster.algorithms.groups import ROUNDING
-from streamcluster.algorithms.kmeans.lloyd import lloyd, means_of
+from streamcluster.algorithms.kmeans.lloyd import as_centers, lloyd, means_of
 from streamcluster.algorithms.kmeans.skipping import sweep
 from streamcluster.engine.loop import Loop
 from streamcluster.engine.passes import add_each
 from streamcluster.engine.rows import Rows, search_work
 from streamcluster.indexes.euclidean import Euclidean, nearest_few
+from streamcluster.indexes.sparse import sum_beyond_planes
 from streamcluster.indexes.sums import Sums
 from streamcluster.kernels.halves import sum_beyond
 from streamcluster.sources.base import Chunk
+from streamcluster.sources.sparse.rows import SparseRows
 
 _SETTLED = 3e-4  # the relative fall in cost at which centres count as settled
 _WORTH_OVERDRAWING = 3e-3  # a cycle that gains this share has found a misplaced centre: go on
@@ -55,7 +57,8 @@ def take_census(rows: Rows, centers: np.ndarray) -> Census:
 
 def _beyond(labels: np.ndarray, normals: np.ndarray, points: np.ndarray, chunk: Chunk) -> tuple:
     own = labels[chunk.start : chunk.start + len(chunk.X)]
-    return sum_beyond(chunk.X, chunk.masses(), own, normals, points)
+    add = sum_beyond_planes if isinstance(chunk.X, SparseRows) else sum_beyond
+    return add(chunk.X, chunk.masses(), own, normals, points)
 
 
 def by_cost(rows: Rows, census: Census, rng: np.random.Generator) -> np.ndarray:
@@ -76,7 +79,7 @@ def best_splits(
     np.maximum.at(highest, census.labels, keys)
     winners = np.flatnonzero(keys == highest[census.labels])
     drawn[census.labels[winners]] = winners
-    far, near = sample.X[drawn], means
+    far, near = as_centers(sample.X[drawn]), means
     middle = means + offset * (far - means)
     for _ in range(3):
         pulls, beyond = rows.reduce(partial(_beyond, census.labels, far - near, middle), add_each)

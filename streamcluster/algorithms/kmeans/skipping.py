@@ -86,6 +86,31 @@ def _add_chunk(index: Euclidean, labels: bool, chunk: Chunk, total: Swept | None
     )
 
 
+def _add_sparse(
+    indexes: list[Euclidean], labels: bool, chunk: Chunk, totals: list[Swept] | None
+) -> list[Swept]:
+    X: Any = chunk.X
+    totals = totals or [Swept(Sums.zeros(*own.centers.shape), [], [], [], 0, 0) for own in indexes]
+    for i, (index, total) in enumerate(zip(indexes, totals, strict=True)):
+        found = index.search(X, distances=1)
+        index.sparse.add_uncentered(X, chunk.masses(), found.labels, found.first, total.sums)
+        kept = total.labels + [found.labels] * labels
+        totals[i] = total._replace(labels=kept, ties=total.ties + found.ties)
+    return totals
+
+
+def _merge_each(a: list[Swept], b: list[Swept]) -> list[Swept]:
+    return list(map(partial(_merge, 0), a, b))
+
+
+def sweep_sparse(rows: Rows, indexes: list[Euclidean], labels: bool) -> list[Swept]:
+    """One pass for several sets of centres, in which a chunk costs only its stored values."""
+    totals = rows.accumulate(partial(_add_sparse, indexes, labels), _merge_each)
+    for index, total in zip(indexes, totals, strict=True):
+        index.sparse.center(total.sums, total.sums.masses)
+    return totals
+
+
 def sweep(
     rows: Rows,
     centers: np.ndarray,
@@ -97,6 +122,8 @@ def sweep(
 ) -> Swept:
     """One pass: the sums for these centres and, if asked, each chunk's labels."""
     index, merge = Euclidean(centers, rows.dtype, cells), partial(_merge, most_bytes)
+    if rows.origin.is_sparse:
+        return sweep_sparse(rows, [index], labels)[0]
     if index.is_large and not reach and not len(probes):
         return rows.accumulate(partial(_add_chunk, index, labels), merge)
     return rows.reduce(partial(_sweep_chunk, index, reach, probes, labels), merge)
@@ -118,6 +145,7 @@ class Assigner:
         self.rows, self.keep_labels = rows, rows.keeps_labels
         n, d = rows.n_rows, rows.n_features
         dear = search_work(n, d, n_clusters) > _LEAST_WORK or not rows.in_memory
+        dear = dear and not rows.origin.is_sparse
         # Among many centres of many columns, every row has a rival close by.
         self._pays, self._cells = 1 < n_clusters < MANY_VALUES / d and dear and not cells, cells
         self._probes = scattered(n, min(_PROBES, n // 32 + 1)) if self._pays else _NO_PROBES

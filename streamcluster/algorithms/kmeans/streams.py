@@ -1,5 +1,6 @@
 """K-means on an endless stream, whose past is known only through the centres and their masses."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,8 @@ from streamcluster.algorithms.kmeans.search import (
     cheapest_merges,
     take_census,
 )
-from streamcluster.engine.batches import Schedule, draw_batches
+from streamcluster.algorithms.kmeans.sparse import SAMPLE_VALUES, rows_within
+from streamcluster.engine.batches import Block, Schedule, draw_batches
 from streamcluster.engine.loop import Loop
 from streamcluster.engine.pieces import held
 from streamcluster.engine.rows import Rows, join
@@ -28,13 +30,34 @@ class Stream(NamedTuple):
     done: bool = False  # with the rows at hand
 
 
+class _SparseBatches:
+    """A pass brings as many of the next batches as a sample has room for."""
+
+    def __init__(self, rows: Rows, schedule: Schedule) -> None:
+        self._rows, self._schedule = rows, schedule
+        self._held: dict[int, Chunk] = {}
+
+    def blocks(self, batch: int) -> Iterator[Block]:
+        if batch not in self._held:
+            rows, schedule = self._rows, self._schedule
+            count = max(1, rows_within(rows, SAMPLE_VALUES) // schedule.size)
+            batches = range(batch, min(batch + count, schedule.stretch))
+            each = [own for _, own in schedule.numbers(batches, 0, rows.n_rows)]
+            numbers = np.sort(np.concatenate(each))
+            taken = rows.take(numbers)
+            chunks = (taken.select(numbers.searchsorted(own)) for own in each)
+            self._held = dict(zip(batches, chunks, strict=True))
+        chunk = self._held.pop(batch)
+        yield Block(chunk.X, np.arange(len(chunk.X)), chunk.masses(), None)
+
+
 def follow(
     rows: Rows, state: Stream, loop: Loop, size: int, half_life: float | None, spherical: bool
 ) -> Stream:
     """Learn from every row once. Without forgetting, a centre is the mean of all it has won."""
     first = state.batches
     schedule = Schedule.of(rows.n_rows, size, rows.n_rows, loop.stream(f"batches {first}"))
-    batches = draw_batches(rows, schedule)
+    batches = (_SparseBatches if rows.origin.is_sparse else draw_batches)(rows, schedule)
 
     def step(state: Stream) -> Stream:
         centers, masses, t, distortion, _ = state

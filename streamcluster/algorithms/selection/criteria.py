@@ -6,10 +6,12 @@ import numpy as np
 
 from streamcluster.algorithms.clustering import Clustering
 from streamcluster.algorithms.kmeans.seeding import quick_fit
+from streamcluster.algorithms.kmeans.sparse import fitted_centers
 from streamcluster.algorithms.selection.silhouette import from_sums
 from streamcluster.engine.loop import Loop
 from streamcluster.indexes.euclidean import distances_between, search
 from streamcluster.sources.base import Chunk
+from streamcluster.sources.sparse.rows import SparseRows
 
 
 class Evidence(NamedTuple):
@@ -61,6 +63,8 @@ def _davies_bouldin(sample: Chunk, centers: np.ndarray) -> float:
 def _refit(typical: Chunk, k: int, loop: Loop) -> np.ndarray:
     """Labels from an independent fit to a bootstrap sample."""
     resample = typical.select(loop.rng("rows").integers(len(typical.X), size=len(typical.X)))
+    if isinstance(resample.X, SparseRows):
+        return _labels(typical, fitted_centers(resample, k, loop))
     return _labels(typical, quick_fit(resample, k, loop).centers)
 
 
