@@ -146,6 +146,18 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         opened, index = self._open(X)
         return opened.layout.map(index.distances, opened.rows.dtype, self._n_features_out)
 
+    def nearest_centers(self, X: Any, n: int) -> tuple[Any, Any]:
+        """The labels of each row's n nearest centres, and its distances to them, nearest first.
+
+        Each is (rows, n): a NumPy array for input in memory, else a lazy Dask array. A row that is
+        left out gets -1 and NaN.
+        """
+        k = len(self._fit().ids)
+        if isinstance(n, bool) or not isinstance(n, int | np.integer) or not 1 <= n <= k:
+            raise InputError(f"n must be a whole number from 1 to the {k} clusters; got {n!r}.")
+        opened, index = self._open(X)
+        return opened.layout.nearest(index, int(n))
+
     @property
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)

@@ -22,9 +22,12 @@ def considered_columns(
     named = [table.find(name) for name in options.columns or ()]
     for name in excluded.intersection(named):
         raise InputError(f"{table.name}: column {name!r} is in both columns and exclude.")
+    carried = set(table.carried).difference(named, map(table.find, options.features))
+    excluded |= carried
     names = [n for n in dict.fromkeys(named or table.types) if n not in excluded and n != id_column]
     if not names:
-        raise InputError(f"{table.name} has no columns to cluster on.")
+        advice = " A carried column is a feature only if columns names it too." * bool(carried)
+        raise InputError(f"{table.name} has no columns to cluster on.{advice}")
     for given, own in options.features.items():
         if (name := table.find(given)) not in names:
             why = "the id" if name == id_column else "left out by columns or exclude"

@@ -1,6 +1,7 @@
 """From the user's input to `Rows`, and the `Layout` that leads back."""
 
 import logging
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -39,12 +40,14 @@ def open_input(
     weights: Any = None,
     weight: str | None = None,
     earlier: Any = None,
+    inspect: Callable[[Any], None] | None = None,
     cache: bool = False,
     labels: bool = False,
 ) -> Opened:
     """With a model's `preparation`, or else with one that is fitted now.
 
     `weight` is as in `Wanted`, `earlier` as in `Request`, and `cache` and `labels` as for `Rows`.
+    `inspect` meets the source before any preparation does.
     """
     budget, options = (
         Budget(settings.memory_limit, current_client()),
@@ -64,6 +67,8 @@ def open_input(
         weights,
     )
     check_applied(wanted, source, preparation)
+    if inspect is not None:
+        inspect(source)
     if log.isEnabledFor(logging.INFO):
         log.info("Reading %s", described(source))
     weigh: Any = None

@@ -6,7 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamcluster.kernels.least import least_by_label
 from streamcluster.sources.base import Chunk
+
+_TILE_VALUES = 1 << 20  # 8 MB of distances
 
 
 class Assignment(NamedTuple):
@@ -29,6 +32,13 @@ def total(chunk: Chunk, values: np.ndarray) -> float:
     return float((values if chunk.weights is None else values * chunk.weights).sum())
 
 
+def _least(table: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
+    rows, columns = np.nonzero(table <= np.partition(table, n - 1, axis=1)[:, n - 1 : n])
+    values = table[rows, columns]
+    which = least_by_label(rows, values, len(table), n).reshape(-1, n)
+    return columns[which].astype(np.int32), values[which]
+
+
 class Index(ABC):
     """Assigns rows of one dtype to clusters."""
 
@@ -47,6 +57,12 @@ class Index(ABC):
     def distances(self, chunk: Chunk, portable: bool = False) -> np.ndarray:
         """To every centre. `portable` ones have the same bits on every processor."""
         raise TypeError(f"{type(self).__name__} has no centres to measure from")
+
+    def nearest(self, chunk: Chunk, n: int) -> tuple[np.ndarray, np.ndarray]:
+        """Labels and distances of the n nearest centres: nearest first, the lowest among equals."""
+        tiles = chunk.tiles(max(1, _TILE_VALUES // self.n_clusters))
+        labels, distances = zip(*(_least(self.distances(tile), n) for tile in tiles), strict=True)
+        return np.concatenate(labels), np.concatenate(distances)
 
     def cost(self, chunk: Chunk) -> float:
         return self.assign(chunk).cost
@@ -76,6 +92,9 @@ class Through(Index):
     def distances(self, chunk: Chunk, portable: bool = False) -> np.ndarray:
         return self.inner.distances(self._mapped(chunk), portable)
 
+    def nearest(self, chunk: Chunk, n: int) -> tuple[np.ndarray, np.ndarray]:
+        return self.inner.nearest(self._mapped(chunk), n)
+
 
 class Renumbered(Index):
     """Another index, whose cluster i is called `numbers[i]`."""
@@ -92,3 +111,7 @@ class Renumbered(Index):
 
     def distances(self, chunk: Chunk, portable: bool = False) -> np.ndarray:
         return self.inner.distances(chunk, portable)
+
+    def nearest(self, chunk: Chunk, n: int) -> tuple[np.ndarray, np.ndarray]:
+        labels, distances = self.inner.nearest(chunk, n)
+        return self.numbers[labels], distances

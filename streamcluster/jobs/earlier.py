@@ -11,7 +11,7 @@ from streamcluster.errors import InputError
 from streamcluster.fitting.fits import Fit
 from streamcluster.fitting.saving import FunctionsNeededError, load_fit
 from streamcluster.storage.location import Location
-from streamcluster.storage.runs import map_arrays
+from streamcluster.storage.runs import map_arrays, optional_files
 
 log = logging.getLogger(__name__)
 
@@ -84,14 +84,17 @@ def has_every_row(run: Location, summary: dict[str, Any]) -> bool:
         return count_clustered(run) == summary["n_rows"]
     if "map" in summary:
         return _is_whole_map(run / "map.zarr", map_arrays(summary))
-    return all(_is_complete(run / name) for name in ("labels.zarr", "distances.zarr"))
+    names = ["labels.zarr", "distances.zarr"]
+    names += [f"top_{name}" for name in names if summary.get("top")]
+    return all(_is_complete(run / name) for name in names)
 
 
 def _is_complete(array: Location) -> bool:
     try:
         metadata = json.loads((array / "zarr.json").read())
         step = metadata["chunk_grid"]["configuration"]["chunk_shape"][0]
-        chunks = {f"c/{i}" for i in range(-(-metadata["shape"][0] // step))}
+        across = "/0" * (len(metadata["shape"]) - 1)
+        chunks = {f"c/{i}{across}" for i in range(-(-metadata["shape"][0] // step))}
     except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError):
         return False
     return chunks <= set(array.files())
@@ -114,7 +117,7 @@ def _is_whole_map(group: Location, arrays: list[str]) -> bool:
 
 
 def is_whole(run: Location, summary: dict[str, Any]) -> bool:
-    names = {"model.npz", "profile.csv", "report.html"}
+    names = {"model.npz", "profile.csv", "report.html", *optional_files(summary)}
     return names <= set(run.names()) and has_every_row(run, summary)
 
 

@@ -1,6 +1,7 @@
 """The last pass: write every row's segment, and total what the profiles need."""
 
 import operator
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,14 +10,16 @@ from streamcluster.engine.left_out import count_reasons, no_rows
 from streamcluster.engine.passes import Running
 from streamcluster.engine.progress import listener
 from streamcluster.fitting.fits import Fit
+from streamcluster.jobs.exemplars import Exemplars
 from streamcluster.jobs.identity import segments_of
 from streamcluster.jobs.saving import Saving
 from streamcluster.jobs.strata import Sample, Strata, assigned
 from streamcluster.jobs.views import profiled
 from streamcluster.kernels.assemble import total_columns
 from streamcluster.kernels.rowwise import add_by_label
-from streamcluster.layouts.base import Layout
+from streamcluster.layouts.base import TOP_VALUES, Layout
 from streamcluster.sources.base import Chunk
+from streamcluster.sources.cut import piece
 from streamcluster.storage.location import Location
 
 _MOST_A_CHUNK = 1 << 17  # totals; more take longer to make and merge than a chunk's rows to add
@@ -35,11 +38,15 @@ class Totals(NamedTuple):
     sample: Any  # its `extra` holds a table's numbers
     ends: Any  # rows that wait for the rest of their stored chunk
     given: Any = None  # sums of the `profiled` columns before their projection, if they have one
+    nearest: Any = None  # the exemplars
 
     def reordered(self, order: np.ndarray) -> "Totals":
         """Of an array, which has no outliers or columns."""
         given = None if self.given is None else self.given[order]
-        return self._replace(sizes=self.sizes[order], sums=self.sums[order], given=given)
+        nearest = self.nearest.renumbered(np.argsort(order).astype(np.int32))
+        return self._replace(
+            sizes=self.sizes[order], sums=self.sums[order], given=given, nearest=nearest
+        )
 
 
 class _Labelling:
@@ -49,6 +56,7 @@ class _Labelling:
         self.segments, self.features = segments_of(fit), layout.features
         self.index, self.view = fit.model.index(layout.rows.dtype), profiled(fit.preparation)
         self.strata = Strata(fit.model, layout.rows, self.view)
+        self.exemplars, self.top = Exemplars(layout, len(fit.ids)), layout.extras.top
         self.writer = layout.writer(folder, dict(self.segments.names), resumed)
         self.by_column = self.features is not None and self.segments.fences is not None
         categories = self.features.of_kind("category") if self.by_column else ()
@@ -68,16 +76,35 @@ class _Labelling:
             far = distances > fences[places]
             total_columns(chunk.records.numbers, chunk.records.codes, labels, *total.columns)
             sample = sample._replace(extra=chunk.records.numbers[:, which].T)
-        ends = self.writer.write(given, *map(given.spread, (ids[places], distances, far)))
+        ends, top_ties = self._write(given, *map(given.spread, (ids[places], distances, far)))
         np.add.at(total.sizes, places, 1)
         np.add.at(total.outliers, places[far], 1)
         return total._replace(
             cost=total.cost + cost,
-            ties=total.ties + ties,
+            ties=total.ties + ties + top_ties,
             left_out=total.left_out + count_reasons(given),
             sample=self.strata.merge(total.sample, [sample]),
             ends=ends if total.ends is None else self.writer.merge(total.ends, ends),
+            nearest=self.exemplars.merge(total.nearest, self.exemplars.pick(chunk, found)),
         )
+
+    def _write(self, given: Chunk, *results: np.ndarray) -> tuple[Any, int]:
+        """What waits for `Writer.merge`, and how many ties the order in `top` rests on."""
+        if not (n := self.top):
+            return self.writer.write(given, *results), 0
+        ids, step, ends, ties = self.segments.ids, max(1, TOP_VALUES // n), [], 0
+        for start in range(0, len(given.X), step):
+            part, own = piece(given, start, start + step), slice(start, start + step)
+            labels, distances = np.empty((0, n), np.int32), np.empty((0, n))
+            if len((kept := part.kept()).X):
+                labels, distances = self.index.nearest(kept, min(n + 1, len(ids)))
+            ties += np.count_nonzero(np.diff(distances) == 0)
+            top = part.spread(ids[labels[:, :n]]), part.spread(distances[:, :n])
+            if given.records is not None:
+                part = part._replace(records=given.records._replace(raw=given.records.raw[own]))
+            segments, nearest, far = (values[own] for values in results)
+            ends.append(self.writer.write(part, segments, nearest, far, top))
+        return reduce(self.writer.merge, ends), int(ties)
 
     def _zeros(self, chunk: Chunk) -> Totals:
         k, columns = len(self.segments.ids), []
@@ -87,15 +114,17 @@ class _Labelling:
         sizes, sums = np.zeros(k, np.int64), np.zeros((k, chunk.X.shape[1]))
         given = None if self.view is None else np.zeros((k, self.view.width))
         left_out = np.zeros(1, np.int64)
-        return Totals(sizes, 0.0, sums, sizes.copy(), 0, left_out, columns, [], None, given)
+        return Totals(sizes, 0.0, sums, sizes.copy(), 0, left_out, columns, [], None, given, [])
 
     def merge(self, a: Totals, b: Totals) -> Totals:
         columns = list(map(operator.add, a.columns, b.columns))
         sample, ends = self.strata.merge(a.sample, b.sample), self.writer.merge(a.ends, b.ends)
         given = None if self.view is None else a.given + b.given
-        return Totals._make([*map(operator.add, a[:6], b[:6]), columns, sample, ends, given])
+        rest = columns, sample, ends, given, self.exemplars.merge(a.nearest, b.nearest)
+        return Totals._make([*map(operator.add, a[:6], b[:6]), *rest])
 
     def finished(self, totals: Totals) -> Totals:
+        totals = totals._replace(nearest=self.exemplars.finish(totals.nearest))
         if not self.by_column:
             return totals
         numbers, counts = totals.columns

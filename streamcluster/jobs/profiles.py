@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamcluster.indexes.tiled import spans
+from streamcluster.jobs.exemplars import Examples
 from streamcluster.jobs.labelling import Totals
 from streamcluster.jobs.strata import Sample, by_size
 from streamcluster.jobs.views import profiled
@@ -16,6 +17,7 @@ from streamcluster.preparation.steps import Preparation
 from streamcluster.report.page import Trait
 
 _MOST_ARRAY_COLUMNS = 200  # the most telling are profiled
+_NARROWEST_EMBEDDING = 50  # columns, as in the smallest word vectors in common use
 _MOST_CELLS = 1_000_000  # segments times traits, which keeps profile.csv to some 30 MB
 
 
@@ -126,8 +128,20 @@ def traits_of(
     return traits
 
 
-def what_sets_apart(traits: list[Trait], k: int) -> list[str]:
-    """For each segment, its three largest departures from the whole, one a column."""
+def is_embedding(preparation: Preparation, width: int) -> bool:
+    """Whether the rows have features that mean nothing one by one. `width` is after preparing."""
+    if preparation.features is not None:
+        return bool(preparation.features.of_kind("vector"))
+    if preparation.cube is not None or preparation.column_titles():
+        return False
+    return preparation.attributes().get("n_features_in_", width) >= _NARROWEST_EMBEDDING
+
+
+def what_sets_apart(traits: list[Trait], k: int, examples: Examples | None = None) -> list[str]:
+    """For each segment, its three largest departures from the whole, one a column.
+
+    One that has none is described by its `examples`.
+    """
     words = {"number": ("low", "high"), "date": ("early", "late"), "share": ("seldom", "often")}
     columns = [t.name.partition("=")[0] if t.kind == "share" else t.name for t in traits]
     said = [[f"{word} {trait.name}" for word in words[trait.kind]] for trait in traits]
@@ -138,8 +152,11 @@ def what_sets_apart(traits: list[Trait], k: int) -> list[str]:
         for i, lift in zip(order.tolist(), own.tolist(), strict=True):
             if abs(lift) >= 0.25:
                 phrases.setdefault(columns[i], said[i][lift > 0])
-        found.append("; ".join(list(phrases.values())[:3]) or "close to the average")
-    return found
+        found.append("; ".join(list(phrases.values())[:3]))
+    return [
+        own or (examples.phrase(label) if examples else "close to the average")
+        for label, own in enumerate(found)
+    ]
 
 
 def _as_text(text: str) -> str:

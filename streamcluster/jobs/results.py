@@ -13,7 +13,9 @@ from streamcluster.fitting.fits import Fit
 from streamcluster.fitting.saving import save_fit
 from streamcluster.jobs import identity, profiles
 from streamcluster.jobs import summary as findings
+from streamcluster.jobs.centers import write_centers
 from streamcluster.jobs.config import JobConfig
+from streamcluster.jobs.exemplars import Examples, exemplars_each, write_exemplars
 from streamcluster.jobs.fitting import Segmentation
 from streamcluster.jobs.labelling import Totals, label_rows
 from streamcluster.jobs.measuring import label_and_measure
@@ -63,7 +65,12 @@ def write_results(
     save_fit(replace(fit, segments=known), draft / "model.npz")
 
     traits = profiles.traits_of(totals, sample, layout.features, fit.preparation)
-    phrases = profiles.what_sets_apart(traits, len(ids))
+    write_exemplars(totals.nearest, ids, layout, draft / "exemplars.parquet")
+    embedded = profiles.is_embedding(fit.preparation, rows.n_features)
+    carried = list(layout.copied.carried) if layout.copied else []
+    examples = Examples(totals.nearest, layout, len(ids)) if embedded or carried else None
+    telling = [] if embedded and layout.features is None else traits  # x17 tells nobody anything
+    phrases = profiles.what_sets_apart(telling, len(ids), examples if embedded else None)
     segments = findings.describe_segments(ids, totals, names, phrases, drifts, last)
     for key, values in fit.model.describe().items():
         for item, value in zip(segments, values, strict=True):
@@ -92,6 +99,10 @@ def write_results(
         "start": fitted.start,
         "segments": segments,
         "next_segment": max(int(ids.max()) + 1, last["next_segment"] if last else 0),
+        "centers": write_centers(fit, means, draft / "centers.npy"),
+        "exemplars": exemplars_each(layout, len(ids)),
+        "top": settings.top,
+        "carried": carried,
         **layout.finish(draft, ids, names),
         **findings.describe_preparation(fit.preparation, settings),
         **findings.describe_table(layout, totals, draft),
@@ -106,7 +117,9 @@ def write_results(
     )
     summary["held_back"] = list(settings.gates.failures(summary, last))
     cube = layout.overview(draft, summary), _averages(fit, totals, rows.origin)
-    page = render_report(summary, traits, sample.X, sample.labels, weights, fit.attributes(), *cube)
+    page = render_report(
+        summary, telling, sample.X, sample.labels, weights, fit.attributes(), *cube, examples
+    )
     (draft / "report.html").write(page.encode())
     return summary
 

@@ -21,9 +21,10 @@ from streamcluster.jobs import fitting, identity, scoring
 from streamcluster.jobs import summary as findings
 from streamcluster.jobs.choosing import settle_k
 from streamcluster.jobs.config import JobConfig, load_config
+from streamcluster.jobs.extras import check_top, mark_carried
 from streamcluster.jobs.results import write_results
 from streamcluster.jobs.saving import Saving
-from streamcluster.layouts.base import Layout
+from streamcluster.layouts.base import Extras, Layout
 from streamcluster.parameters import CLUSTER_HELP
 from streamcluster.storage.location import Location
 from streamcluster.storage.runs import RUN_NAME, RunFolder
@@ -141,14 +142,20 @@ def _write_run(
     earlier: Fit | None,
 ) -> dict[str, Any]:
     features = earlier and earlier.preparation.features
-    opening = partial(open_input, settings.input, weight=settings.weight)
+    fitted_on = frozen and frozen.preparation.features
+    inspect = partial(mark_carried, settings, fitted_on and fitted_on.id)
+    opening = partial(open_input, settings.input, inspect=inspect, weight=settings.weight)
     if frozen is None:
         parameters, must_choose = settings.estimator_settings()
+        k = None if must_choose else parameters.clusters_wanted
+        check_top(settings.top, parameters, k)
         opened = opening(parameters, earlier=features, cache=True)
     else:
+        check_top(settings.top, frozen.settings, len(frozen.ids))
         opened = opening(frozen.settings, frozen.preparation)
         scoring.check_weights(frozen, opened.rows.origin, settings)
     choice, layout = None, opened.layout
+    layout.extras = Extras(settings.top or 0, settings.exemplars)
     with opened.rows as rows:
         _check_reading(settings, layout)
         if rows.client is not None:
@@ -161,6 +168,7 @@ def _write_run(
                     opened, parameters.random_state, earlier, saving.folder.choosing
                 )
                 parameters = replace(parameters, n_clusters=k)
+                check_top(settings.top, parameters, k)
             next_id = last["next_segment"] if last else 0
             weighted = settings.weight is not None
             fitted = fitting.retrain(opened, parameters, earlier, next_id, saving, weighted)

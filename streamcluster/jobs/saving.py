@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from streamcluster.engine.rows import Rows
 from streamcluster.fitting.fits import Fit
 from streamcluster.fitting.saving import content_of
+from streamcluster.jobs.exemplars import Nearest
 from streamcluster.jobs.strata import Sample
 from streamcluster.storage.location import Location
 from streamcluster.storage.runs import RunFolder
@@ -25,7 +26,7 @@ class Saving(NamedTuple):
     def labelling(self, rows: Rows, fit: Fit, draft: Location, totals: type) -> Unfinished | None:
         if self.request is None:
             return None
-        return self.folder.labelling(draft, self._key(rows, fit), (totals, Sample))
+        return self.folder.labelling(draft, self._key(rows, fit), (totals, Sample, Nearest))
 
     def _key(self, rows: Rows, fit: Fit) -> Any:
         source, settings = rows.origin, replace(fit.settings, memory_limit=None)

@@ -101,6 +101,7 @@ def lost_columns(earlier: Any, today: Any, settings: JobConfig) -> list[str]:
         return []
     retyped = [name for name, own in settings.features.items() if own.type]
     spared = set(map(name_key, (*settings.exclude, *retyped, settings.id or "")))
+    spared |= set(map(name_key, () if settings.columns else settings.carry))
     wanted = set(map(name_key, settings.columns or earlier.given)) - spared
     present = {
         (name_key(column.name), column.kind) for column in today.columns if not column.constant

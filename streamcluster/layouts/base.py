@@ -4,7 +4,7 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
@@ -25,12 +25,28 @@ _WORTH_FUSING = 10_000  # rows, from which a separate check for bad values adds 
 _LARGE_GRAPH = 9_000_000  # bytes, near which Dask warns. Below, results outlive their cluster.
 
 
+Top = tuple[np.ndarray, np.ndarray]  # each row's nearest segments, and its distances to them
+TOP_VALUES = 1 << 19  # of each that are made at once, and in a stored chunk
+
+
+class Extras(NamedTuple):
+    """What a job's settings ask for beside each row's segment."""
+
+    top: int = 0
+    exemplars: int | None = None
+
+
 class Writer(ABC):
     """Writes a job's result for every row, on the workers."""
 
     @abstractmethod
     def write(
-        self, chunk: Chunk, segments: np.ndarray, distances: np.ndarray, far: np.ndarray
+        self,
+        chunk: Chunk,
+        segments: np.ndarray,
+        distances: np.ndarray,
+        far: np.ndarray,
+        top: Top | None = None,
     ) -> Any:
         """Values cover the rows that are left out too. Returns what must wait for `merge`."""
 
@@ -43,6 +59,8 @@ class Layout(ABC):
 
     features: Any = None  # a table's
     id_column: str | None = None
+    copied: Any = None  # a table's id and carried columns, if it has any
+    extras = Extras()
 
     def __init__(self, rows: Rows) -> None:
         self.rows = rows
@@ -95,6 +113,18 @@ class Layout(ABC):
             values = spread(values, left_out.kept(0, self.rows.origin.n_rows))
         return _as_given(self.rows.origin, values)
 
+    def nearest(self, index: Index, n: int) -> tuple[Any, Any]:
+        """Both results of `Index.nearest`, from one search."""
+        both = Layout.map(self, partial(_side_by_side, index, n), np.float64, 2 * n)
+        labels = np.fmax(both[:, :n], -1).astype(np.int32)  # NaN marks a row that is left out
+        distances = both[:, n:].astype(self.rows.dtype)
+        if not isinstance(both, np.ndarray):
+            labels.__dask_scheduler__ = distances.__dask_scheduler__ = OwnThreads()
+        return self._shaped(labels, "rank"), self._shaped(distances, "rank")
+
+    def _shaped(self, flat: Any, dim: str) -> Any:
+        return flat
+
     def labels(self, index: Index) -> Any:
         source = self.rows.origin
         if source.ready is None or source.n_rows < _WORTH_FUSING:
@@ -109,6 +139,10 @@ class Layout(ABC):
         unchecked = Decoded(Chunk(source.ready, None, 0), int(source.bounds[1]))
         Rows(unchecked, Budget(None), cache=False).collect(fill)
         return labels
+
+
+def _side_by_side(index: Index, n: int, chunk: Chunk) -> np.ndarray:
+    return np.hstack(index.nearest(chunk, n), dtype=np.float64)
 
 
 def _as_given(source: Source, values: np.ndarray) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from streamcluster.engine.rows import Rows
 from streamcluster.layouts.arrays import Stores
-from streamcluster.layouts.base import Layout, Writer
+from streamcluster.layouts.base import TOP_VALUES, Layout, Writer
 from streamcluster.layouts.georeferencing import georeference
 from streamcluster.layouts.overviews import Plane, overview
 from streamcluster.sources.base import CHUNK_ROWS
@@ -19,6 +19,7 @@ from streamcluster.storage.location import Location, writing
 from streamcluster.storage.slabs import Slabs
 
 _RESULTS = {"label": "segment", "distance": "distance to the segment's centre"}
+_TOP = {"top_label": "nearest segments", "top_distance": "distances to their centres"}
 # Half of a task's rows at most, so that tasks write most chunks and leave few to their merging.
 CHUNK_POSITIONS = CHUNK_ROWS // 2
 _LABEL = np.dtype(np.int32)
@@ -30,19 +31,34 @@ _COPIED = 1 << 20  # values of a coordinate at a time, and in each of its chunks
 class MapLayout(Layout):
     def writer(self, folder: Location, names: dict[int, str], resumed: bool = False) -> Writer:
         """Of the results alone. `finish` makes a group of them."""
-        from streamcluster.storage.arrays import SlabWriter  # only a job needs Zarr here
+        from streamcluster.storage.arrays import SlabWriter, reopened  # only a job needs Zarr here
         from streamcluster.storage.maps import Chunks, create_array
 
         slabs = self._slabs
         kinds = {"label": (_LABEL, -1), "distance": (np.dtype(self.rows.dtype), np.nan)}
 
+        def top_writer(name: str) -> SlabWriter:
+            where, (dtype, fill) = folder / "map.zarr" / name, kinds[name.removeprefix("top_")]
+            n = self.extras.top
+            own = Slabs.within(slabs.shape, max(1, min(CHUNK_POSITIONS, TOP_VALUES // n)))
+            if not resumed:
+                sizes = _sizes(self.rows) | {"top_rank": n}
+                create_array(where, sizes, (*own.chunks, n), dtype, fill, {})
+            return SlabWriter(where, reopened(where), own)
+
         def writer(name: str) -> SlabWriter:
+            if name in _TOP:
+                return top_writer(name)
             where, (dtype, fill) = folder / "map.zarr" / name, kinds[name]
             if not resumed:
                 create_array(where, _sizes(self.rows), slabs.chunks, dtype, fill, {})
             return SlabWriter(where, Chunks(where, slabs, dtype), slabs)
 
-        return Stores(folder, *folder.together(writer, kinds))
+        return Stores(folder, *folder.together(writer, self._results))
+
+    @property
+    def _results(self) -> dict[str, str]:
+        return _RESULTS | (_TOP if self.extras.top else {})
 
     @property
     def _slabs(self) -> Slabs:
@@ -50,8 +66,11 @@ class MapLayout(Layout):
         return Slabs.within(self.rows.origin.cube().shape, CHUNK_POSITIONS)
 
     def renumber(self, folder: Location, numbers: np.ndarray) -> None:
+        from streamcluster.storage.arrays import renumber
         from streamcluster.storage.maps import Chunks
 
+        if self.extras.top:
+            renumber(folder / "map.zarr" / "top_label", numbers)
         Chunks(folder / "map.zarr" / "label", self._slabs, _LABEL).renumber(numbers)
 
     def finish(self, folder: Location, ids: np.ndarray, names: dict[int, str]) -> dict[str, Any]:
@@ -61,10 +80,10 @@ class MapLayout(Layout):
         for name, variable in frame.coords.items():
             _copy(variable, where / name)
         flags = {"flag_values": values, "flag_meanings": " ".join(flag_words(values, names))}
-        for name, meaning in _RESULTS.items():
+        for name, meaning in self._results.items():
             own = {"long_name": meaning} | (flags if name == "label" else {})
             add_attributes(where / name, own | frame.attrs)
-        arrays = [*_RESULTS, *frame.coords]
+        arrays = [*self._results, *frame.coords]
         close_group(where, arrays, {"Conventions": "CF-1.11", **frame.place.attrs})
         return {"map": {"sizes": frame.sizes, "arrays": arrays}}
 
@@ -115,7 +134,7 @@ def _sizes(rows: Rows) -> dict[str, int]:
 def _stored_name(name: str) -> str:
     """One that is no result's, and can be a folder's and a word of `coordinates`."""
     name = re.sub(r'^\.|[\s/\\:*?"<>|]', "_", name)
-    return f"input_{name}" if name.lower() in _RESULTS else name
+    return f"input_{name}" if name.lower() in (*_RESULTS, *_TOP, "top_rank") else name
 
 
 def _copy(variable: Variable, where: Location) -> None:

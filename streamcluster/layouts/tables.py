@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcluster.engine.rows import Rows
-from streamcluster.layouts.base import Layout, Writer
+from streamcluster.layouts.base import Layout, Top, Writer
+from streamcluster.layouts.copied import Copied
 from streamcluster.sources.base import Chunk
-from streamcluster.sources.tables.base import value_type
 from streamcluster.storage.location import Location
 
 
@@ -21,9 +21,13 @@ class TableLayout(Layout):
         super().__init__(rows)
         table = rows.origin.featured()
         self.features, self.id_column = table.features, table.id_column
+        carried = tuple(name for name in table.table.carried if name != self.id_column)
+        self.copied = Copied(self.id_column, carried) if self.id_column or carried else None
 
     def writer(self, folder: Location, names: dict[int, str], resumed: bool = False) -> Writer:
-        return _Assignments(folder / "assignments", self.id_column, names)
+        table = self.rows.origin.featured().table  # whose carried columns the fit did not read
+        table.wanted = list(dict.fromkeys([*table.wanted, *table.carried]))
+        return _Assignments(folder / "assignments", self.id_column, names, self.copied)
 
     def ids_at(self, numbers: np.ndarray) -> list[Any] | None:
         if not self.id_column:
@@ -46,20 +50,24 @@ class _Assignments(Writer):
     folder: Location
     id_column: str | None
     names: dict[int, str]
+    copied: Copied | None
 
     def write(
-        self, chunk: Chunk, segments: np.ndarray, distances: np.ndarray, far: np.ndarray
+        self,
+        chunk: Chunk,
+        segments: np.ndarray,
+        distances: np.ndarray,
+        far: np.ndarray,
+        top: Top | None = None,
     ) -> None:
         import pyarrow.parquet as pq
 
         # The id comes from the very records that were labelled, so it cannot meet another's
         # segment.
-        ids: Any = chunk.row_numbers()
-        if self.id_column:
-            ids = chunk.records.raw[self.id_column]
-            ids = ids.cast(value_type(ids.type))
+        copied: Any = self.copied and self.copied.of(chunk.records.raw)
+        carried = self.copied.carried if self.copied else ()
         columns = {
-            self.id_column or "row": ids,
+            self.id_column or "row": copied[0] if self.id_column else chunk.row_numbers(),
             "segment": segments,
             "distance": distances,
             "outlier": far,
@@ -67,12 +75,15 @@ class _Assignments(Writer):
         if any(self.names.values()):
             places = pc.index_in(segments, pa.array(self.names, pa.int32()))
             columns["segment_name"] = pa.array(self.names.values(), pa.string()).take(places)
+        for name, values in zip(("top_segments", "top_distances"), top or (), strict=False):
+            columns[name] = pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
+        columns |= {name: copied[name] for name in carried}
         sink = pa.BufferOutputStream()
         pq.write_table(
             pa.table(columns),
             sink,
             use_dictionary=["segment", "segment_name"],
-            compression={"segment": "snappy"},
+            compression=dict.fromkeys(["segment", *carried], "snappy"),
         )
         part = self.folder / f"part-{chunk.start:013d}.parquet"
         part.write(sink.getvalue(), flush=False)  # publishing flushes them all at once

@@ -58,6 +58,18 @@ def _template() -> jinja2.Template:
     return environment.get_template("report.html")
 
 
+def _spread(sizes: np.ndarray) -> dict[str, Any]:
+    """Quantiles of the segments' sizes, and a curve of them from the largest to the smallest."""
+    names = {"Smallest": 0, "5%": 5, "25%": 25, "Median": 50, "75%": 75, "95%": 95, "Largest": 100}
+    marks = np.percentile(sizes, list(names.values()), method="inverted_cdf").tolist()
+    steps = np.sort(sizes)[::-1][
+        np.linspace(0, len(sizes) - 1, min(len(sizes), 320)).round().astype(int)
+    ]
+    heights = (100 - 96 * steps / sizes.max()).tolist()
+    path = "".join(f"V{y:.1f}h{640 / len(steps):.3f}" for y in heights)
+    return {"marks": dict(zip(names, marks, strict=True)), "path": f"M0 100{path}V100Z"}
+
+
 def render_report(
     summary: dict[str, Any],
     traits: list[Trait],
@@ -67,10 +79,11 @@ def render_report(
     model: dict[str, Any],
     overview: Plane | None = None,
     averages: Averages | None = None,
+    examples: Any = None,
 ) -> str:
     """`X`, `labels` and `weights` are a sample of the rows. `model` has the attributes.
 
-    The last two are a cube's.
+    `overview` and `averages` are a cube's. `examples` has each segment's exemplars in words.
     """
     segments = summary["segments"]
     largest = np.argsort([-item["size"] for item in segments], kind="stable")[:_MOST_SEGMENTS]
@@ -90,6 +103,8 @@ def render_report(
         map=overview and map_figure(overview, segments),
         looks=averages and signatures(averages, shown),
         traits=telling,
+        examples=examples,
+        spread=examples and _spread(np.array([item["size"] for item in segments])),
         points=figures.scatter(X, labels, weights, segments),
         convergence=figures.curve(model.get("cost_history_", [])),
         tree=figures.dendrogram(model),

@@ -29,8 +29,16 @@ _IN_EVERY_RUN = r"summary\.json|model\.npz|profile\.csv|report\.html"
 _IN_TABLE_RUN = re.compile(rf"{_IN_EVERY_RUN}|assignments/{IN_ASSIGNMENTS.pattern}")
 _IN_ARRAY_RUN = re.compile(rf"{_IN_EVERY_RUN}|(labels|distances)\.zarr/(zarr\.json|c/\d+)")
 _IN_MAP = r"map\.zarr/(\.zgroup|\.zattrs|\.zmetadata|({})/(\.zarray|\.zattrs|\d+(\.\d+)*))"
+_IN_TOP = r"top_(labels|distances)\.zarr/(zarr\.json|c/\d+/0)"
 _IN_DRAFT = re.compile(
-    "|".join([_IN_TABLE_RUN.pattern, _IN_ARRAY_RUN.pattern, _IN_MAP.format("label|distance")])
+    "|".join(
+        [
+            _IN_TABLE_RUN.pattern,
+            _IN_ARRAY_RUN.pattern,
+            _IN_TOP,
+            _IN_MAP.format("(top_)?(label|distance)"),
+        ]
+    )
 )
 _DRAFT = re.compile(rf"(runs|{_DRAFTS.pattern})/{RUN_NAME.pattern}")
 _LABELLING = re.compile(r"labelling-[0-9a-f]{32}\.checkpoint\.npz")
@@ -251,7 +259,20 @@ def map_arrays(summary: dict[str, Any]) -> list[str]:
     return []
 
 
+def optional_files(summary: dict[str, Any]) -> list[str]:
+    """Those that the run wrote. In a run without them, such a name is somebody else's."""
+    files = {"centers": "centers.npy", "exemplars": "exemplars.parquet"}
+    return [name for key, name in files.items() if summary.get(key)]
+
+
 def _own_files(summary: dict[str, Any]) -> re.Pattern[str]:
+    patterns = [_usual_files(summary).pattern, *map(re.escape, optional_files(summary))]
+    if summary.get("top") and not summary.keys() & {"map", "columns"}:
+        patterns.append(_IN_TOP)
+    return re.compile("|".join(patterns))
+
+
+def _usual_files(summary: dict[str, Any]) -> re.Pattern[str]:
     if "map" in summary:
         arrays = "|".join(map(re.escape, map_arrays(summary)))
         return re.compile(f"{_IN_EVERY_RUN}|{_IN_MAP.format(arrays)}")

@@ -36,6 +36,7 @@ class Table(Source):
 
     n_features, dtype = 0, np.dtype("f4")
     from_index: Collection[str] = ()  # an id that the user holds as an index, not as a column
+    carried: Collection[str] = ()  # into a job's results; features only if they are named so
     part_rows, scratch_bytes = PART_ROWS, 2 * TABLE_BYTES
     memory_limit = 0  # if known; near it, freed memory is returned at once
     held_bytes = 0  # of a temporary file that is in memory
