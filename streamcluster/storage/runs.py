@@ -26,7 +26,7 @@ ASSIGNMENTS_PART = re.compile(r"part-\d{13}\.parquet")
 IN_ASSIGNMENTS = re.compile(rf"(segment=(-1|\d+)/)?{ASSIGNMENTS_PART.pattern}")
 _DRAFTS = re.compile(rf"\.drafts-{RUN_NAME.pattern}(\.old)?")
 _IN_EVERY_RUN = r"summary\.json|model\.npz|profile\.csv|report\.html"
-_IN_TABLE_RUN = re.compile(rf"{_IN_EVERY_RUN}|assignments/{IN_ASSIGNMENTS.pattern}")
+_IN_TABLE_RUN = re.compile(rf"{_IN_EVERY_RUN}|assignments/{ASSIGNMENTS_PART.pattern}")
 _IN_ARRAY_RUN = re.compile(rf"{_IN_EVERY_RUN}|(labels|distances)\.zarr/(zarr\.json|c/\d+)")
 _IN_MAP = r"map\.zarr/(\.zgroup|\.zattrs|\.zmetadata|({})/(\.zarray|\.zattrs|\d+(\.\d+)*))"
 _IN_TOP = r"top_(labels|distances)\.zarr/(zarr\.json|c/\d+/0)"
@@ -276,8 +276,9 @@ def _usual_files(summary: dict[str, Any]) -> re.Pattern[str]:
     if "map" in summary:
         arrays = "|".join(map(re.escape, map_arrays(summary)))
         return re.compile(f"{_IN_EVERY_RUN}|{_IN_MAP.format(arrays)}")
-    if "partition_files" in summary and "columns" not in summary:
-        return re.compile(f"{_IN_ARRAY_RUN.pattern}|{_IN_TABLE_RUN.pattern}")
+    if "partition_files" in summary:
+        others = _IN_EVERY_RUN if "columns" in summary else _IN_ARRAY_RUN.pattern
+        return re.compile(f"{others}|assignments/{IN_ASSIGNMENTS.pattern}")
     return _IN_TABLE_RUN if "columns" in summary else _IN_ARRAY_RUN
 
 

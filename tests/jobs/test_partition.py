@@ -85,6 +85,22 @@ def test_a_large_segment_of_equal_rows_is_cut_into_files(job, tmp_path, small_ra
     assert max(pq.read_table(file).nbytes for file in files) < 16_000
 
 
+def test_carried_and_top_columns_stay_with_their_row(job, tmp_path, small_ranges):
+    for file in Path(job["input"]).iterdir():
+        table = pq.read_table(file)
+        ids = table["id"].to_pylist()
+        more = {
+            "text": pa.array([own * 30 if own.endswith("7") else None for own in ids]),
+            "kind": pa.array([own[:3] for own in ids]).dictionary_encode(),
+            "vector": pa.array([[int(own[1:])] * 8 for own in ids], pa.list_(pa.float32(), 8)),
+        }
+        pq.write_table(pa.table(table.to_pydict() | more), file)
+    job = job | {"columns": ["a", "b"], "carry": list(more), "top": 2}
+    summary = run_job(job)
+    assert set(more) < set(in_order(summary))
+    check(job, summary, tmp_path)
+
+
 def test_on_workers(job, tmp_path, small_ranges, on_cluster):
     with on_cluster():
         summary = run_job(job)
