@@ -89,11 +89,12 @@ def _as_vectors(array: Source, features: Any, options: TableOptions) -> Source:
     from streamcluster.sources.tables.arrays import VectorTable
 
     (column,) = features.columns
-    if array.cube() or array.n_features != column.width:
+    if array.cube() or array.sparse_values is not None or array.n_features != column.width:
+        kind = "a cube" if array.cube() else "sparse" if array.sparse_values is not None else None
         raise InputError(
             f"This model was fitted on a table's column {column.name!r}: give it a table with that "
-            f"column, or a matrix of {column.width} columns. {array.name} "
-            + ("is a cube." if array.cube() else f"has {array.n_features}.")
+            f"column, or a dense matrix of {column.width} columns. {array.name} "
+            + (f"is {kind}." if kind else f"has {array.n_features}.")
         )
     marks = []
     for mark in [*features.missing_values, *options.missing_values]:
