@@ -99,6 +99,11 @@ class InputParameters:
         return "plain"
 
     @property
+    def takes_sparse(self) -> bool:
+        """Whether the algorithm works on sparse rows. All take those that `pca` makes of them."""
+        return isinstance(self, MeansParameters | PCAParameters | ChoosingParameters)
+
+    @property
     def clusters_wanted(self) -> int | None:
         """None where the fit itself decides."""
         wanted = vars(self).get("n_clusters")
@@ -185,6 +190,12 @@ class KMeansParameters(MeansParameters):
         "exact",
         "'exact' labels every row with its nearest centre. With 1,500 clusters or more, 'fast' "
         "searches only the centres of a few cells, in predict too.",
+    )
+    size_min: Annotated[int, Ge(0)] | None = parameter(
+        None, "The fewest rows that a cluster may have, whatever their weights."
+    )
+    size_max: Count | None = parameter(
+        None, "The most rows that a cluster may have, whatever their weights."
     )
 
 

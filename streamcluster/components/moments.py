@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from streamcluster.components.sparse import shifted_sums
 from streamcluster.engine.pieces import sum_in_tiles
 from streamcluster.engine.rows import Rows
 from streamcluster.kernels.products import add_products, add_squares
 from streamcluster.sources.base import Chunk
+from streamcluster.sources.sparse.rows import SparseRows
 
 MOST_EXACT = 2048  # columns: their covariance takes 32 MB, and its eigenvectors a second or two
 _MOST_IN_TREE = 1024  # columns, above which a covariance for each level of a merge is too much
@@ -86,12 +88,15 @@ def moments_of(chunk: Chunk, full: bool, dtype: Any = np.float64) -> Moments:
     sums, scatter = np.zeros(d), np.zeros((d, d) if full else d)
     if not n:
         return Moments(0, 0.0, sums, sums, scatter)
-    weights, shift = np.ascontiguousarray(weights), X[0].astype(np.float64)
-    if full:
+    weights = np.ascontiguousarray(weights)
+    if isinstance(X, SparseRows):
+        shift, sums, scatter = shifted_sums(X, chunk.masses(), full)
+    elif full:
+        shift = X[0].astype(np.float64)
         shift += (X[:: -(-n // 16)] - shift).mean(axis=0)
         add_products(X, weights, shift, np.empty(0, dtype), scatter, sums)
     else:
-        add_squares(X, weights, shift, scatter, sums)
+        add_squares(X, weights, shift := X[0].astype(np.float64), scatter, sums)
     mass = float(weights.sum() if len(weights) else n)
     offset = sums / mass
     scatter -= _products(offset, mass, full)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamcluster.components.moments import Moments
+from streamcluster.components.sparse import SparseAxes
 from streamcluster.engine.rows import Rows
 from streamcluster.sources.base import Chunk
 
@@ -67,17 +68,21 @@ def _sum_into(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def _product(rows: Rows, covariance: _Covariance, block: np.ndarray) -> np.ndarray:
     """One pass."""
-    source, group = rows.source, rows.source.group
-    # Every task's sum waits for its merge, so large sums call for few tasks. But a task holds all
-    # the Dask blocks that it needs at once.
-    if rows.client is None and 2 * block.nbytes > _HUGE and not source.needs(0):
-        tasks = max(2, rows.budget.spare(8 * block.nbytes) // block.nbytes)
-        source.group = -(-source.n_chunks // tasks)
-    try:
-        merge = _sum_into if rows.client is None else np.add
-        return rows.accumulate(partial(covariance.add_product, block), merge)
-    finally:
-        source.group = group
+    if not rows.origin.is_sparse:
+        return _summed(rows, partial(covariance.add_product, block), block.nbytes)
+    shift, scaling, mass = covariance
+    axes = SparseAxes.of(shift, scaling, block, block.dtype)
+    total = _summed(rows, axes.add_product, 8 * block.size)
+    product = axes.factors.reshape(block.shape)  # which are needed no more
+    for row, own in zip(product, total.T, strict=True):
+        row[:] = (own[:-1] - own[-1] * shift) * scaling / mass
+    return product
+
+
+def _summed(rows: Rows, add: Any, nbytes: int) -> np.ndarray:
+    """One pass, for sums of this size."""
+    with rows.in_few_tasks(nbytes):
+        return rows.accumulate(add, _sum_into if rows.client is None else np.add)
 
 
 def leading_eigenpairs(
@@ -90,7 +95,8 @@ def leading_eigenpairs(
     if dtype == np.float32:
         size = min(most, count + _SPARE)
     purpose = f"Finding {count:,} principal components of {d:,} columns"
-    rows.require(3 * size * d * dtype.itemsize, purpose, "ask for fewer")
+    each = 3 * dtype.itemsize + 16 * rows.origin.is_sparse  # two tasks' sums in float64
+    rows.require(size * d * each, purpose, "ask for fewer")
     shift = moments.mean.astype(np.promote_types(dtype, rows.dtype))
     covariance = _Covariance(shift, scaling.astype(dtype), moments.mass)
     error = ((moments.mean - shift) * scaling).astype(dtype)  # of a shift in float32

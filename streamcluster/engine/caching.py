@@ -12,6 +12,7 @@ from streamcluster.engine.passes import Pass, chunks_a_task
 from streamcluster.sources.base import Chunk, Given, Place, Source
 from streamcluster.sources.derived import Derived
 from streamcluster.sources.memory import Decoded, rows_per_piece
+from streamcluster.sources.sparse.rows import SparseRows
 from streamcluster.storage.scratch import Scratch, scratch_can_hold
 
 
@@ -31,7 +32,9 @@ def cache_for(source: Source, budget: Budget, client: Any) -> Cache | None:
     if isinstance(source, Decoded):
         return None
     if source.place is Place.DECODED or budget.reserve(source, on_cluster=client is not None):
-        return LocalCache(source) if client is None else OnWorkers(source, client)
+        if client is not None:
+            return OnWorkers(source, client)
+        return SparseCache(source) if source.is_sparse else LocalCache(source)
     # A table's features are dearer to make again than to read back.
     if source.featured() is not None and client is None and scratch_can_hold(source.nbytes):
         return DiskCache(source)
@@ -67,6 +70,25 @@ class LocalCache(Cache):
     def filled(self) -> Decoded:
         whole = Chunk(self._X, self._weights if self._weighted else None, 0)
         return Decoded(whole, rows_per_piece(self.n_rows, self._X[0].nbytes), self.name)
+
+
+class SparseCache(Cache):
+    """Keeps sparse chunks as a pass reads them, and then joins them."""
+
+    def __init__(self, parent: Source) -> None:
+        super().__init__(parent)
+        self._chunks: dict[int, Any] = {}
+
+    def change(self, chunk: Chunk, index: int, given: Given) -> Chunk:
+        self._chunks[chunk.start] = chunk[:2]
+        return chunk
+
+    def filled(self) -> Decoded:
+        starts = sorted(self._chunks)
+        weights = [self._chunks[start][1] for start in starts]
+        X: Any = SparseRows.drained([self._chunks.pop(start)[0] for start in starts])
+        whole = Chunk(X, None if weights[0] is None else np.concatenate(weights), 0)
+        return Decoded(whole, rows_per_piece(self.n_rows, self.row_bytes), self.name)
 
 
 class DiskCache(Cache):

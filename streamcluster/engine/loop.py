@@ -11,6 +11,7 @@ from streamcluster.engine.left_out import LeftOut
 from streamcluster.engine.progress import listener
 from streamcluster.engine.rows import Rows
 from streamcluster.sources.base import Chunk
+from streamcluster.sources.sparse.rows import SparseRows
 from streamcluster.storage.checkpoints import Checkpoints
 
 S = TypeVar("S", bound=tuple[Any, ...])
@@ -141,7 +142,9 @@ class Loop:
 
 def _digest_chunk(chunk: Chunk) -> bytes:
     weights = b"" if chunk.weights is None else chunk.weights.data
-    return xxhash.xxh3_128_digest(chunk.X.data) + xxhash.xxh3_128_digest(weights)
+    X: Any = chunk.X
+    parts = (X.indptr, X.indices, X.data) if isinstance(X, SparseRows) else (X.data,)
+    return b"".join(map(xxhash.xxh3_128_digest, (*parts, weights)))
 
 
 def fingerprint(rows: Rows) -> str:

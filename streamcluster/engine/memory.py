@@ -53,7 +53,7 @@ def worker_needs(threads: int) -> int:
 def _in_flight(source: Source) -> int:
     """What one task needs: its chunk, a copy, and results for each row."""
     rows = min(source.part_rows or source.n_rows, int(np.diff(source.bounds).max()))
-    return rows * (2 * source.n_features * source.dtype.itemsize + 32) + source.scratch_bytes
+    return rows * (2 * source.row_bytes + 32) + source.scratch_bytes
 
 
 class Budget:

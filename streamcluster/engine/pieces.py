@@ -11,6 +11,7 @@ from streamcluster.engine.rows import Rows, join, search_work
 from streamcluster.engine.scheduling import in_parallel, local_threads
 from streamcluster.sources.base import Chunk
 from streamcluster.sources.memory import Decoded
+from streamcluster.sources.sparse.rows import SparseRows
 
 T = TypeVar("T")
 _Sums = tuple[Any, ...]
@@ -36,7 +37,10 @@ def _pieces_a_task(pieces: int) -> int:
 
 def held(chunk: Chunk, n_centers: int = 1, labels: bool = False) -> Rows:
     """Rows in memory, in pieces if a search of `n_centers` is worth sharing."""
-    pieces = _pieces(len(chunk.X), chunk.X.shape[1], n_centers)
+    n, width = chunk.X.shape
+    if isinstance(chunk.X, SparseRows):
+        width = len(chunk.X.data) // max(1, n)
+    pieces = _pieces(n, width, n_centers)
     source = Decoded(chunk, -(-len(chunk.X) // pieces))
     source.group = _pieces_a_task(pieces)
     return Rows(source, Budget(None), cache=False, labels=labels)

@@ -1,13 +1,14 @@
 """A source bound to where its passes run, and to the cache that spares reading it again."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
-from streamcluster.engine.caching import Cache, LocalCache, cache_for, threads_of
+from streamcluster.engine.caching import Cache, LocalCache, SparseCache, cache_for, threads_of
 from streamcluster.engine.cluster import check_workers
 from streamcluster.engine.left_out import Kept, LeftOut, RowsLeftOut, Watching, by_reason, no_rows
 from streamcluster.engine.memory import IN_FLIGHT, Budget
@@ -26,6 +27,7 @@ from streamcluster.storage.unfinished import Unfinished
 T = TypeVar("T")
 _MOST_LABELS = 8_000_000  # kept for rows that are not, so that memory and graphs stay small
 _WORTH_SENDING = 2e10  # a third of a second here, against about as long to go to a worker and back
+_LARGE_SUMS = 16 << 20  # bytes, of which one for each level of a merge would be too many
 _MOST_KEPT = 256 << 20  # bytes that a pass brings back, beyond which searching them is no saving
 
 
@@ -132,7 +134,7 @@ class Rows:
     @property
     def in_memory(self) -> bool:
         """Whether this process holds, or after one pass will hold, all rows."""
-        return isinstance(self.source, LocalCache | Decoded)
+        return isinstance(self.source, LocalCache | SparseCache | Decoded)
 
     @property
     def keeps_results(self) -> bool:
@@ -204,6 +206,21 @@ class Rows:
         running: Any = Running(function)
         return self.reduce(running, merge)
 
+    @contextmanager
+    def in_few_tasks(self, nbytes: int) -> Iterator[None]:
+        """For a pass in which each task adds to sums of this size, which wait for their merge."""
+        sources = {self.source: self.source.group, self.origin: self.origin.group}
+        # A task holds all the Dask blocks that it needs at once.
+        if self.client is None and nbytes > _LARGE_SUMS and not self.origin.needs(0):
+            tasks = max(2, self.budget.spare(8 * nbytes) // nbytes // 2)
+            for source in sources:
+                source.group = 1 << (-(-source.n_chunks // tasks) - 1).bit_length()
+        try:
+            yield
+        finally:
+            for source, group in sources.items():
+                source.group = group
+
     def next_pass(self) -> Source:
         """For a pass that the engine arranges itself."""
         if not self._counted or self._is_filling:
@@ -252,7 +269,7 @@ class Rows:
         """One pass: the rows with these rising numbers."""
         if self.in_memory:
             return self.whole().select(numbers)
-        if self.client is not None:
+        if self.client is not None or self.origin.is_sparse:
             return join(self.collect(partial(_pick, numbers)))
         X = np.empty((len(numbers), self.n_features), self.dtype)
         weights = np.empty(len(numbers))
@@ -268,7 +285,7 @@ class Rows:
 
     def whole(self) -> Chunk:
         """All rows as one chunk; without a copy if they are `in_memory`."""
-        if isinstance(self.source, LocalCache):
+        if isinstance(self.source, LocalCache | SparseCache):
             self.collect(len)
         if isinstance(self.source, Decoded):
             return self.source.whole

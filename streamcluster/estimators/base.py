@@ -28,7 +28,7 @@ from streamcluster.fitting.saving import save_fit
 from streamcluster.fitting.settings import validated
 from streamcluster.indexes.base import Index
 from streamcluster.layouts.base import Layout
-from streamcluster.parameters import ESTIMATORS, InputParameters
+from streamcluster.parameters import ESTIMATORS, InputParameters, Parameters
 from streamcluster.storage.location import Location
 
 # Making an index takes longer than labelling a few rows. It is kept outside the estimator, which
@@ -67,6 +67,13 @@ class Estimator(InputParameters, BaseEstimator):
     def save(self, path: str | os.PathLike[str] | Location) -> None:
         """Write the model, atomically, to one small `.npz` file that `load_model` reads."""
         save_fit(replace(self._fit(), settings=validated(self._parameters, self)), path)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        centred = self.standardize and isinstance(self, Parameters)
+        reduced = vars(self).get("pca") is not None
+        tags.input_tags.sparse = reduced or (self.takes_sparse and not centred)
+        return tags
 
     def _adopt(self, opened: Opened, fit: Fit, result: Result) -> Self:
         warn_of(opened.rows.reasons())
@@ -131,7 +138,8 @@ class Clusterer(ClusterMixin, Estimator):
         if message := shortfall(fit.settings, len(fit.ids)):
             warnings.warn(message, FewerClustersWarning, stacklevel=4)
         if result.labels is None:
-            return {"labels_": layout.map(fit.index(layout.rows.dtype).labels, np.int32)}
+            index = fit.numbered(fit.model.fitted_index(layout.rows))
+            return {"labels_": layout.map(index.labels, np.int32)}
         labels = result.labels if fit.segments is None else fit.ids[result.labels]
         return {"labels_": layout.known(labels)}
 

@@ -23,7 +23,8 @@ class PCA(PCAParameters, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
 
     Up to 2,048 columns it is exact, in one pass. Wider rows take a randomised method and five
     passes, or more for a share of the variance; it is seeded by a constant, and memory grows with
-    the columns times the components. `standardize` takes one more pass.
+    the columns times the components. `standardize` takes one more pass. Sparse rows are never made
+    dense; `standardize` only scales them, so that `mean_` is then in units of `scale_`.
 
     Parameters
     ----------
@@ -54,7 +55,7 @@ class PCA(PCAParameters, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Esti
         rows, _, layout = open_input(X, self, fit.preparation)
         step = self._projection(fit, -1)
         return layout.map(
-            partial(_on_rows, step.mapping(rows.dtype)), rows.dtype, step.width, "component"
+            partial(_on_rows, step.mapping_for(rows.origin)), rows.dtype, step.width, "component"
         )
 
     def inverse_transform(self, X: Any) -> Any:

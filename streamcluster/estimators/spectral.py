@@ -26,7 +26,8 @@ class _Spectral(Estimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         graph = self.geometry == "graph"
-        tags.input_tags.pairwise = tags.input_tags.sparse = tags.input_tags.positive_only = graph
+        tags.input_tags.pairwise = tags.input_tags.positive_only = graph
+        tags.input_tags.sparse |= graph
         return tags
 
 

@@ -14,6 +14,7 @@ from streamcluster.fitting.wanted import check_applied, wanted_by, weight_column
 from streamcluster.layouts.arrays import ArrayLayout
 from streamcluster.layouts.base import Layout
 from streamcluster.layouts.cubes import CubeLayout
+from streamcluster.parameters import Parameters
 from streamcluster.preparation.step import Request
 from streamcluster.preparation.steps import Preparation
 from streamcluster.sources.base import described, is_instance
@@ -88,6 +89,11 @@ def open_input(
         source = preparation.apply(source, request)
     if is_graph:
         source.set_gaps(Gaps("error"))
+    if source.is_sparse and not settings.takes_sparse and type(settings) is not Parameters:
+        raise InputError(
+            f"{source.name} is sparse, which only KMeans and MiniBatchKMeans cluster as it is. "
+            "Pass pca, as in pca=50 (--pca 50), to fit on its principal components."
+        )
     rows = Rows(source, budget, cache, labels)
     return Opened(rows, preparation, layout_of(rows))
 

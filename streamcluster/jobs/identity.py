@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamcluster.algorithms.groups import weighted_means
 from streamcluster.algorithms.kmeans.lloyd import on_sphere
 from streamcluster.engine.memory import Budget
 from streamcluster.engine.rows import Rows
@@ -19,12 +18,15 @@ from streamcluster.fitting.fits import Fit, Segments
 from streamcluster.fitting.opening import Opened
 from streamcluster.indexes.euclidean import distances_between, nearest_few, search
 from streamcluster.indexes.tiled import spans
+from streamcluster.jobs.sparse import deviations_along, nearest, weighted_means
 from streamcluster.jobs.strata import Sample
 from streamcluster.jobs.views import EarlierView
 from streamcluster.preparation.step import Request
 from streamcluster.preparation.steps import Preparation
 from streamcluster.sources.base import Chunk
+from streamcluster.sources.derived import Derived
 from streamcluster.sources.opening import open_source
+from streamcluster.sources.sparse.rows import SparseRows
 
 log = logging.getLogger(__name__)
 DRIFT_FLAG = 1.0  # deviations
@@ -63,7 +65,12 @@ def view_for(earlier: Fit, opened: Opened) -> EarlierView | None:
         today = np.arange(theirs) if own == theirs else np.full(theirs, -1)
     if 2 * len(shared := np.flatnonzero(today >= 0)) < len(today):
         raise InputError(f"it had {len(today)} columns, of which {len(shared)} are matched")
-    return EarlierView(earlier.preparation, shared, today[shared], opened.rows.dtype)
+    source: Any = opened.rows.origin
+    while not source.is_sparse and isinstance(source, Derived):  # back to before `pca`
+        source = source.parent
+    return EarlierView(
+        earlier.preparation, shared, today[shared], opened.rows.dtype, source.is_sparse
+    )
 
 
 def warn_of_break(opened: Opened, error: InputError) -> None:
@@ -97,13 +104,15 @@ def look_back(
         warn_of_break(opened, error)
         return None
     if view.has_all(means.shape[1]):
+        if isinstance(X, SparseRows) and not earlier.settings.takes_sparse:
+            return Past(earlier.ids, means, X, nearest(X, means))
         return Past(earlier.ids, means, X, earlier.model.index(X.dtype).labels(Chunk(X, None, 0)))
     means = view.without_the_rest(means)
     if not later_steps.steps:
-        return Past(earlier.ids, means, X, search(X, means).labels)
+        return Past(earlier.ids, means, X, nearest(X, means))
     # Unit rows of fewer columns: only the directions of the means still hold.
     directions = on_sphere(means, means)
-    labels = search(X, directions).labels
+    labels = nearest(X, directions)
     today = weighted_means(X, labels, np.ones(len(X)), len(means))[0]
     return Past(earlier.ids, directions * np.linalg.norm(today, axis=1, keepdims=True), X, labels)
 
@@ -128,15 +137,19 @@ def drift_of(
 ) -> np.ndarray:
     """How far each segment's mean is from its origin, in its own deviations along the way."""
     lengths, along = _lengths(means, origins), np.empty(len(X))
-    middle, scatter = X.mean(axis=0, dtype=np.float64), 0.0
-    for rows in spans(*X.shape):
-        own = labels[rows]
-        ways = (means[own] - origins[own]) / np.maximum(lengths[own], 1e-300)[:, None]
-        along[rows] = np.einsum("ij,ij->i", X[rows] - means[own], ways)
-        scatter += np.square(X[rows] - middle).sum()
+    if isinstance(X, SparseRows):
+        along, scatter = deviations_along(X, labels, means, origins)
+        along /= np.maximum(lengths[labels], 1e-300)
+    else:
+        middle, scatter = X.mean(axis=0, dtype=np.float64), 0.0
+        for rows in spans(*X.shape):
+            own = labels[rows]
+            ways = (means[own] - origins[own]) / np.maximum(lengths[own], 1e-300)[:, None]
+            along[rows] = np.einsum("ij,ij->i", X[rows] - means[own], ways)
+            scatter += np.square(X[rows] - middle).sum()
     deviations = np.sqrt(weighted_means(along[:, None] ** 2, labels, weights, len(means))[0][:, 0])
     # A segment of identical rows has no deviation of its own.
-    floor = 0.02 * np.sqrt(scatter / X.size) + 1e-300
+    floor = 0.02 * np.sqrt(scatter / (len(X) * X.shape[1])) + 1e-300
     return lengths / np.maximum(deviations, floor)
 
 

@@ -13,10 +13,10 @@ from streamcluster.fitting.fits import Fit
 from streamcluster.jobs.exemplars import Exemplars
 from streamcluster.jobs.identity import segments_of
 from streamcluster.jobs.saving import Saving
+from streamcluster.jobs.sparse import add_rows
 from streamcluster.jobs.strata import Sample, Strata, assigned
 from streamcluster.jobs.views import profiled
 from streamcluster.kernels.assemble import total_columns
-from streamcluster.kernels.rowwise import add_by_label
 from streamcluster.layouts.base import TOP_VALUES, Layout
 from streamcluster.sources.base import Chunk
 from streamcluster.sources.cut import piece
@@ -68,9 +68,9 @@ class _Labelling:
         total = total or self._zeros(chunk)
         labels, distances, cost, ties = found = assigned(self.index, chunk)
         places, far = labels.astype(np.intp), np.zeros(len(labels), bool)
-        add_by_label(chunk.X, labels, total.sums)
+        add_rows(chunk.X, labels, total.sums)
         if self.view is not None and chunk.given is not None:
-            add_by_label(self.view(chunk.given), labels, total.given)
+            add_rows(self.view(chunk.given), labels, total.given)
         which, sample = self.strata.pick(chunk, found)
         if self.by_column and fences is not None:
             far = distances > fences[places]
@@ -142,7 +142,8 @@ def label_rows(layout: Layout, fit: Fit, folder: Location, saving: Saving) -> tu
     width = rows.n_features + (0 if labelling.view is None else labelling.view.width)
     is_large = len(fit.ids) * width > _MOST_A_CHUNK
     function: Any = Running(labelling) if is_large else labelling
-    totals = labelling.finished(rows.reduce_input(function, labelling.merge, True, unfinished))
+    with rows.in_few_tasks(8 * len(fit.ids) * width * rows.origin.is_sparse):
+        totals = labelling.finished(rows.reduce_input(function, labelling.merge, True, unfinished))
     if unfinished is not None:
         unfinished.clear()
     if not totals.sizes.any():

@@ -11,10 +11,12 @@ import numpy as np
 from streamcluster.indexes.tiled import spans
 from streamcluster.jobs.exemplars import Examples
 from streamcluster.jobs.labelling import Totals
+from streamcluster.jobs.sparse import dense_part, telling_columns
 from streamcluster.jobs.strata import Sample, by_size
 from streamcluster.jobs.views import profiled
 from streamcluster.preparation.steps import Preparation
 from streamcluster.report.page import Trait
+from streamcluster.sources.sparse.rows import SparseRows
 
 _MOST_ARRAY_COLUMNS = 200  # the most telling are profiled
 _NARROWEST_EMBEDDING = 50  # columns, as in the smallest word vectors in common use
@@ -94,9 +96,15 @@ def traits_of(
     sizes, (k, d) = totals.sizes, totals.sums.shape
     weights, most = sample.weights(sizes), max(3, _MOST_CELLS // k)
     if features is None:
-        lifts = _lifts(totals, sample.X, weights, np.arange(d), min(most, _MOST_ARRAY_COLUMNS))
+        columns, count = np.arange(d), min(most, _MOST_ARRAY_COLUMNS)
+        if isinstance(sample.X, SparseRows):
+            columns = telling_columns(totals.sums, sizes, min(most, max(count, 3 * k)))
+            rows, X = dense_part(sample.X, sample.labels, columns)
+            sample, count = sample._replace(X=X, labels=sample.labels[rows]), len(columns)
+            totals, weights = totals._replace(sums=totals.sums[:, columns]), sample.weights(sizes)
+        lifts = _lifts(totals, sample.X, weights, np.arange(len(columns)), count)
         medians = _medians(sample.X.take(list(lifts), axis=1), sample.labels, k)
-        sums, titles = totals.sums.T, _titles(preparation, list(lifts))
+        sums, titles = totals.sums.T, _titles(preparation, columns[list(lifts)].tolist())
         return [
             Trait(title, "number", _ratio(sums[f], sizes), own, sums[f].sum() / sizes.sum(), lift)
             for (f, lift), title, own in zip(lifts.items(), titles, medians, strict=True)

@@ -8,6 +8,7 @@ from streamcluster.fitting.fits import Fit
 from streamcluster.fitting.saving import content_of
 from streamcluster.jobs.exemplars import Nearest
 from streamcluster.jobs.strata import Sample
+from streamcluster.sources.sparse.rows import SparseRows
 from streamcluster.storage.location import Location
 from streamcluster.storage.runs import RunFolder
 from streamcluster.storage.unfinished import Unfinished
@@ -21,12 +22,14 @@ class Saving(NamedTuple):
         if self.request is None:
             return None
         key = self._key(rows, fit), earlier and earlier.preparation.stored()
-        return Unfinished(self.folder.checkpoint, "sampling", key, (Sample,), lasting=True).load()
+        kinds = Sample, SparseRows
+        return Unfinished(self.folder.checkpoint, "sampling", key, kinds, lasting=True).load()
 
     def labelling(self, rows: Rows, fit: Fit, draft: Location, totals: type) -> Unfinished | None:
         if self.request is None:
             return None
-        return self.folder.labelling(draft, self._key(rows, fit), (totals, Sample, Nearest))
+        kinds = totals, Sample, Nearest, SparseRows
+        return self.folder.labelling(draft, self._key(rows, fit), kinds)
 
     def _key(self, rows: Rows, fit: Fit) -> Any:
         source, settings = rows.origin, replace(fit.settings, memory_limit=None)

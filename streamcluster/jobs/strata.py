@@ -1,5 +1,6 @@
 """A sample with the same number of rows from every segment, so that small ones are whole."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -46,11 +47,13 @@ class Sample(NamedTuple):
 class Strata:
     """Keeps the rows of lowest random draw in each segment, whatever the chunking.
 
-    A `view` makes the sample's `given` from a chunk's, and has a `width`.
+    A `view` makes the sample's `given` from a chunk's, and has a `sampled_width`: the values of a row.
     """
 
     def __init__(self, model: Any, rows: Rows, view: Any = None) -> None:
-        self._view, width = view, rows.n_features + (0 if view is None else view.width)
+        # A sparse value comes with its column.
+        width = math.ceil(rows.origin.row_bytes / rows.dtype.itemsize)
+        self._view, width = view, width + (0 if view is None else view.sampled_width)
         expected = model.cluster_sizes * (rows.n_rows / model.cluster_sizes.sum())
         self.k, self.expected_sizes = len(expected), expected
         self.each = rows_each(self.k, width)
@@ -97,6 +100,8 @@ class Strata:
 
 
 def _taken(blocks: tuple[np.ndarray, ...], which: np.ndarray) -> np.ndarray:
+    if not isinstance(blocks[0], np.ndarray):
+        return np.concatenate(blocks)[which]
     out, start = np.empty((len(which), blocks[0].shape[1]), blocks[0].dtype), 0
     for block in blocks:  # joining them first would copy the rows that are dropped too
         first, last = which.searchsorted([start, start + len(block)])

@@ -17,6 +17,10 @@ class Columns(NamedTuple):
     width: int
     positions: np.ndarray | None = None
 
+    @property
+    def sampled_width(self) -> int:
+        return self.width
+
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         return rows if self.positions is None else rows.take(self.positions, axis=1)
 
@@ -43,17 +47,29 @@ class EarlierView:
     """
 
     def __init__(
-        self, earlier: Preparation, shared: np.ndarray, today: np.ndarray | None, dtype: Any
+        self,
+        earlier: Preparation,
+        shared: np.ndarray,
+        today: np.ndarray | None,
+        dtype: Any,
+        sparse: bool = False,
     ) -> None:
         """`today` has their positions in the rows to come, unless those hold nothing else."""
         self._step, self._shared, self._dtype = earlier.projection, shared, dtype
         self._today = Columns(len(shared), today)
         self.width = len(shared) if self._step is None else self._step.width
         self._mapping: Callable[[np.ndarray], np.ndarray] = np.asarray
-        if self._step is not None:
+        self.sampled_width, self._sparse = self.width, sparse
+        if sparse:
+            self.sampled_width = min(self.width, _MOST_COLUMNS)
+            if self._step is not None:
+                self._mapping = self._step.of_columns(shared).sparse_mapping(dtype, "the input")
+        elif self._step is not None:
             self._mapping = self._step.mapping(dtype)
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
+        if self._sparse:
+            return self._today(rows) if self._step is None else self._mapping(self._today(rows))
         return self._mapping(self._filled(self._today(rows), self._dtype))
 
     def _filled(self, rows: np.ndarray, dtype: Any) -> np.ndarray:

@@ -16,6 +16,7 @@ from streamcluster.sources.base import Chunk, Source
 from streamcluster.sources.cubes.complete import Complete
 from streamcluster.sources.gaps import Gaps
 from streamcluster.sources.names import matched
+from streamcluster.sources.sparse.unit import WithoutEmpty
 from streamcluster.storage.shapes import Shapes, need
 from streamcluster.table_options import TableOptions
 
@@ -35,7 +36,9 @@ class ArrayColumns(Step):
         if request.options:
             request.options.check_for_array(source.name)
             _apply_gaps(source, request.options, request.budget)
-        return cls(source.n_features, source.column_names, source.gaps.fills), source
+        return cls(source.n_features, source.column_names, source.gaps.fills), _kept(
+            source, request
+        )
 
     def apply(self, source: Any, request: Request) -> Source:
         options, budget = request.options, request.budget
@@ -55,7 +58,7 @@ class ArrayColumns(Step):
             )
         if options and not source.featured():
             _apply_gaps(source, options, budget, self.fills)
-        return source
+        return _kept(source, request)
 
     @classmethod
     def restore(cls, content: dict[str, Any], settings: Any, shapes: Shapes) -> Self | None:
@@ -80,6 +83,11 @@ class ArrayColumns(Step):
             "gap_fills_": self.fills,
         }
         return {name: value for name, value in parts.items() if value is not None}
+
+
+def _kept(source: Source, request: Request) -> Source:
+    by_angle = source.is_sparse and request.settings.geometry == "sphere"
+    return WithoutEmpty(source) if by_angle else source
 
 
 def marks_in(options: TableOptions | None, name: str) -> tuple[float, ...]:

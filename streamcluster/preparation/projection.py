@@ -8,13 +8,16 @@ from typing import Any, Self
 import numpy as np
 
 from streamcluster.components.principal import check_count, check_mass, principal, rounded
+from streamcluster.components.sparse import SparseAxes
 from streamcluster.engine.native import one_blas_thread
 from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
 from streamcluster.kernels.projection import lay_out, project, rescale
+from streamcluster.parameters import PCAParameters
 from streamcluster.preparation.step import Request, Step
 from streamcluster.sources.base import Chunk, Given, Source
 from streamcluster.sources.derived import Derived
+from streamcluster.sources.sparse.rows import SparseRows
 from streamcluster.storage.shapes import Shapes, need
 
 _FORMS = {
@@ -47,6 +50,10 @@ class Projection(Step):
             return None if step.feature_weights is None else (step, step.apply(source, request))
         if settings.geometry == "graph":
             raise InputError("A precomputed affinity holds links: it takes no standardize or pca.")
+        # `PCA` centres its rows itself, so for it they can stay sparse.
+        only_scaled = source.is_sparse and wanted is None
+        if only_scaled and not isinstance(settings, PCAParameters):
+            raise _would_be_dense(source.name)
         from streamcluster.preparation.survey import surveyed
 
         check_count("pca", wanted, source.n_rows, source.n_features)
@@ -59,7 +66,8 @@ class Projection(Step):
             varies = deviations > 0
             mean = np.where(varies, rounded(moments.mean, deviations), moments.mean)
             scale = np.where(varies, rounded(deviations, deviations), 1.0)
-            step = replace(step, mean=mean, scale=scale if settings.standardize else None)
+            step = replace(step, scale=scale if settings.standardize else None)
+            step = step if only_scaled else replace(step, mean=mean)
             if wanted is not None:
                 rows = Rows(source, request.budget, cache=False)
                 found = rows.attempt(partial(principal, rows, moments, step.scaling, wanted))
@@ -93,6 +101,25 @@ class Projection(Step):
         if self.pca_components is None:
             return partial(_rescaled, self.origin, self.scaling)
         return partial(project, axes=lay_out(self.origin, self.scaling, self.pca_components, dtype))
+
+    def sparse_mapping(self, dtype: Any, name: str) -> Callable[[Any], Any]:
+        """Likewise for sparse rows, which `pca` alone makes dense."""
+        if self.pca_components is not None:
+            return SparseAxes.of(self.origin, self.scaling, self.pca_components, dtype)
+        if self.mean is not None:
+            raise _would_be_dense(name)
+        return partial(_scaled, self.scaling)
+
+    def of_columns(self, columns: np.ndarray) -> "Projection":
+        """For rows that have only these. The others are taken to be at their means."""
+        parts = self._parts()
+        given = {name: own[..., columns] for name, own in parts.items() if "given" in _FORMS[name]}
+        return replace(self, n_given=len(columns), **given)
+
+    def mapping_for(self, source: Source) -> Callable[[Any], Any]:
+        if source.is_sparse:
+            return self.sparse_mapping(source.dtype, source.name)
+        return self.mapping(source.dtype)
 
     def forward(self, rows: np.ndarray) -> np.ndarray:
         """A few rows in the input's units, as they are clustered; in float64."""
@@ -137,6 +164,17 @@ class Projection(Step):
         return {f"{name}_": part for name, part in self._parts().items()}
 
 
+def _would_be_dense(name: str) -> InputError:
+    return InputError(
+        f"{name} is sparse, and standardize alone would make it dense. Pass pca too, as in pca=50 "
+        "(--pca 50)."
+    )
+
+
+def _scaled(scaling: np.ndarray, X: SparseRows) -> SparseRows:
+    return X.with_data((X.data * scaling[X.indices]).astype(X.dtype, copy=False))
+
+
 def _rescaled(mean: np.ndarray, scaling: np.ndarray, X: np.ndarray) -> np.ndarray:
     out = np.empty_like(X)
     rescale(X, mean, scaling, out)
@@ -148,15 +186,15 @@ class Projected(Derived):
 
     def __init__(self, parent: Source, step: Projection) -> None:
         super().__init__(parent)
-        self.n_features, self._mapping = step.width, step.mapping(parent.dtype)
+        self.n_features, self._mapping = step.width, step.mapping_for(parent)
         self.is_projected = True
         if step.pca_components is not None:
-            self.column_names = None
+            self.column_names = self.sparse_values = None
         rows = min(parent.part_rows or parent.n_rows, int(np.diff(parent.bounds).max()))
-        self.scratch_bytes += rows * parent.n_features * parent.dtype.itemsize
+        self.scratch_bytes += rows * parent.row_bytes
 
     def change(self, chunk: Chunk, index: int, given: Given) -> Chunk:
         X = self._mapping(chunk.X)
-        if chunk.left_out is not None:
+        if chunk.left_out is not None and not self.is_sparse:
             X[chunk.left_out > 0] = 0
         return chunk._replace(X=X, given=chunk.X)

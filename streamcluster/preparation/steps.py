@@ -12,6 +12,7 @@ from streamcluster.preparation.tables import TableColumns
 from streamcluster.sources.base import Source
 from streamcluster.sources.cubes.grid import positions_of
 from streamcluster.sources.derived import Mapped, unit_rows
+from streamcluster.sources.sparse.unit import UnitRows
 from streamcluster.storage.shapes import Shapes
 
 
@@ -24,7 +25,7 @@ class UnitLength(Step):
         return None if step is None else (step, step.apply(source, request))
 
     def apply(self, source: Source, request: Request) -> Source:
-        return Mapped(source, unit_rows)
+        return UnitRows(source) if source.is_sparse else Mapped(source, unit_rows)
 
     @classmethod
     def restore(cls, content: dict[str, Any], settings: Any, shapes: Shapes) -> Self | None:

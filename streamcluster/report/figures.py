@@ -5,8 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from streamcluster.sources.sparse.rows import SparseRows
+
 WIDTH, HEIGHT, _MARGIN = 640, 400, 16
 _POINTS, _MOST_VALUES = 2500, 4_000_000  # on the map; fewer points if rows are very wide
+_SPARSE_COLUMNS = 500  # those with the most in them, which stand for all
 _COLORS = (
     "#3b6fb6",
     "#e8853a",
@@ -60,8 +63,12 @@ def scatter(
     rng = np.random.default_rng(0)
     counts = np.bincount(labels)[labels]
     chosen = np.argsort(rng.exponential(size=len(X)) / np.sqrt(weights / counts))
-    chosen = chosen[: min(_POINTS, _MOST_VALUES // X.shape[1])]
+    width = min(X.shape[1], _SPARSE_COLUMNS) if isinstance(X, SparseRows) else X.shape[1]
+    chosen = chosen[: min(_POINTS, _MOST_VALUES // width)]
     points, labels = X[chosen].astype(np.float64), labels[chosen]
+    if isinstance(points, SparseRows):
+        squares = np.bincount(points.indices, points.data**2, X.shape[1])
+        points = points.take(np.sort(np.argsort(-squares, kind="stable")[:width]), axis=1).toarray()
     if not len(points):
         return []
     points -= points.mean(axis=0)

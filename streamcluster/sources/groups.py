@@ -65,7 +65,7 @@ def main_array(arrays: Mapping[str, Any], attrs: Mapping[str, Any], name: str, a
     matrices = [path for path, array in data.items() if array.ndim == 2]
     if sparse := [path for path in data if path.rpartition("/")[2] == "indptr"]:
         where = sparse[0].rpartition("/")[0] or "its root"
-        problem = f"a sparse matrix at {where}, and sparse rows cannot be clustered"
+        problem = f"a sparse matrix at {where}, which is read only if AnnData's attributes mark it"
     elif cubes := [path for path, array in data.items() if array.ndim > 2]:
         problem = (
             f"the {data[cubes[0]].ndim}-D array {cubes[0]}, and clustering needs rows by columns: "

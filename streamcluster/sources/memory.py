@@ -15,6 +15,7 @@ from streamcluster.sources.base import (
     rows_within,
     working_dtype,
 )
+from streamcluster.sources.sparse.rows import SparseRows
 
 
 def rows_per_piece(n_rows: int, row_bytes: int, most_bytes: int = 8 * CHUNK_BYTES) -> int:
@@ -54,6 +55,8 @@ class Decoded(Source):
         self.name = name
         self.dtype = whole.X.dtype
         self.n_features = whole.X.shape[1]
+        if isinstance(whole.X, SparseRows):
+            self.sparse_values = len(whole.X.data) / max(1, len(whole.X))
         self.bounds = regular_bounds(len(whole.X), step)
 
     def parts(self, index: int, given: Given) -> list[Chunk]:

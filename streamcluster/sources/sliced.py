@@ -21,8 +21,8 @@ def is_sparse(values: Any) -> bool:
 def check_dense(values: Any, name: str) -> None:
     if is_sparse(values):
         raise InputError(
-            f"{name} holds sparse blocks, and sparse rows cannot be clustered. Make them dense, "
-            "or reduce them to a few dense columns first, as TruncatedSVD does."
+            f"{name} holds sparse blocks, which are read only from a 2-D Dask array that declares "
+            "them as SciPy's, as in meta=scipy.sparse.csr_array((0, 0))."
         )
 
 

@@ -40,7 +40,8 @@ def checked_weights(weights: np.ndarray, chunk: Chunk) -> np.ndarray:
     invalid = np.flatnonzero(~((weights >= 0) & (weights < np.inf)))
     if not len(invalid):
         return weights
-    if len(faults := invalid[~np.isnan(chunk.X[invalid]).any(axis=1)]):
+    is_dense = isinstance(chunk.X, np.ndarray)
+    if len(faults := invalid[~np.isnan(chunk.X[invalid]).any(axis=1)] if is_dense else invalid):
         raise InputError(
             f"sample_weight is {weights[faults[0]]} at row {chunk.start + faults[0]}; weights must "
             "be finite, not negative and not masked."

@@ -121,7 +121,7 @@ def dimensions_of(array: Any) -> list[Any]:
     return list(named or array.attrs.get("_ARRAY_DIMENSIONS") or ())
 
 
-def _above(place: StorePath) -> StorePath | None:
+def above(place: StorePath) -> StorePath | None:
     store = place.store
     if place.path:
         return StorePath(store, place.path.rpartition("/")[0])
@@ -145,9 +145,15 @@ def _if_there(opened: Coroutine[Any, Any, Any], near: Any) -> Any:
         return None
 
 
+def group_at(place: StorePath, near: Any) -> Any:
+    """With its attributes as they are now, or None."""
+    found = _if_there(zarr.AsyncGroup.open(place, near.metadata.zarr_format, False), near)
+    return None if found is None else zarr.Group(found)
+
+
 def beside(array: Any, name: str) -> Any:
     """Another array of its group, or None."""
-    folder = _above(array.store_path)
+    folder = above(array.store_path)
     if folder is None or "/" in name or not name.strip("."):
         return None
     found = _if_there(zarr.AsyncArray.open(folder / name, array.metadata.zarr_format), array)
@@ -157,12 +163,12 @@ def beside(array: Any, name: str) -> Any:
 def attrs_around(node: Any) -> dict[str, Any]:
     """Those of a group, or of an array's group, with what they inherit from groups above."""
     is_group, version = isinstance(node, zarr.Group), node.metadata.zarr_format
-    place, found = node.store_path if is_group else _above(node.store_path), []
+    place, found = node.store_path if is_group else above(node.store_path), []
     while place is not None:
         if (group := _if_there(zarr.AsyncGroup.open(place, version, False), node)) is None:
             break
         found.append(group.attrs)
-        place = _above(place)
+        place = above(place)
     own, *others = found or [node.attrs if is_group else {}]
     return {k: v for attrs in others[::-1] for k, v in inherited(attrs).items()} | dict(own)
 

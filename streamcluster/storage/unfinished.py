@@ -3,6 +3,8 @@
 import json
 import logging
 from collections.abc import Container
+from dataclasses import fields, is_dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,11 +30,13 @@ def _plain(value: Any) -> Any:
 
 
 def _flattened(value: Any) -> Any:
-    """A tuple or an Arrow table becomes a dict that names its type."""
+    """A tuple, a dataclass or an Arrow table becomes a dict that names its type."""
     if isinstance(value, tuple):
         return {type(value).__name__: list(map(_flattened, value))}
     if isinstance(value, list):
         return list(map(_flattened, value))
+    if is_dataclass(value):
+        return {type(value).__name__: [getattr(value, own.name) for own in fields(value)]}
     if not hasattr(value, "__arrow_c_stream__"):
         return value
     import pyarrow as pa
@@ -40,6 +44,10 @@ def _flattened(value: Any) -> Any:
     with pa.ipc.new_stream(sink := pa.BufferOutputStream(), value.schema) as writer:
         writer.write_table(value)
     return {"arrow": np.frombuffer(sink.getvalue(), np.uint8)}
+
+
+def _made(kind: Any, items: list[Any]) -> Any:
+    return kind(*items)
 
 
 def _restored(value: Any, kinds: dict[str, Any]) -> Any:
@@ -56,7 +64,7 @@ def _restored(value: Any, kinds: dict[str, Any]) -> Any:
 
 
 class Unfinished:
-    """A state of lists, tuples, arrays, Arrow tables, and named tuples of the given `kinds`.
+    """A state of lists, tuples, arrays, Arrow tables, and records of the given `kinds`.
 
     If it is `lasting`, a long pass saves its end too, since no later checkpoint holds that.
     """
@@ -65,7 +73,7 @@ class Unfinished:
         self, folder: Location, name: str, key: Any, kinds: tuple[Any, ...], lasting: bool = False
     ) -> None:
         self.where = folder / f"{name}-{content_digest(key, __version__)}.checkpoint.npz"
-        self._kinds = {"tuple": tuple} | {kind.__name__: kind._make for kind in kinds}
+        self._kinds = {"tuple": tuple} | {kind.__name__: partial(_made, kind) for kind in kinds}
         self.lasting, self.is_stored = lasting, False
         self.state: Any = None
         self.version: str | None = None  # of the file that was loaded

@@ -32,9 +32,19 @@ class SparseRows:
 
     @classmethod
     def joined(cls, parts: Sequence["SparseRows"]) -> "SparseRows":
+        return cls.drained(list(parts))
+
+    @classmethod
+    def drained(cls, parts: list["SparseRows"]) -> "SparseRows":
+        """As `joined`, but it empties the list as it goes, so that no row is held twice."""
         indptr = _indptr(np.concatenate([part.counts() for part in parts]))
-        indices = np.concatenate([part.indices for part in parts])
-        return cls(indptr, indices, np.concatenate([p.data for p in parts]), parts[0].n_columns)
+        stop, dtype = indptr[-1], np.result_type(*{part.dtype for part in parts})
+        X = cls(indptr, np.empty(stop, np.int32), np.empty(stop, dtype), parts[0].n_columns)
+        while parts:
+            part = parts.pop()
+            start = stop - len(part.data)
+            X.indices[start:stop], X.data[start:stop], stop = part.indices, part.data, start
+        return X
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -74,15 +84,39 @@ class SparseRows:
         )
 
     def take(self, positions: Any, axis: int = 0) -> "SparseRows":
-        if axis != 0:
-            raise ValueError("Only rows can be taken from sparse rows.")
+        """Rows, or along axis 1 distinct columns."""
         positions = np.asarray(positions, np.intp)
+        if axis:
+            return self._columns(positions)
         starts = self.indptr[:-1][positions]
         counts = self.indptr[1:][positions] - starts
         indptr = _indptr(counts)
         places = np.repeat(starts - indptr[:-1], counts)
         places += np.arange(len(places))
         return SparseRows(indptr, self.indices[places], self.data[places], self.n_columns)
+
+    def _columns(self, positions: np.ndarray) -> "SparseRows":
+        places = np.full(self.n_columns, -1, np.int32)
+        places[positions] = np.arange(len(positions))
+        indices = places[self.indices]
+        kept = np.flatnonzero(indices >= 0)
+        indptr = kept.searchsorted(self.indptr)
+        X = SparseRows(indptr, indices[kept], self.data[kept], len(positions))
+        return X if X.is_sorted() else X.summed()
+
+    def is_sorted(self) -> bool:
+        """Whether the indices do rise within each row, as all but `summed` take for granted."""
+        rising = np.empty(len(self.indices) + 1, bool)
+        np.greater(self.indices[1:], self.indices[:-1], out=rising[1:-1])
+        rising[self.indptr] = True
+        return bool(rising.all())
+
+    def summed(self) -> "SparseRows":
+        """A copy with its indices in order, and the values of repeated ones added up."""
+        matrix = self.to_scipy().copy()
+        matrix.has_sorted_indices = matrix.has_canonical_format = False
+        matrix.sum_duplicates()
+        return SparseRows.of(matrix)
 
     def with_data(self, data: np.ndarray) -> "SparseRows":
         return replace(self, data=data)
@@ -115,6 +149,11 @@ class SparseRows:
         if function is np.concatenate and len(args) == 1 and not options:
             return SparseRows.joined(args[0])
         return NotImplemented
+
+
+def sparse_of(X: Any) -> SparseRows:
+    """The rows of a sparse source's chunk, for type checkers."""
+    return X
 
 
 def contiguous(X: Any, dtype: Any = None) -> Any:
