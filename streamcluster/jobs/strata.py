@@ -47,7 +47,7 @@ class Sample(NamedTuple):
 class Strata:
     """Keeps the rows of lowest random draw in each segment, whatever the chunking.
 
-    A `view` makes the sample's `given` from a chunk's, and has a `sampled_width`: the values of a row.
+    A `view` makes the sample's `given` from a chunk's, and has a `sampled_width`.
     """
 
     def __init__(self, model: Any, rows: Rows, view: Any = None) -> None:

@@ -32,12 +32,11 @@ class SparseWriter:
 
     def write(self, start: int, before: int, X: Any) -> list[Fragments]:
         """Rows from `start`, `before` which there are so many values. Returns ends for `merge`."""
-        indptr, indices, data = self._writers
         skip = int(start > 0)
+        parts = (start + skip, X.indptr[skip:] + before), (before, X.indices), (before, X.data)
         return [
-            indptr.write(start + skip, X.indptr[skip:] + before),
-            indices.write(before, X.indices),
-            data.write(before, X.data),
+            own.write(at, values) if len(values) else []
+            for own, (at, values) in zip(self._writers, parts, strict=True)
         ]
 
     def merge(self, a: list[Fragments], b: list[Fragments]) -> list[Fragments]:
