@@ -76,6 +76,10 @@ class ClusterModel(Model):
     def index(self, dtype: Any) -> Index:
         raise TypeError(f"{type(self).__name__} is abstract")
 
+    def fitted_index(self, rows: Rows) -> Index:
+        """For the very input that was fitted, whose rows a model may place by their numbers."""
+        return self.index(rows.dtype)
+
     def reordered(self, order: np.ndarray) -> Self:
         """With cluster `order[i]` as cluster i."""
         changes: dict[str, Any] = {}

@@ -43,6 +43,12 @@ class LeftOut(NamedTuple):
         bits = np.unpackbits(self.bits[start // 8 : -(-stop // 8)])
         return bits[start % 8 :][: stop - start] == 0
 
+    def kept_before(self, row: int) -> int:
+        """The number that a row of the input has among those that stay."""
+        whole = row // 8
+        gone = int(np.bitwise_count(self.bits[:whole]).sum())
+        return 8 * whole - gone + int(self.kept(8 * whole, row).sum())
+
     def stretches(self, start: int, stop: int) -> Iterator[tuple[int, np.ndarray]]:
         """The same mask in pieces, each with its first row: a cube can be one chunk."""
         return (

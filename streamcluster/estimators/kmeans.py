@@ -23,6 +23,11 @@ class KMeans(KMeansParameters, CenterClusterer):
     gives labels, sizes and cost, which are exact unless `assign="fast"`. `tol` asks for more steps.
     With an array as `init` it is plain Lloyd. Data that fits `memory_limit` is read once.
 
+    `size_min` and `size_max` hold exactly in `labels_`, `cluster_sizes_` and `fit_predict`. They
+    count rows; weights shape only the centres and the cost. Each centre gets a price, and `predict`
+    and `score` give a row the centre of least cost plus price. New rows like the fitted ones thus
+    come in much the same shares, but no limit binds them, and equal rows stay together.
+
     Parameters
     ----------
     {parameters}
@@ -33,6 +38,8 @@ class KMeans(KMeansParameters, CenterClusterer):
         Numbered by falling size, unless `init` is an array. Unit vectors for the cosine metric.
     cluster_sizes_ : (n_clusters,) int64
         The rows nearest each centre.
+    prices_ : (n_clusters,) float64
+        With size limits: what is added to a row's squared distance, or 1 - cos, to each centre.
     labels_ : (n_rows,) int32
         A NumPy array for input in memory, else a Dask array.
     inertia_ : float

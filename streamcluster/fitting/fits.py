@@ -56,7 +56,10 @@ class Fit:
 
     def index(self, dtype: Any) -> Index:
         """Its labels are `ids`."""
-        index, ids = self.model.index(dtype), self.ids
+        return self.numbered(self.model.index(dtype))
+
+    def numbered(self, index: Index) -> Index:
+        ids = self.ids
         return index if ids[-1] == len(ids) - 1 else Renumbered(index, ids)
 
     def attributes(self) -> dict[str, Any]:
@@ -66,8 +69,13 @@ class Fit:
         return own | self.model.attributes() | segments
 
 
+def has_size_limits(settings: Any) -> bool:
+    return any(vars(settings).get(name) is not None for name in ("size_min", "size_max"))
+
+
 def model_class(settings: Any) -> Any:
-    module, _, name = settings._model.rpartition(".")
+    path = "kmeans.limits.LimitedModel" if has_size_limits(settings) else settings._model
+    module, _, name = path.rpartition(".")
     return getattr(import_module(f"streamcluster.algorithms.{module}"), name)
 
 

@@ -133,6 +133,8 @@ class JobConfig(TableOptions, ClusterOptions):
         kind, given = ALGORITHMS[self.algorithm][1], self.estimator_parameters()
         must_choose = given["n_clusters"] == "auto" and not issubclass(kind, SpectralParameters)
         if must_choose:
+            if limits := [key for key in ("size_min", "size_max") if given.get(key) is not None]:
+                raise InputError(f"{limits[0]} needs a number of clusters, not n_clusters 'auto'.")
             given["n_clusters"] = 2  # until then
         return validated(kind, kind(**given)), must_choose
 

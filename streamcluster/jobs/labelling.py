@@ -10,6 +10,7 @@ from streamcluster.engine.left_out import count_reasons, no_rows
 from streamcluster.engine.passes import Running
 from streamcluster.engine.progress import listener
 from streamcluster.fitting.fits import Fit
+from streamcluster.indexes.base import Index
 from streamcluster.jobs.exemplars import Exemplars
 from streamcluster.jobs.identity import segments_of
 from streamcluster.jobs.saving import Saving
@@ -52,9 +53,11 @@ class Totals(NamedTuple):
 class _Labelling:
     """Until `finished`, its `columns` are the two arrays of `total_columns`."""
 
-    def __init__(self, layout: Layout, fit: Fit, folder: Location, resumed: bool) -> None:
+    def __init__(
+        self, layout: Layout, fit: Fit, index: Index, folder: Location, resumed: bool
+    ) -> None:
         self.segments, self.features = segments_of(fit), layout.features
-        self.index, self.view = fit.model.index(layout.rows.dtype), profiled(fit.preparation)
+        self.index, self.view = index, profiled(fit.preparation)
         self.strata = Strata(fit.model, layout.rows, self.view)
         self.exemplars, self.top = Exemplars(layout, len(fit.ids)), layout.extras.top
         self.writer = layout.writer(folder, dict(self.segments.names), resumed)
@@ -133,12 +136,15 @@ class _Labelling:
         return totals._replace(columns=[*numbers, *by_level, *vectors])
 
 
-def label_rows(layout: Layout, fit: Fit, folder: Location, saving: Saving) -> tuple[Totals, Sample]:
+def label_rows(
+    layout: Layout, fit: Fit, folder: Location, saving: Saving, frozen: bool = False
+) -> tuple[Totals, Sample]:
     """It leaves no checkpoint, so the caller may change what it wrote."""
     listener.get().stage("labelling")
     rows = layout.rows
     unfinished = saving.labelling(rows, fit, folder, Totals)
-    labelling = _Labelling(layout, fit, folder, bool(unfinished and unfinished.state))
+    index = fit.model.index(rows.dtype) if frozen else fit.model.fitted_index(rows)
+    labelling = _Labelling(layout, fit, index, folder, bool(unfinished and unfinished.state))
     width = rows.n_features + (0 if labelling.view is None else labelling.view.width)
     is_large = len(fit.ids) * width > _MOST_A_CHUNK
     function: Any = Running(labelling) if is_large else labelling

@@ -48,7 +48,7 @@ def write_results(
     known = known._replace(names=list(names.items()))
     fit = replace(fit, segments=known)
     if fitted.finish is None:
-        totals, sample = label_rows(layout, fit, draft, saving)
+        totals, sample = label_rows(layout, fit, draft, saving, scoring)
     else:
         fit, totals, sample = label_and_measure(
             layout, fit, fitted.finish, draft, saving, drifts is not None
