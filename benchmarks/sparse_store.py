@@ -35,12 +35,12 @@ def generate(path, n):
     writer.finish([f"word{i}" for i in range(WIDTH)])
 
 
-def main(n=10_000_000, k=50):
+def main(n=10_000_000, k=20):
     with tempfile.TemporaryDirectory() as scratch:
         data, output = Path(scratch, "data.zarr"), Path(scratch, "out")
         generate(data, n)
-        job = {"input": str(data), "output": str(output), "n_clusters": k, "metric": "cosine"}
-        job["memory_limit"] = f"{LIMIT}MB"
+        job = {"input": str(data), "output": str(output), "n_clusters": k}
+        job |= {"parameters": {"metric": "cosine"}, "memory_limit": f"{LIMIT}MB"}
         seconds, peak = whole_process("-c", f"import streamcluster; streamcluster.run_job({job})")
         passes = json.loads(next(output.rglob("summary.json")).read_text())["n_passes"]
     centers = 8 * k * WIDTH / 1e6

@@ -22,7 +22,7 @@ class SparseAxes(NamedTuple):
         np.multiply(directions.T, scaling[:, None], out=factors, casting="same_kind")
         return cls(factors, -np.einsum("i,ij->j", mean, factors, dtype=np.float64))
 
-    def __call__(self, X: Any, dtype: Any = None) -> np.ndarray:
+    def project(self, X: Any, dtype: Any = None) -> np.ndarray:
         out = np.empty((len(X), len(self.rest)), dtype or X.dtype)
         multiply(X.indptr, X.indices, X.data, *self, out)
         return out
@@ -32,7 +32,7 @@ class SparseAxes(NamedTuple):
         total = np.zeros((len(self.factors) + 1, len(self.rest))) if total is None else total
         for part in chunk.tiles(_TILE_ROWS):
             X = sparse_of(part.X)
-            scores = self(X, np.float64) * part.masses()[:, None]
+            scores = self.project(X, np.float64) * part.masses()[:, None]
             add_transposed_product(X.indptr, X.indices, X.data, scores, total)
             total[-1] += scores.sum(axis=0)
         return total

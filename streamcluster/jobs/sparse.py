@@ -57,7 +57,8 @@ def deviations_along(
     products = np.bincount(owners, values * (means[places] - origins[places]), len(X))
     rest = np.array([mean @ (mean - origin) for mean, origin in zip(means, origins, strict=True)])
     sums = np.bincount(X.indices, values)
-    return products - rest[labels], max(0.0, values @ values - sums @ sums / max(1, len(X)))
+    scatter = float(values @ values - sums @ sums / max(1, len(X)))
+    return products - rest[labels], max(0.0, scatter)
 
 
 def telling_columns(sums: np.ndarray, sizes: np.ndarray, most: int) -> np.ndarray:

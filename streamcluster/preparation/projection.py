@@ -105,7 +105,7 @@ class Projection(Step):
     def sparse_mapping(self, dtype: Any, name: str) -> Callable[[Any], Any]:
         """Likewise for sparse rows, which `pca` alone makes dense."""
         if self.pca_components is not None:
-            return SparseAxes.of(self.origin, self.scaling, self.pca_components, dtype)
+            return SparseAxes.of(self.origin, self.scaling, self.pca_components, dtype).project
         if self.mean is not None:
             raise _would_be_dense(name)
         return partial(_scaled, self.scaling)

@@ -1,5 +1,6 @@
 """A CSR matrix in Zarr, as AnnData reads it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -43,18 +44,25 @@ class SparseWriter:
         return [own.merge(*ends) for own, *ends in zip(self._writers, a, b, strict=True)]
 
     def finish(self, names: list[str] | None) -> None:
-        def group(where: Location, attributes: dict[str, Any]) -> Any:
-            return zarr.open_group(zarr_store(where, False), mode="a", attributes=attributes)
-
+        """With the columns' `names`. AnnData needs some for both axes, and takes numbers."""
         with writing(self.where):
-            if names is not None:
-                frame = _encoded("dataframe", "0.2.0") | {"_index": "_index", "column-order": []}
-                index = group(self.where / "var", frame).create_array(
-                    "_index",
-                    shape=(len(names),),
-                    dtype=str,
-                    attributes=_encoded("string-array", "0.2.0"),
-                )
-                index[:] = np.array(names, object)
-            group(self.where / "X", _encoded("csr_matrix", "0.1.0") | {"shape": list(self._shape)})
-            group(self.where, _encoded("anndata", "0.1.0"))
+            _write_frame(self.where / "obs", range(self._shape[0]))
+            _write_frame(self.where / "var", names or range(self._shape[1]))
+            _group(self.where / "X", "csr_matrix", "0.1.0", shape=list(self._shape))
+            _group(self.where, "anndata", "0.1.0")
+
+
+def _group(where: Location, kind: str, version: str, **attributes: Any) -> Any:
+    store = zarr_store(where, read_only=False)
+    return zarr.open_group(store, mode="a", attributes=_encoded(kind, version) | attributes)
+
+
+def _write_frame(where: Location, names: Sequence[Any]) -> None:
+    """A data frame that has only its index."""
+    frame = _group(where, "dataframe", "0.2.0", **{"_index": "_index", "column-order": []})
+    step, encoding = min(len(names), _STORED_VALUES), _encoded("string-array", "0.2.0")
+    index = frame.create_array(
+        "_index", shape=(len(names),), chunks=(step,), dtype=str, attributes=encoding
+    )
+    for start in range(0, len(names), step):
+        index[start : start + step] = np.array(list(map(str, names[start : start + step])), object)

@@ -21,7 +21,7 @@ each_clusterer = pytest.mark.parametrize("kind", CLUSTERERS)
 
 def random_draws_differ(estimator):
     reason = "a row of weight 2 is drawn differently from two rows, as in scikit-learn's KMeans"
-    return {"check_sample_weight_equivalence_on_dense_data": reason}
+    return {f"check_sample_weight_equivalence_on_{own}_data": reason for own in ("dense", "sparse")}
 
 
 @pytest.mark.filterwarnings("ignore::streamcluster.errors.FewerClustersWarning")

@@ -38,8 +38,9 @@ def texts(path, seed, words=slice(None)):
     return data.X, topics
 
 
-def run(tmp_path, name, **settings):
+def run(tmp_path, name, metric=None, **settings):
     job = {"input": str(tmp_path / name), "output": str(tmp_path / "out")}
+    job |= {"parameters": {"metric": metric}} if metric else {}
     summary = sc.run_job(job | settings)
     return summary, zarr.open_array(Path(summary["path"], "labels.zarr"))[:]
 

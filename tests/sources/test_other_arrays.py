@@ -87,10 +87,9 @@ def test_arrays_on_disk_are_read_in_pieces(monkeypatch):
     assert model.labels_.tolist() == KMeans(3, random_state=0).fit(X).labels_.tolist()
 
 
-@pytest.mark.parametrize("meta", [None, np.empty((0, 0))])
-def test_sparse_blocks_are_refused(meta):
+def test_undeclared_sparse_blocks_are_refused():
     with pytest.raises(InputError, match="sparse blocks"):
-        read(da.from_array(X, (500, 6)).map_blocks(sparse.csr_array, meta=meta))
+        read(da.from_array(X, (500, 6)).map_blocks(sparse.csr_array, meta=np.empty((0, 0))))
 
 
 def test_several_paths(tmp_path):

@@ -56,4 +56,5 @@ class SparseBlocks(SparseSource, DaskSource):
         first, group = int(self.bounds[index]), self._groups[index]
         starts = np.cumsum([first, *self._lengths[group]]).tolist()
         bands = [self._band(i, start, given) for i, start in zip(group, starts, strict=False)]
-        return [Chunk(SparseRows.joined(bands) if bands[1:] else bands[0], None, first)]
+        X: Any = SparseRows.joined(bands) if bands[1:] else bands[0]
+        return [Chunk(X, None, first)]
