@@ -60,6 +60,8 @@ def fit_features(
     if all(column.constant for column in columns):
         whys = [*dropped.items(), *((column.name, "constant") for column in columns)]
         reasons = "; ".join(f"{name!r}: {why}" for name, why in whys[:10])
+        if set(table.carried) - set(found):
+            reasons += ". A carried column is a feature only if columns names it too"
         raise InputError(
             f"{table.name} (n_samples={table.n_rows}) has no column to cluster on. {reasons}."
         )

@@ -94,20 +94,20 @@ class _Labelling:
     def _write(self, given: Chunk, *results: np.ndarray) -> tuple[Any, int]:
         """What waits for `Writer.merge`, and how many ties the order in `top` rests on."""
         if not (n := self.top):
-            return self.writer.write(given, *results), 0
+            return self.writer.write(given, results[0], results[1], results[2]), 0
         ids, step, ends, ties = self.segments.ids, max(1, TOP_VALUES // n), [], 0
         for start in range(0, len(given.X), step):
             part, own = piece(given, start, start + step), slice(start, start + step)
             labels, distances = np.empty((0, n), np.int32), np.empty((0, n))
             if len((kept := part.kept()).X):
                 labels, distances = self.index.nearest(kept, min(n + 1, len(ids)))
-            ties += np.count_nonzero(np.diff(distances) == 0)
+            ties += int(np.count_nonzero(np.diff(distances) == 0))
             top = part.spread(ids[labels[:, :n]]), part.spread(distances[:, :n])
             if given.records is not None:
                 part = part._replace(records=given.records._replace(raw=given.records.raw[own]))
             segments, nearest, far = (values[own] for values in results)
             ends.append(self.writer.write(part, segments, nearest, far, top))
-        return reduce(self.writer.merge, ends), int(ties)
+        return reduce(self.writer.merge, ends), ties
 
     def _zeros(self, chunk: Chunk) -> Totals:
         k, columns = len(self.segments.ids), []

@@ -143,7 +143,7 @@ def _write_run(
 ) -> dict[str, Any]:
     features = earlier and earlier.preparation.features
     fitted_on = frozen and frozen.preparation.features
-    inspect = partial(mark_carried, settings, fitted_on and fitted_on.id)
+    inspect = partial(mark_carried, settings, fitted_on.id if fitted_on else None)
     opening = partial(open_input, settings.input, inspect=inspect, weight=settings.weight)
     if frozen is None:
         parameters, must_choose = settings.estimator_settings()

@@ -13,7 +13,9 @@ import zarr
 from scipy.spatial.distance import cdist
 
 from streamcluster import KMeans, KMedians, KMedoids, load_model, run_job
+from streamcluster.engine import resuming
 from streamcluster.errors import InputError
+from streamcluster.storage.unfinished import Unfinished
 
 
 def blobs(n=3000, d=4, k=5):
@@ -70,6 +72,15 @@ def test_a_table_keeps_its_columns_beside_each_row(tmp_path, monkeypatch, more):
     assert "&lt;b&gt;text" in page
     assert "<b>text" not in page
     assert "close to the average" not in page + json.dumps(summary)
+
+
+def test_lists_of_text_as_polars_keeps_them_are_carried(tmp_path):
+    tags = pa.array(
+        [[{"tag": str(i)}] for i in range(3000)],
+        pa.large_list(pa.struct({"tag": pa.string_view()})),
+    )
+    _, run = job(tmp_path, pa.table({"vector": list(blobs()), "tags": tags}), carry=["tags"])
+    assert pq.read_table(run / "assignments")["tags"].to_pylist() == tags.to_pylist()
 
 
 def test_a_carried_column_is_no_feature_and_scoring_carries_too(tmp_path):
@@ -159,7 +170,7 @@ def test_a_run_from_before_these_files_is_whole_and_keeps_what_people_added(tmp_
     (run / "exemplars.parquet").unlink()
     assert job(tmp_path, tmp_path / "X.npy")[0]["skipped"]
     job(tmp_path, blobs(), keep_runs=1)
-    assert [path.name for path in run.iterdir()] == ["centers.npy"]
+    assert [path.name for path in run.rglob("*") if path.is_file()] == ["centers.npy"]
 
 
 @pytest.mark.parametrize(
@@ -187,3 +198,56 @@ def test_nearest_centers(tmp_path, model, metric):
         np.testing.assert_allclose(distances, np.sort(D)[:, :3], atol=1e-9)
     with pytest.raises(InputError, match="from 1 to the 7"):
         model.nearest_centers(X, 8)
+
+
+@pytest.mark.parametrize("kind", ["table", "array", "cube"])
+def test_an_interrupted_labelling_resumes(tmp_path, monkeypatch, caplog, kind):
+    table = documents()[1]
+    source, settings = tmp_path / "in.zarr", {"top": 2}
+    if kind == "table":
+        (source := tmp_path / "in").mkdir()
+        for i in range(30):
+            pq.write_table(table[100 * i : 100 * (i + 1)], source / f"{i:02}.parquet")
+        settings |= {"columns": ["vector"], "carry": ["text", "meta"]}
+        monkeypatch.setattr("streamcluster.sources.tables.parquet.TABLE_BYTES", 30_000)
+    else:
+        shape = (22_000, 4) if kind == "array" else (220, 100, 4)
+        zarr.create_array(
+            source, data=blobs(22_000).reshape(shape), chunks=(shape[0] // 11, *shape[1:])
+        )
+        for module in ("zarr_array", "cubes.source"):
+            monkeypatch.setattr(f"streamcluster.sources.{module}.CHUNK_BYTES", 64_000)
+        monkeypatch.setattr("streamcluster.layouts.maps.CHUNK_POSITIONS", 1500)
+        settings |= {"memory_limit": "300kB"} | ({"feature_dims": [2]} if kind == "cube" else {})
+    _, whole = job(tmp_path / "whole", source, **settings)
+    monkeypatch.setattr(resuming, "ROUND_SECONDS", 0)
+    monkeypatch.setattr(resuming, "_WORK_TO_SAVING", 0)
+    save = Unfinished.save
+
+    def interrupted(self, state):
+        save(self, state)
+        if self.where.name.startswith("labelling"):
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Unfinished, "save", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            job(tmp_path, source, **settings)
+    with caplog.at_level("INFO", "streamcluster"):
+        _, run = job(tmp_path, source, **settings)
+    assert "Resuming a pass" in caplog.text
+    for name in ["exemplars.parquet"] + ["assignments"] * (kind == "table"):
+        assert pq.read_table(run / name).equals(pq.read_table(whole / name))
+    if name := {"array": "top_labels.zarr", "cube": "map.zarr/top_label"}.get(kind):
+        top = cdist(blobs(22_000), np.load(run / "centers.npy")).argsort(axis=1)[:, :2]
+        np.testing.assert_array_equal(zarr.open_array(run / name)[:].reshape(-1, 2), top)
+
+
+@pytest.mark.parametrize("assign", ["exact", "fast"])
+def test_nearest_of_many_centers(assign):
+    X = blobs(3000, 128, 50).astype(np.float32)
+    model = KMeans(900, assign=assign, max_iter=1, random_state=0).fit(X)
+    labels, distances = model.nearest_centers(X[:200], 900 if assign == "fast" else 4)
+    D = cdist(X[:200], model.cluster_centers_)
+    np.testing.assert_array_equal(labels, D.argsort(axis=1, kind="stable")[:, : labels.shape[1]])
+    np.testing.assert_allclose(distances, np.take_along_axis(D, labels, 1), rtol=1e-5)

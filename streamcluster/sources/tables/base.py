@@ -116,6 +116,11 @@ def workable(kind: pa.DataType) -> pa.DataType:
         return pa.dictionary(kind.index_type, pa.large_string())
     if pa.types.is_decimal256(kind):  # which few other programs read; text keeps every digit
         return pa.decimal128(kind.precision, kind.scale) if kind.precision <= 38 else pa.string()
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(workable(field.type)) for field in kind])
+    is_list = isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    if is_list and not pa.types.is_map(kind) and workable(kind.value_type) != kind.value_type:
+        return pa.large_list(workable(kind.value_type))
     if pa.types.is_binary_view(kind):
         return pa.large_binary()
     return pa.large_string() if pa.types.is_string_view(kind) else kind
