@@ -2,13 +2,15 @@
 
 In many columns a row holds its own centre close, so Lloyd's iteration stops at a high cost. Here
 rows join the seeds one by one (MacQueen 1967), and then move to wherever the cost falls once both
-means have followed (Hartigan 1975; Slonim, Aharoni and Crammer 2013).
+means have followed (Hartigan 1975; Slonim, Aharoni and Crammer 2013). No single move frees a
+badly placed seed, so the search starts with spare clusters, and merges them away (Ward 1963).
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamcluster.algorithms.kmeans.lloyd import as_centers
 from streamcluster.algorithms.kmeans.seeding import padded
 from streamcluster.algorithms.kmeans.sparse_seeding import seed_rows
 from streamcluster.algorithms.kmeans.start import Start, for_metric
@@ -19,13 +21,15 @@ from streamcluster.engine.rows import Rows
 from streamcluster.indexes.euclidean import search
 from streamcluster.indexes.sparse import arrays_of, largest_of, squares_of, sums_by_label
 from streamcluster.kernels.sparse import scale_for
-from streamcluster.kernels.sparse_products import aligned_zeros
+from streamcluster.kernels.sparse_products import LANES, aligned_zeros
 from streamcluster.kernels.sparse_transfers import transfer_rows
 from streamcluster.sources.base import Chunk
 
 SAMPLE_VALUES = 8_000_000  # stored: 64 MB in float32, and some four copies on their way to a sample
 _ENOUGH_ROWS, _ROWS_A_CLUSTER = 200_000, 1000  # after which a step on all rows does the rest
 _MOST_SWEEPS = 30
+_MOST_SPARE = 64  # clusters, or twice k; among more, a few bad seeds hardly show in the cost
+_MOST_MERGED = 1000  # clusters, above which products of all with all take longer than the sweeps
 _SETTLED = 2e-4  # the share of the cost below which a sweep's gain ends the search
 _CLOSE_ROWS = 0.25  # the share with the least margins, among which nearly all further moves are
 # Where the cost is less than this share of the rows' squared lengths, or the least weight of the
@@ -54,8 +58,10 @@ class Partition:
     """Rows in memory, all of which have weight, as they move among k clusters."""
 
     def __init__(self, sample: Chunk, k: int, spherical: bool, dtype: Any = np.float32) -> None:
-        X, weights = sample.X, sample.masses()
-        self._sample, self._weights, self._spherical = sample, weights / weights.max(), spherical
+        X: Any = sample.X
+        weights = sample.masses()
+        self._sample, self._X = sample, X
+        self._weights, self._spherical = weights / weights.max(), spherical
         self._scale = scale_for(largest_of(X.data))
         self._squares = squares_of(X) * self._scale * self._scale
         self._table, self._totals = aligned_zeros(X.shape[1], k, dtype), np.zeros((3, k))
@@ -63,7 +69,7 @@ class Partition:
 
     def visit(self, visits: np.ndarray, batch: int = 1, given: np.ndarray = _NONE) -> float:
         """Returns the fall in `cost`."""
-        rows = *arrays_of(self._sample.X), self._weights, self._squares, self._scale
+        rows = *arrays_of(self._X), self._weights, self._squares, self._scale
         state = self.labels, self._table, self._totals, self._margins
         return transfer_rows(*rows, self._spherical, visits, batch, given.astype(np.int64), *state)
 
@@ -82,7 +88,7 @@ class Partition:
         lengths = (self._weights * self._squares).sum()
         return bool(self.cost < _NARROW * lengths or self._weights.min() < _NARROW)
 
-    def settle(self, rng: np.random.Generator) -> None:
+    def settle(self) -> None:
         """Sweeps over all rows, each followed by two over those that nearly moved."""
         for _ in range(_MOST_SWEEPS):
             gain = self.visit(np.arange(len(self.labels)))
@@ -92,12 +98,33 @@ class Partition:
             if gain <= _SETTLED * self.cost:
                 break
 
+    def merged(self, k: int) -> np.ndarray:
+        """The rows' labels once the cheapest merges have left k clusters."""
+        masses = self._totals[1].copy()
+        count = len(masses)
+        products = (self._table.T @ self._table)[:count, :count].astype(np.float64)
+        into, closed = np.arange(count), np.where(np.eye(count), np.inf, 0)
+        for _ in range(count - k):
+            norms = np.abs(products.diagonal())
+            joint = np.abs(norms[:, None] + norms + 2 * products)
+            if self._spherical:
+                own, joint = np.sqrt(norms), np.sqrt(joint)
+            else:
+                own, joint = norms / masses, joint / (masses[:, None] + masses)
+            kept, gone = divmod(int((own[:, None] + own - joint + closed).argmin()), count)
+            products[kept] += products[gone]
+            products[:, kept] += products[:, gone]
+            masses[kept] += masses[gone]
+            closed[gone] = closed[:, gone] = np.inf
+            into[into == gone] = kept
+        return np.unique(into, return_inverse=True)[1][self.labels]
+
     def means(self) -> tuple[np.ndarray, np.ndarray]:
         """And masses. They are added up anew, in float64."""
         weights, k = self._sample.masses(), self._totals.shape[1]
         masses = np.bincount(self.labels, weights, k)
         shares = weights / masses[self.labels]
-        return sums_by_label(self._sample.X, shares, self.labels, k), masses
+        return sums_by_label(self._X, shares, self.labels, k), masses
 
 
 class Search(NamedTuple):
@@ -106,6 +133,12 @@ class Search(NamedTuple):
     settling: bool = True
     batch_size: int = 1
     epochs: int = 0  # of mini-batches
+
+
+def _with_spares(k: int) -> int:
+    """Up to a whole number of vectors, whose last lanes are free."""
+    count = k + min(2 * k, _MOST_SPARE)
+    return count + -count % LANES if 1 < k <= _MOST_MERGED else k
 
 
 def _seeds(sample: Chunk, k: int, method: str, loop: Loop) -> np.ndarray:
@@ -121,22 +154,28 @@ def _searched(
     """The cost, the centres and their masses. There are fewer than k if distinct rows run out."""
     n, rng = len(sample.X), loop.rng("order")
     if isinstance(init, str):
-        first = _seeds(sample, k, init, loop)
-        k, given = len(first), np.arange(len(first))
+        first = _seeds(sample, _with_spares(k) if plan.settling else k, init, loop)
+        count, given = len(first), np.arange(len(first))
         if not (plan.settling or plan.epochs):
-            centers = sample.X[first].toarray().astype(np.float64)
+            centers = as_centers(sample.X[first]).astype(np.float64)
             squares = search(sample.X, centers, distances=1).first
-            return float((squares * sample.masses()).sum()), centers, np.zeros(k)
+            return float((squares * sample.masses()).sum()), centers, np.zeros(count)
     else:
-        first, given = np.arange(n), search(sample.X, init).labels
+        count, first, given = k, np.arange(n), search(sample.X, init).labels
     for dtype in (np.float32, np.float64):
-        partition = Partition(sample, k, spherical, dtype)
+        partition = Partition(sample, count, spherical, dtype)
         partition.visit(first, given=given)
         partition.visit(rng.permutation(n), 1 if plan.settling else plan.batch_size)
         if not partition.needs_float64:
             break
+    if count > k:
+        for _ in range(2):  # after which the clusters are distinct enough to be judged
+            partition.visit(np.arange(n))
+        labels = partition.merged(k)
+        partition = Partition(sample, k, spherical, dtype)
+        partition.visit(np.arange(n), given=labels)
     if plan.settling:
-        partition.settle(rng)
+        partition.settle()
     for _ in range(plan.epochs - 1):
         if partition.visit(rng.permutation(n), plan.batch_size) <= _SETTLED * partition.cost:
             break

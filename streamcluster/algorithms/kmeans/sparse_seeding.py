@@ -1,6 +1,7 @@
 """Starting centres among sparse rows. They are named by position, and so stay sparse."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -13,11 +14,12 @@ _AT_ONCE = 64  # candidates whose distances are held together
 
 def seed_rows(sample: Chunk, k: int, method: str, rng: np.random.Generator) -> np.ndarray:
     """The positions of up to k distinct rows. All rows have weight."""
-    postings, weights = Postings(sample.X), sample.masses()
+    X: Any = sample.X
+    postings, weights = Postings(X), sample.masses()
     if method != "k-means||":
         return _spread(postings, weights, k, method, rng)
     candidates, masses = _candidates(postings, weights, k, rng)
-    chosen = _spread(Postings(sample.X[candidates]), masses, k, "k-means++", rng)
+    chosen = _spread(Postings(X[candidates]), masses, k, "k-means++", rng)
     if len(chosen) < k:  # the draws were mostly copies
         return _spread(postings, weights, k, "k-means++", rng)
     return candidates[chosen]
