@@ -103,7 +103,7 @@ class Loop:
             return work(*args)
         values = [arg for arg in args if arg is not rows and not callable(arg)]
         key = self.prefix, [kind.__name__ for kind in kinds], values, rows.keeps_labels, rows.n_rows
-        rows.unfinished = unfinished = self.checkpoints.unfinished(key, kinds)
+        rows.unfinished = unfinished = self.checkpoints.unfinished(key, (*kinds, SparseRows))
         try:
             result = work(*args)
         finally:
@@ -133,11 +133,24 @@ class Loop:
     def _begin(self, name: str) -> Any:
         if not self.quiet:
             listener.get().stage(self.prefix + name)
-        return self.checkpoints and self.checkpoints.load(self.prefix + name)
+        return self.checkpoints and _unpacked(self.checkpoints.load(self.prefix + name))
 
     def _save(self, name: str, state: Any) -> None:
         if self.checkpoints is not None:
-            self.checkpoints.save(self.prefix + name, state)
+            self.checkpoints.save(self.prefix + name, _packed(state))
+
+
+def _packed(state: Any) -> Any:
+    """With its sparse rows as a checkpoint can hold them."""
+    if isinstance(state, SparseRows):
+        return {"$sparse": vars(state)}
+    return list(map(_packed, state)) if isinstance(state, tuple | list) else state
+
+
+def _unpacked(state: Any) -> Any:
+    if isinstance(state, dict) and "$sparse" in state:
+        return SparseRows(**state["$sparse"])
+    return list(map(_unpacked, state)) if isinstance(state, list) else state
 
 
 def _digest_chunk(chunk: Chunk) -> bytes:

@@ -11,9 +11,12 @@ from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
 
 import streamcluster as sc
+from streamcluster.engine.loop import Loop
 from streamcluster.jobs.identity import drift_of
 from streamcluster.jobs.strata import Sample
+from streamcluster.sources.base import Chunk
 from streamcluster.sources.sparse.rows import SparseRows
+from streamcluster.storage.checkpoints import Checkpoints
 from streamcluster.storage.location import Location
 from streamcluster.storage.unfinished import Unfinished
 
@@ -92,6 +95,13 @@ def test_drift_equals_that_of_dense_rows():
     rng, X = np.random.default_rng(0), sparse.random_array((200, 30), density=0.2, rng=0).tocsr()
     rest = rng.integers(3, size=200), rng.random(200), *rng.random((2, 3, 30))
     assert np.allclose(drift_of(SparseRows.of(X), *rest), drift_of(X.toarray(), *rest))
+
+
+def test_a_stage_of_sparse_rows_is_resumed(tmp_path):
+    chunk = Chunk(SparseRows.of(sparse.eye_array(3).tocsr()), None, 0)
+    for compute in (lambda: chunk, None):
+        found = Loop(0, Checkpoints(Location.of(tmp_path), {}, 0)).once("sampling", compute)
+        assert np.array_equal(Chunk(*found).X.toarray(), np.eye(3))
 
 
 def test_a_sample_is_saved_within_a_pass(tmp_path):
