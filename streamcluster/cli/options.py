@@ -16,7 +16,7 @@ CUBE = ("feature_dims", "variables")
 PROJECTION = ("standardize", "pca")
 _WEIGHT_HELP = "What weights each row: a column, a cube's variable or coordinate, or 'cos(lat)'."
 OUTPUTS = {
-    "carry": "Columns to copy to the assignments and exemplars. No features, unless in --columns.",
+    "carry": "Columns to copy to the results. Of these, only a sole vector stays a feature.",
     "top": "Also write this many nearest segments of each row, with their distances.",
     "exemplars": "How many of each segment's nearest rows to keep. [default: 10; fewer at large k]",
     "partition": "Write the assignments in a folder for each segment, sorted by distance.",

@@ -7,6 +7,7 @@ import re
 from streamcluster.errors import InputError
 from streamcluster.features import text
 from streamcluster.features.encoding import Features
+from streamcluster.features.values import kind_of
 from streamcluster.sources.tables.base import Table
 from streamcluster.table_options import TEXT_SETTINGS, ScoringOptions, TableOptions, name_key
 
@@ -23,6 +24,9 @@ def considered_columns(
     for name in excluded.intersection(named):
         raise InputError(f"{table.name}: column {name!r} is in both columns and exclude.")
     carried = set(table.carried).difference(named, map(table.find, options.features))
+    vectors = {name for name, kind in table.types.items() if kind_of(kind) == "vector"} - excluded
+    if len(vectors) == 1:  # embeddings that are carried along are still what is clustered
+        carried -= vectors
     excluded |= carried
     names = [n for n in dict.fromkeys(named or table.types) if n not in excluded and n != id_column]
     if not names:

@@ -34,7 +34,7 @@ def mark_carried(settings: JobConfig, model_id: str | None, source: Any) -> None
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    source.carried = list(dict.fromkeys(map(source.find, settings.carry)))
+    source.carry(settings.carry)
     has_id = id_key in map(name_key, source.types)
     ours = {*_OURS, *(_TOP if settings.top else ()), *(() if has_id else ("row",))} - {id_key}
     for name in source.carried:

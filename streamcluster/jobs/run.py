@@ -154,8 +154,7 @@ def _write_run(
         check_top(settings.top, frozen.settings, len(frozen.ids))
         opened = opening(frozen.settings, frozen.preparation)
         scoring.check_weights(frozen, opened.rows.origin, settings)
-    choice, layout = None, opened.layout
-    layout.extras = Extras(settings.top or 0, settings.exemplars)
+    choice, layout = None, opened.layout.with_extras(Extras(settings.top or 0, settings.exemplars))
     with opened.rows as rows:
         _check_reading(settings, layout)
         if rows.client is not None:

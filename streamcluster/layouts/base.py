@@ -1,10 +1,11 @@
 """Results with an entry for each row: NumPy arrays for input in memory, else Dask arrays."""
 
+import copy
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
@@ -64,6 +65,11 @@ class Layout(ABC):
 
     def __init__(self, rows: Rows) -> None:
         self.rows = rows
+
+    def with_extras(self, extras: Extras) -> Self:
+        twin = copy.copy(self)
+        twin.extras = extras
+        return twin
 
     @abstractmethod
     def writer(self, folder: Location, names: dict[int, str], resumed: bool = False) -> Writer:

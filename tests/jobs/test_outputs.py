@@ -100,7 +100,7 @@ def test_a_carried_column_is_no_feature_and_scoring_carries_too(tmp_path):
     [
         ({"carry": ["txet"]}, "no column 'txet'. Did you mean 'text'"),
         ({"carry": ["Rank"]}, "Cannot carry 'Rank'"),
-        ({"carry": ["vector", "text", "Rank"], "id": "Rank"}, "only if columns names it"),
+        ({"carry": ["text"], "exclude": ["vector"], "id": "Rank"}, "only if columns names it"),
         ({"carry": ["text"], "input": blobs()}, "is for tables"),
         ({"top": 6}, "only 5 segments"),
         ({"top": 2, "algorithm": "spectral"}, "does not apply"),
@@ -251,3 +251,11 @@ def test_nearest_of_many_centers(assign):
     D = cdist(X[:200], model.cluster_centers_)
     np.testing.assert_array_equal(labels, D.argsort(axis=1, kind="stable")[:, : labels.shape[1]])
     np.testing.assert_allclose(distances, np.take_along_axis(D, labels, 1), rtol=1e-5)
+
+
+def test_a_carried_vector_is_still_clustered(tmp_path):
+    table = documents()[1].select(["vector", "text"])
+    job = {"input": table, "output": tmp_path, "n_clusters": 5, "carry": ["vector", "text"]}
+    run = run_job(job)["path"]
+    assert [own.name for own in load_model(run).features_.columns] == ["vector"]
+    assert pq.read_table(f"{run}/assignments")["vector"].to_pylist() == table["vector"].to_pylist()

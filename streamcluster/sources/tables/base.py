@@ -68,6 +68,9 @@ class Table(Source):
         if start < self.bounds[index + 1]:
             raise changed(self.name)
 
+    def carry(self, names: Iterable[str]) -> None:
+        self.carried = list(dict.fromkeys(map(self.find, names)))
+
     def in_order(self, weights: Any) -> Any:
         """The weights in the order of the rows. To be asked before any row is read."""
         return weights
