@@ -98,14 +98,16 @@ def move_rows(
     costs: np.ndarray,
     low: int,
     high: int,
+    slack: float,
     labels: np.ndarray,
     sizes: np.ndarray,
     prices: np.ndarray,
 ) -> bool:
     """Bring `sizes` within the limits at least cost, as far as the rows' (n, few) `options` allow.
 
-    Each row must start, and ends, in its option of least cost plus price. A cluster ends full if
-    its price is positive, and at `low` if it is negative. False asks for another call.
+    Each row must start in its option of least cost plus price, and a move may miss that by `slack`.
+    A cluster ends full if its price is positive, and at `low` if it is negative. False asks for
+    another call.
     """
     (n, few), k = options.shape, len(sizes)
     room = (n + n // 4 + 4 * k) * few
@@ -123,23 +125,24 @@ def move_rows(
         quotas[j] = high if prices[j] > 0 else low if prices[j] < 0 else sizes[j]
         quotas[j] = min(max(quotas[j], low), high)
     far, via, keys = np.empty(k), np.empty(k, np.int64), np.empty(k)
-    done, order, path = np.empty(k, np.bool_), np.empty(k, np.int64), np.empty((k, 2), np.int64)
+    ranks, order, ahead = np.empty(k, np.int64), np.empty(k, np.int64), np.empty(k, np.int64)
+    path = np.empty((k, 2), np.int64)
     # First clusters shed rows, by a search back from all that have room. Then the mirror image.
     for side in (1, 0):
         sign, bound = (1, high) if side else (-1, low)
         while True:
-            queue, waiting, count, reach = [(0.0, 0)][:0], 0, 0, 0.0
+            queue, waiting, count, reached, reach = [(0.0, 0)][:0], 0, 0, 0, 0.0
             for j in range(k):
-                over, far[j], via[j], done[j] = sign * (sizes[j] - quotas[j]), np.inf, -1, False
+                over, far[j], via[j], ranks[j] = sign * (sizes[j] - quotas[j]), np.inf, -1, k
                 waiting += over > 0
                 if over < 0 or quotas[j] != bound:
                     far[j] = 0.0 if over < 0 else max(0.0, -sign * prices[j])
                     heapq.heappush(queue, (far[j], j))
             while waiting and len(queue):
                 distance, j = heapq.heappop(queue)
-                if done[j]:
+                if ranks[j] < k:
                     continue
-                done[j] = True
+                ranks[j], reached = reached, reached + 1
                 if sign * (sizes[j] - quotas[j]) > 0:
                     order[count], count, waiting, reach = j, count + 1, waiting - 1, distance
                 arc = firsts[j, side]
@@ -154,20 +157,38 @@ def move_rows(
                 break
             for j in range(k):
                 prices[j] += sign * min(far[j], reach)
+                ahead[j] = firsts[j, 1 - side]
             for start in order[:count]:
-                # A path serves for as long as its rows cost what they did in the search.
-                while sign * (sizes[start] - quotas[start]) > 0:
+                if sign * prices[start] >= 0 and sign * (sizes[start] - quotas[start]) > 0:
+                    quotas[start] = min(max(sizes[start], low), high)  # room of its own
+                # A blocking flow (Dinitz 1970) over the arcs that are tight and lead on.
+                while sign * (sizes[start] - quotas[start]) > 0 and ahead[start] >= 0:
                     j, steps = start, 0
-                    while via[j] >= 0 and least[via[j]] <= keys[j]:
-                        path[steps, 0], path[steps, 1] = via[j], heaps[0][arcs[via[j], _TOP], _ROW]
-                        j, steps = arcs[via[j], side], steps + 1
-                    if via[j] >= 0:
+                    while ahead[start] >= 0:
+                        if sign * (sizes[j] - quotas[j]) < 0:
+                            break
+                        if quotas[j] != bound and sign * prices[j] >= 0:
+                            break
+                        arc = ahead[j]
+                        if arc < 0:  # a dead end
+                            steps -= 1
+                            j = arcs[path[steps, 0], 1 - side]
+                            ahead[j] = arcs[ahead[j], _NEXT + 1 - side]
+                            continue
+                        other = arcs[arc, side]
+                        if ranks[other] < ranks[j] and (
+                            least[arc] + sign * (prices[other] - prices[j]) <= slack
+                            or (arc == via[j] and least[arc] <= keys[j])
+                        ):
+                            path[steps, 0], path[steps, 1] = arc, heaps[0][arcs[arc, _TOP], _ROW]
+                            j, steps = other, steps + 1
+                        else:
+                            ahead[j] = arcs[arc, _NEXT + 1 - side]
+                    if ahead[start] < 0:
                         break
                     if used[1] + steps * few > room:
                         return False
                     if sign * (sizes[j] - quotas[j]) >= 0:
-                        if quotas[j] == bound or sign * prices[j] < 0:
-                            break
                         quotas[j] += sign
                     for step in range(steps):
                         along, i = path[step, 0], path[step, 1]

@@ -66,7 +66,7 @@ def test_the_flow_is_the_linear_programs_optimum(low, high):
     for prices in np.zeros(k), rng.normal(size=k):
         options = np.argsort(table + prices, axis=1).astype(np.int32)
         costs, sizes = np.take_along_axis(table, options, 1), np.bincount(options[:, 0], None, k)
-        labels, sizes, _ = transport(options, costs, Limits(low, high), sizes, prices)
+        labels, sizes, _ = transport(options, costs, Limits(low, high), sizes, prices, near=0)
         each, columns = np.kron(np.eye(n), np.ones(k)), np.tile(np.eye(k), n)
         bounds = np.repeat([high, -low], k)
         best = linprog(table.ravel(), np.r_[columns, -columns], bounds, each, np.ones(n))
@@ -136,7 +136,11 @@ def test_a_checkpoint_gives_the_same_labels(way, tmp_path):
 
 @pytest.mark.parametrize("table", [False, True])
 def test_a_job_holds_to_them_every_night(way, table, tmp_path):
-    config = {"output": str(tmp_path / "runs"), "n_clusters": 8, "size_min": 490, "size_max": 510}
+    config = {
+        "output": str(tmp_path / "runs"),
+        "n_clusters": 8,
+        "parameters": {"size_min": 490, "size_max": 510},
+    }
     for night in range(2):
         X = np.r_[uneven(2500, night), np.ones((1500, 4))]
         given = pd.DataFrame(X, columns=[*"abcd"]) if table else np.insert(X, [5, 900], np.nan, 0)
@@ -167,6 +171,11 @@ def test_refusals(settings, message):
 def test_sparse_rows_and_an_open_number_of_clusters_are_refused(tmp_path):
     with pytest.raises(InputError, match="size_max need dense rows"):
         sc.KMeans(4, size_max=30).fit(sparse.csr_array(uneven(100)))
-    config = {"input": uneven(100), "output": str(tmp_path), "n_clusters": "auto", "size_max": 30}
+    config = {
+        "input": uneven(100),
+        "output": str(tmp_path),
+        "n_clusters": "auto",
+        "parameters": {"size_max": 30},
+    }
     with pytest.raises(InputError, match="size_max needs a number of clusters"):
         sc.run_job(config)

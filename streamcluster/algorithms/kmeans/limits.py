@@ -10,8 +10,9 @@ from streamcluster.algorithms.clustering import Clustering
 from streamcluster.algorithms.groups import largest_first
 from streamcluster.algorithms.kmeans.fit import KMeansModel
 from streamcluster.algorithms.kmeans.lloyd import means_of
+from streamcluster.algorithms.kmeans.relaxing import relaxed_start
 from streamcluster.algorithms.kmeans.settling import Choice, count, pool_size, repriced, settle
-from streamcluster.algorithms.kmeans.transport import Balanced, Balancer, Limits
+from streamcluster.algorithms.kmeans.transport import Balancer, Limits
 from streamcluster.algorithms.model import Result, stored
 from streamcluster.algorithms.sampling import uniform_sample
 from streamcluster.algorithms.summaries import SAMPLE_VALUES, is_complete
@@ -139,9 +140,11 @@ def _limited(
         centers = np.r_[centers, centers[copies]]
         jitter = _jitter(sample.X, centers) if size < n else 0.0
         balancer = Balancer(sample, limits.scaled(size, n), jitter, spherical)
-        state = _best_start(balancer, centers, settings, loop)
+        searching = settings.local_search and isinstance(settings.init, str)
+        start = relaxed_start(balancer, centers, searching, loop.rng("limits start"))
+        state = balancer.assigned(start.centers, start.prices)
         tol = _TOL if settings.tol is None else settings.tol
-        state, history = balancer.improved(state, settings.max_iter, tol * (1 if size == n else 5))
+        state, history = balancer.improved(state, settings.max_iter, tol if size == n else 10 * tol)
         if size < n:
             return state.centers, state.prices, jitter, None, []
         return state.centers, state.prices, jitter, state.labels, history
@@ -176,9 +179,3 @@ def _limited(
     index = Prices(centers, prices, jitter, rows.dtype)
     moves, sizes, cost, labels = settle(rows, index, limits, margins, loop.stream("settling") >> 1)
     return centers, prices, jitter, moves, sizes, [*history, cost], labels
-
-
-def _best_start(
-    balancer: Balancer, centers: np.ndarray, settings: KMeansParameters, loop: Loop
-) -> Balanced:
-    return balancer.assigned(centers, np.zeros(len(centers)))

@@ -13,6 +13,9 @@ from streamcluster.kernels.transport import move_rows
 from streamcluster.sources.base import Chunk
 
 FEW = 3  # centres that a row may choose among; the next step offers it others
+# The share of rows that count as tied, so that one search for paths moves many. The cost rises
+# by about its square.
+_NEAR = 0.01
 
 
 class Limits(NamedTuple):
@@ -36,11 +39,19 @@ class Limits(NamedTuple):
 
 
 def transport(
-    options: np.ndarray, costs: np.ndarray, limits: Limits, sizes: np.ndarray, prices: np.ndarray
+    options: np.ndarray,
+    costs: np.ndarray,
+    limits: Limits,
+    sizes: np.ndarray,
+    prices: np.ndarray,
+    near: float = _NEAR,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The labels, sizes and prices that follow if rows leave their first option as they must."""
     labels, sizes, prices = options[:, 0].copy(), sizes.copy(), prices.copy()
-    while not move_rows(options, costs, *limits, labels, sizes, prices):
+    some = slice(None, None, 1 + len(options) // 4096)
+    priced = costs[some, :2] + prices[options[some, :2]]
+    slack = float(np.quantile(np.ptp(priced, axis=1), near)) if near else 0.0
+    while not move_rows(options, costs, *limits, slack, labels, sizes, prices):
         pass
     return labels, sizes, prices
 
