@@ -12,6 +12,7 @@ from streamcluster.engine.caching import Cache, LocalCache, SparseCache, cache_f
 from streamcluster.engine.cluster import check_workers
 from streamcluster.engine.left_out import Kept, LeftOut, RowsLeftOut, Watching, by_reason, no_rows
 from streamcluster.engine.memory import IN_FLIGHT, Budget
+from streamcluster.engine.native import release_freed
 from streamcluster.engine.passes import Pass, Running
 from streamcluster.engine.resuming import continues, run_in_rounds
 from streamcluster.engine.scheduling import local_threads
@@ -213,13 +214,16 @@ class Rows:
         # A task holds all the Dask blocks that it needs at once.
         if self.client is None and nbytes > _LARGE_SUMS and not self.origin.needs(0):
             tasks = max(2, self.budget.spare(8 * nbytes) // nbytes // 2)
-            for source in sources:
-                source.group = 1 << (-(-source.n_chunks // tasks) - 1).bit_length()
+            for source in sources:  # a power of two, which makes up to twice as many
+                source.group = 1 << (-(-source.n_chunks // tasks)).bit_length() - 1
+            release_freed()
         try:
             yield
         finally:
             for source, group in sources.items():
                 source.group = group
+            if nbytes > _LARGE_SUMS:
+                release_freed()
 
     def next_pass(self) -> Source:
         """For a pass that the engine arranges itself."""
