@@ -105,7 +105,9 @@ def _merge_each(a: list[Swept], b: list[Swept]) -> list[Swept]:
 
 def sweep_sparse(rows: Rows, indexes: list[Euclidean], labels: bool) -> list[Swept]:
     """One pass for several sets of centres, in which a chunk costs only its stored values."""
-    totals = rows.accumulate(partial(_add_sparse, indexes, labels), _merge_each)
+    nbytes = 8 * rows.n_features * sum(index.n_clusters for index in indexes)
+    with rows.in_few_tasks(0 if rows.in_memory else nbytes):
+        totals = rows.accumulate(partial(_add_sparse, indexes, labels), _merge_each)
     for index, total in zip(indexes, totals, strict=True):
         index.sparse.center(total.sums, total.sums.masses)
     return totals
