@@ -79,5 +79,10 @@ class Sums(NamedTuple):
     def within_rounding(self, before: np.ndarray, after: np.ndarray, spherical: bool) -> bool:
         """Whether no centre has moved by more than `means` rounds."""
         radii = np.sqrt(np.abs(self.costs) / self.masses)[:, None]
-        rounding = 2 * np.abs(np.spacing(after)) + 4 * GRAIN * radii + (4e-16 if spherical else 0)
-        return bool((np.abs(after - before) <= rounding).all())
+        slack = 4e-16 if spherical else 0
+        step = max(1, (1 << 16) // after.shape[1])  # so that wide centres need no further tables
+        for own in (slice(first, first + step) for first in range(0, len(after), step)):
+            rounding = 2 * np.abs(np.spacing(after[own])) + 4 * GRAIN * radii[own] + slack
+            if not (np.abs(after[own] - before[own]) <= rounding).all():
+                return False
+        return True

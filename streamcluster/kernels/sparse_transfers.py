@@ -134,11 +134,12 @@ def transfer_rows(
                         break
         for v in range(count):
             i, target = visits[first + v], targets[v]
-            home, span = int(labels[i]), (indptr[i], indptr[i + 1])
+            home, span = labels[i], (indptr[i], indptr[i + 1])
             if target == home or (home >= 0 and totals[_COUNT, home] < 2):
                 continue
             labels[i] = target
-            for j, sign in ((np.int64(home), -1.0), (target, 1.0)):
+            for sign in (-1.0, 1.0):
+                j = home if sign < 0 else target
                 if j >= 0:
                     mass = sign * weights[i]
                     totals[_NORM, j] += _shift(indices, data, span, mass * scale, table, j)

@@ -108,18 +108,21 @@ def test_a_column_far_from_zero_does_not_mislead_the_search():
     assert adjusted_rand_score(truth, model.labels_) > 0.98
 
 
-def test_a_sample_gives_one_answer_for_any_chunks(monkeypatch):
+@pytest.mark.parametrize("unevenness", [0, 1, 30])
+def test_a_sample_gives_one_answer_for_any_chunks(monkeypatch, unevenness):
     import dask.array as da
 
     monkeypatch.setattr(searching, "_ENOUGH_ROWS", 500)
     monkeypatch.setattr(searching, "_ROWS_A_CLUSTER", 50)
     X = sparse.csr_matrix(topics()[0])
-    whole = KMeans(8, random_state=0).fit(X)
-    check_measured(whole, X)
+    weights = np.random.default_rng(1).random(X.shape[0]) ** unevenness
+    given = {"sample_weight": weights} if unevenness else {}
+    whole = KMeans(8, random_state=0).fit(X, **given)
+    check_measured(whole, X, weights)
     for size in (170, 700):
-        cut = KMeans(8, random_state=0).fit(da.from_array(X, (size, -1), asarray=False))
+        cut = KMeans(8, random_state=0).fit(da.from_array(X, (size, -1), asarray=False), **given)
         np.testing.assert_allclose(cut.cluster_centers_, whole.cluster_centers_, atol=1e-11)
-        assert cut.n_passes_ <= 3
+        assert cut.n_passes_ <= 3 + (unevenness > 1)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])

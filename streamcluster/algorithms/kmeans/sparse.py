@@ -6,6 +6,7 @@ means have followed (Hartigan 1975; Slonim, Aharoni and Crammer 2013). No single
 badly placed seed, so the search starts with spare clusters, and merges them away (Ward 1963).
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +15,11 @@ from streamcluster.algorithms.kmeans.lloyd import as_centers
 from streamcluster.algorithms.kmeans.seeding import padded
 from streamcluster.algorithms.kmeans.sparse_seeding import seed_rows
 from streamcluster.algorithms.kmeans.start import Start, for_metric
-from streamcluster.algorithms.sampling import fair_sample, with_weight
+from streamcluster.algorithms.sampling import NO_WEIGHT, Draw, with_weight
 from streamcluster.algorithms.summaries import Summary, is_complete
 from streamcluster.engine.loop import Loop
-from streamcluster.engine.rows import Rows
+from streamcluster.engine.rows import Rows, join
+from streamcluster.errors import InputError
 from streamcluster.indexes.euclidean import search
 from streamcluster.indexes.sparse import arrays_of, largest_of, squares_of, sums_by_label
 from streamcluster.kernels.sparse import scale_for
@@ -43,14 +45,43 @@ def rows_within(rows: Rows, n_values: int) -> int:
     return int(n_values / max(1.0, rows.origin.values_per_row))
 
 
+def _look(numbers: np.ndarray, draw: Draw, chunk: Chunk) -> tuple[Any, ...]:
+    """The rows with these numbers, the weights' sum and length, and the numbers that they draw."""
+    first, last = numbers.searchsorted([chunk.start, chunk.start + len(chunk.X)])
+    picked = [chunk.select(numbers[first:last] - chunk.start)[:2]]
+    if chunk.weights is None:
+        return picked, 0.0, 0.0, []
+    named = Chunk(chunk.start + np.arange(len(chunk.X)), chunk.weights, chunk.start)
+    return picked, chunk.weights.sum(), np.hypot.reduce(chunk.weights), draw.of(named)
+
+
+def _both(draw: Draw, a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
+    return a[0] + b[0], a[1] + b[1], np.hypot(a[2], b[2]), draw.merge(a[3], b[3])
+
+
+def _drawn(rows: Rows, size: int, rng: np.random.Generator) -> Chunk:
+    """A uniform sample, unless weights make it worth under a quarter of its rows."""
+    numbers = np.sort(rng.choice(rows.n_rows, size, replace=False, shuffle=False))
+    draw = Draw(None, 1.0, int(rng.integers(1 << 62)), size)
+    picked, mass, length, heavy = rows.reduce(partial(_look, numbers, draw), partial(_both, draw))
+    if heavy and not mass:
+        raise InputError(NO_WEIGHT)
+    if not heavy or (mass / length) ** 2 > rows.n_rows / 4:
+        return with_weight(join(picked))
+    del picked
+    drawn = draw.finish(heavy)
+    least = drawn.priorities.min() if len(drawn.X) == size else 0.0
+    return Chunk(rows.take(drawn.X).X, np.maximum(drawn.weights, least), 0)
+
+
 def sparse_summary(rows: Rows, k: int, loop: Loop, least: int = 0) -> Summary:
-    """One pass, or two with weights. Its size follows from the shape and stored values alone."""
+    """One pass, or two if weights are very uneven. The shape and stored values set its size."""
     most = max(_ENOUGH_ROWS, _ROWS_A_CLUSTER * k)
     size = max(8 * k, least, min(most, rows_within(rows, SAMPLE_VALUES)))
     if is_complete(rows.n_rows, size):
         everything = rows.whole() if rows.in_memory else Chunk(*loop.once("reading", rows.whole))
         return Summary(with_weight(everything), everything)
-    drawn = loop.once("sampling", lambda: fair_sample(rows, size, loop.rng("sample")))
+    drawn = loop.once("sampling", partial(_drawn, rows, size, loop.rng("sample")))
     return Summary(Chunk(*drawn), None)
 
 

@@ -134,7 +134,7 @@ def for_metric(centers: np.ndarray, settings: Any) -> np.ndarray:
     """Centres as the metric needs them."""
     if settings.metric != "cosine":
         return centers
-    return on_sphere(centers, np.eye(1, centers.shape[1]).repeat(len(centers), axis=0))
+    return on_sphere(centers, np.broadcast_to(np.eye(1, centers.shape[1]), centers.shape))
 
 
 def given_start(rows: Rows, settings: CenterParameters) -> np.ndarray:
