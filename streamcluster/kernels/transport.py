@@ -15,6 +15,8 @@ from streamcluster.kernels.tiles import squared_distance
 # Of an arc. `_NEXT` leads on among the arcs of its tail, and `_NEXT + 1` among those of its head.
 _TAIL, _HEAD, _NEXT, _TOP = 0, 1, 2, 4
 _ROW, _CHILD, _SIBLING = 0, 1, 2  # of a heap's entry
+# Between far groups of clusters few rows are near a tie, and each would take a search of its own.
+_PATIENCE, _LOOSENING = 32, 1.04
 
 
 @kernel("squares")
@@ -105,9 +107,9 @@ def move_rows(
 ) -> bool:
     """Bring `sizes` within the limits at least cost, as far as the rows' (n, few) `options` allow.
 
-    Each row must start in its option of least cost plus price, and a move may miss that by `slack`.
-    A cluster ends full if its price is positive, and at `low` if it is negative. False asks for
-    another call.
+    Each row must start in its option of least cost plus price, and a move may miss that by `slack`,
+    which grows if the search is long. A cluster ends full if its price is positive, and at `low`
+    if it is negative. False asks for another call.
     """
     (n, few), k = options.shape, len(sizes)
     room = (n + n // 4 + 4 * k) * few
@@ -130,7 +132,10 @@ def move_rows(
     # First clusters shed rows, by a search back from all that have room. Then the mirror image.
     for side in (1, 0):
         sign, bound = (1, high) if side else (-1, low)
+        searches, tight = 0, slack
         while True:
+            searches += 1
+            tight *= _LOOSENING if searches > _PATIENCE else 1.0
             queue, waiting, count, reached, reach = [(0.0, 0)][:0], 0, 0, 0, 0.0
             for j in range(k):
                 over, far[j], via[j], ranks[j] = sign * (sizes[j] - quotas[j]), np.inf, -1, k
@@ -177,7 +182,7 @@ def move_rows(
                             continue
                         other = arcs[arc, side]
                         if ranks[other] < ranks[j] and (
-                            least[arc] + sign * (prices[other] - prices[j]) <= slack
+                            least[arc] + sign * (prices[other] - prices[j]) <= tight
                             or (arc == via[j] and least[arc] <= keys[j])
                         ):
                             path[steps, 0], path[steps, 1] = arc, heaps[0][arcs[arc, _TOP], _ROW]

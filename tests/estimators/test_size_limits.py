@@ -120,9 +120,10 @@ def test_new_rows_go_by_price_and_the_model_is_saved(tmp_path):
     assert np.bincount(labels).max() < 620
 
 
-def test_limits_that_do_not_bind_change_nothing():
-    X = uneven(3000)
-    free, model = (sc.KMeans(5, size_max=most, random_state=0).fit(X) for most in (None, 2900))
+@pytest.mark.parametrize("n", [3000, 300_000])
+def test_limits_that_do_not_bind_change_nothing(n):
+    X = uneven(n)
+    free, model = (sc.KMeans(5, size_max=most, random_state=0).fit(X) for most in (None, n - 100))
     np.testing.assert_array_equal(free.labels_, model.labels_)
     np.testing.assert_array_equal(model.predict(X), model.labels_)
 

@@ -69,8 +69,11 @@ class LimitedModel(KMeansModel):
                 "Pass pca to cluster its principal components."
             )
         limits = _limits(rows, settings)
-        loop.caller_measures = False  # only true sizes show whether the limits bind
+        loop.caller_measures = True  # estimated sizes mostly show that the limits bind
         model, labels, _ = KMeansModel.fit(rows, settings, loop)
+        loop.caller_measures = False
+        if np.isnan(model.inertia) and not limits.breach(model.cluster_sizes):
+            model, labels, _ = KMeansModel.fit(rows, settings, loop)
         prices, jitter, moves, sizes = np.zeros(k), 0.0, Moves(), model.cluster_sizes
         is_free = len(sizes) == k and not limits.breach(sizes)
         if not is_free:

@@ -16,8 +16,8 @@ from streamcluster.engine.scheduling import in_parallel
 from streamcluster.indexes.priced import Prices
 from streamcluster.indexes.sums import Sums
 
-_SEARCH_ROWS = 300  # a cluster, which tell good centres from poor ones
-_SEARCH_WORK = 4e9  # multiply-adds: about a tenth of a second
+_SEARCH_ROWS = 800  # a cluster; centres chosen on 300 cost some 0.3% more on all rows
+_SEARCH_WORK = 1.1e10  # multiply-adds: about a fifth of a second
 _TRIAL_STEPS, _LAST_STEPS = 16, 40  # after which a trial's rank, and the prices, change little
 _MOST_TRIALS = 32
 _GAIN = 0.5  # of a typical margin: the rise in price for twice the rows. Above 1, sizes swing.
