@@ -158,7 +158,7 @@ class Rows:
         """Refuse a stage between passes that must hold more than the limit allows."""
         if nbytes > self.budget.spare(nbytes) + IN_FLIGHT:
             raise InputError(
-                f"{purpose} takes {nbytes / 1e9:.1f} GB, but memory_limit is "
+                f"{purpose} takes {(nbytes + self.budget.held) / 1e9:.1f} GB, but memory_limit is "
                 f"{self.budget.limit / 1e9:.3g} GB. Raise that, or {remedy}."
             )
 

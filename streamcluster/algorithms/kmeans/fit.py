@@ -117,8 +117,11 @@ def _fit_sparse(rows: Rows, settings: KMeansParameters, loop: Loop) -> Clusterin
 
 
 def check_room(rows: Rows, k: int) -> None:
-    """Centres, their layouts, their sums and the sample come to some seven tables of float64."""
-    nbytes = 7 * 8 * k * rows.n_features
+    """Centres, their layouts, their sums and the sample come to some seven tables of float64.
+
+    Sparse rows have no dense sample, and one layout in float32.
+    """
+    nbytes = int((4.5 if rows.origin.is_sparse else 7) * 8 * k * rows.n_features)
     rows.require(nbytes, f"Fitting {k:,} centres of {rows.n_features:,} columns", "ask for fewer")
 
 
