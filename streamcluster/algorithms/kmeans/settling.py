@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamcluster.algorithms.clustering import joined
-from streamcluster.algorithms.kmeans.transport import FEW, NEAR, Limits, transport
+from streamcluster.algorithms.kmeans.transport import FEW, Limits, transport
 from streamcluster.engine.passes import add_each, fold
 from streamcluster.engine.rows import Rows
 from streamcluster.indexes.base import total
@@ -98,10 +98,9 @@ def repriced(found: Count, prices: np.ndarray, limits: Limits) -> tuple[np.ndarr
     assert found.pool is not None
     (_, options, costs, *_), n, k = found.pool, int(found.sizes.sum()), len(prices)
     m = len(options)
-    near = NEAR if m == n else 3 * NEAR  # a part of the rows shows prices no better than that
     # The true sizes, scaled to the pool, leave only the changes to its chance.
     sizes = np.diff(np.round(np.cumsum(found.sizes) * (m / n)), prepend=0).astype(np.int64)
-    labels, _, prices = transport(options, costs, limits.scaled(m, n), sizes, prices, near)
+    labels, _, prices = transport(options, costs, limits.scaled(m, n), sizes, prices)
     if m == n:
         return prices, np.full(k, np.inf)
     priced = np.sort(costs + prices[options], axis=1)
@@ -128,8 +127,7 @@ def settle(rows: Rows, index: Prices, limits: Limits, margins: np.ndarray, seed:
         if pool is not None:
             numbers, options, costs, places, masses = pool
             if choice.openings is None:
-                near = min(0.3, NEAR * rows.n_rows / len(options))  # the same share of all rows
-                chosen, sizes, _ = transport(options, costs, limits, sizes, index.prices, near)
+                chosen, sizes, _ = transport(options, costs, limits, sizes, index.prices)
             else:  # as few moves as will do
                 priced, none = costs + index.prices[options], np.zeros(len(sizes))
                 chosen, sizes, _ = transport(options, priced, limits, sizes, none)

@@ -15,7 +15,7 @@ from streamcluster.sources.base import Chunk
 FEW = 3  # centres that a row may choose among; the next step offers it others
 # The share of rows that count as tied, so that one search for paths moves many. The cost rises
 # by about its square.
-NEAR = 0.01
+_NEAR = 0.01
 
 
 class Limits(NamedTuple):
@@ -44,7 +44,7 @@ def transport(
     limits: Limits,
     sizes: np.ndarray,
     prices: np.ndarray,
-    near: float = NEAR,
+    near: float = _NEAR,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The labels, sizes and prices that follow if rows leave their first option as they must."""
     labels, sizes, prices = options[:, 0].copy(), sizes.copy(), prices.copy()
