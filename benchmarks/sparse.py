@@ -1,6 +1,6 @@
 """The default fit against scikit-learn's, on sublinear TF-IDF of long and short texts.
 
-python benchmarks/sparse.py --counts newsgroups.npz --wordnet /usr/share/wordnet
+python -m benchmarks.sparse --counts newsgroups.npz --wordnet /usr/share/wordnet
 """
 
 import argparse
