@@ -1,4 +1,5 @@
 import json
+import os
 import resource
 import signal
 import subprocess
@@ -89,6 +90,7 @@ def test_a_failed_write_gets_one_message_and_leaves_earlier_results(cli, tmp_pat
     done = subprocess.run(
         [*COMMAND, "fit", store, "-k", "3", "-o", out],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, most_bytes)),
+        env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},  # the limit would cut those files short
         capture_output=True,
         text=True,
     )
