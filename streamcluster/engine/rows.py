@@ -154,6 +154,12 @@ class Rows:
         # A third of what is spare: they arrive in pieces, are joined, and sit beside labels.
         return self.budget.spare(3 * min(most, wanted)) // 3
 
+    def make_room(self, nbytes: int) -> None:
+        """Stream the rows instead of keeping them here, if they leave less than this to spare."""
+        if self._cache is not None and self.client is None and self.budget.spare(nbytes) < nbytes:
+            self.__exit__()
+            self._caching, self.budget.held = False, self._held_before
+
     def require(self, nbytes: int, purpose: str, remedy: str) -> None:
         """Refuse a stage between passes that must hold more than the limit allows."""
         if nbytes > self.budget.spare(nbytes) + IN_FLIGHT:
@@ -213,7 +219,7 @@ class Rows:
         sources = {self.source: self.source.group, self.origin: self.origin.group}
         # A task holds all the Dask blocks that it needs at once.
         if self.client is None and nbytes > _LARGE_SUMS and not self.origin.needs(0):
-            tasks = max(2, self.budget.spare(8 * nbytes) // nbytes // 2)
+            tasks = max(1, self.budget.spare(8 * nbytes) // nbytes // 2)
             for source in sources:  # a power of two, which makes up to twice as many
                 source.group = 1 << (-(-source.n_chunks // tasks)).bit_length() - 1
             release_freed()

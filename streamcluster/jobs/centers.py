@@ -1,6 +1,5 @@
 """A run's `centers.npy`: the centres in the input's units, where those are all numbers."""
 
-import io
 from typing import Any
 
 import numpy as np
@@ -21,12 +20,15 @@ def write_centers(fit: Fit, means: np.ndarray, where: Location) -> dict[str, Any
     as_given = preparation.projection is None and not (features and features.of_kind("number"))
     dtype = centers.dtype if as_given else np.dtype(np.float64)
     first = _original(preparation, centers[:1])
-    shape, out = (len(centers), *first.shape[1:]), io.BytesIO()
+    shape = (len(centers), *first.shape[1:])
     header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
-    np.lib.format.write_array_header_1_0(out, header)
-    for own in spans(len(centers), first.size):
-        out.write(_original(preparation, centers[own]).astype(dtype).tobytes())
-    where.write(out.getvalue())
+
+    def write(file: Any) -> None:
+        np.lib.format.write_array_header_1_0(file, header)
+        for own in spans(len(centers), first.size):
+            file.write(_original(preparation, centers[own]).astype(dtype).tobytes())
+
+    where.write(write)
     found = {"shape": list(shape), "order": "by rising segment, as in segments"}
     return found | ({"columns": [c.name for c in _in_order(features)]} if features else {})
 

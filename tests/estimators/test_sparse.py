@@ -171,6 +171,15 @@ def test_choose_k_finds_the_topics():
     assert choice.table["cost"].is_monotonic_decreasing
 
 
+def test_wide_centers_come_beside_the_memory_limit():
+    X = topics()[0].tocsr()
+    X.resize(X.shape[0], 200_000)
+    model = KMeans(50, metric="cosine", memory_limit="110MB", random_state=0)
+    assert model.fit(X).cluster_centers_.shape == (50, 200_000)
+    with pytest.raises(InputError, match="100 centres of 200,000 columns"):
+        model.set_params(n_clusters=100).fit(X)
+
+
 def test_fast_assignment_is_refused():
     with pytest.raises(InputError, match="assign='fast' needs dense rows"):
         KMeans(3, assign="fast").fit(topics()[0])

@@ -119,9 +119,11 @@ def _fit_sparse(rows: Rows, settings: KMeansParameters, loop: Loop) -> Clusterin
 def check_room(rows: Rows, k: int) -> None:
     """Centres, their layouts, their sums and the sample come to some seven tables of float64.
 
-    Sparse rows have no dense sample, and one layout in float32.
+    Sparse rows need a layout in float32 and two tasks' sums. Their centres come beside the limit.
     """
-    nbytes = int((4.5 if rows.origin.is_sparse else 7) * 8 * k * rows.n_features)
+    nbytes = int((2.5 if rows.origin.is_sparse else 7) * 8 * k * rows.n_features)
+    if rows.origin.is_sparse:
+        rows.make_room(nbytes)
     rows.require(nbytes, f"Fitting {k:,} centres of {rows.n_features:,} columns", "ask for fewer")
 
 

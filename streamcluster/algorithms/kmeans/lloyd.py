@@ -104,13 +104,17 @@ def as_centers(X: Any) -> np.ndarray:
 
 def means_of(centers: np.ndarray, sums: Sums, spherical: bool = False) -> np.ndarray:
     means = sums.means(centers)
-    return on_sphere(means, centers) if spherical else means
+    return on_sphere(means, centers, out=means) if spherical else means
 
 
-def on_sphere(means: np.ndarray, fallback: np.ndarray) -> np.ndarray:
+def on_sphere(means: np.ndarray, fallback: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     """Unit vectors; where the rows cancel out, any direction is as good as the `fallback`."""
-    lengths = np.linalg.norm(means, axis=1, keepdims=True)
-    return np.divide(means, lengths, out=fallback.copy(), where=lengths > 1e-12)
+    units = np.empty(means.shape, fallback.dtype) if out is None else out
+    step = max(1, (1 << 16) // means.shape[1])  # so that wide centres need no further tables
+    for own in (slice(first, first + step) for first in range(0, len(means), step)):
+        lengths = np.linalg.norm(means[own], axis=1, keepdims=True)
+        units[own] = np.divide(means[own], lengths, out=fallback[own].copy(), where=lengths > 1e-12)
+    return units
 
 
 class _Far(NamedTuple):

@@ -99,15 +99,22 @@ def _add_sparse(
     return totals
 
 
-def _merge_each(a: list[Swept], b: list[Swept]) -> list[Swept]:
-    return list(map(partial(_merge, 0), a, b))
+def _merge_each(in_place: bool, earlier: list[Swept], later: list[Swept]) -> list[Swept]:
+    """`in_place` spares a table. It is the later one that changes, which no checkpoint holds."""
+    merged = []
+    for a, b in zip(earlier, later, strict=True):
+        table = np.add(a.sums.table, b.sums.table, out=b.sums.table if in_place else None)
+        sums = b.sums._replace(table=table)
+        merged.append(b._replace(sums=sums, labels=a.labels + b.labels, ties=a.ties + b.ties))
+    return merged
 
 
 def sweep_sparse(rows: Rows, indexes: list[Euclidean], labels: bool) -> list[Swept]:
     """One pass for several sets of centres, in which a chunk costs only its stored values."""
     nbytes = 8 * rows.n_features * sum(index.n_clusters for index in indexes)
+    merge = partial(_merge_each, rows.client is None)  # a cluster may run a merge twice
     with rows.in_few_tasks(0 if rows.in_memory else nbytes):
-        totals = rows.accumulate(partial(_add_sparse, indexes, labels), _merge_each)
+        totals = rows.accumulate(partial(_add_sparse, indexes, labels), merge)
     for index, total in zip(indexes, totals, strict=True):
         index.sparse.center(total.sums, total.sums.masses)
     return totals

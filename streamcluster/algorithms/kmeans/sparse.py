@@ -203,6 +203,7 @@ def _searched(
         for _ in range(2):  # after which the clusters are distinct enough to be judged
             partition.visit(np.arange(n))
         labels = partition.merged(k)
+        del partition  # so that its table and the next are not held together
         partition = Partition(sample, k, spherical, dtype)
         partition.visit(np.arange(n), given=labels)
     if plan.settling:
