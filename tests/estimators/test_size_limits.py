@@ -108,6 +108,16 @@ def test_cosine_and_weights(way):
     assert model.inertia_ == pytest.approx(squares @ weights)
 
 
+def test_copies_that_fill_many_clusters_leave_the_prices_sound():
+    rng = np.random.default_rng(0)
+    X = rng.exponential(size=(120_000, 6)).astype(np.float32)
+    copied = rng.random(len(X)) < 0.5
+    X[copied] = X[0]
+    model = sc.KMeans(8, size_min=15_000, size_max=15_000, random_state=0).fit(X)
+    assert np.bincount(model.labels_).tolist() == [15_000] * 8
+    assert (model.predict(X) == model.labels_)[~copied].mean() > 0.98
+
+
 def test_new_rows_go_by_price_and_the_model_is_saved(tmp_path):
     X, new = uneven(3000), uneven(3000, 1)
     model = sc.KMeans(6, size_max=520, random_state=0)

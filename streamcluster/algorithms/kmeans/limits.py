@@ -11,7 +11,13 @@ from streamcluster.algorithms.groups import largest_first
 from streamcluster.algorithms.kmeans.fit import KMeansModel
 from streamcluster.algorithms.kmeans.lloyd import means_of
 from streamcluster.algorithms.kmeans.relaxing import relaxed_start
-from streamcluster.algorithms.kmeans.settling import Choice, count, pool_size, repriced, settle
+from streamcluster.algorithms.kmeans.settling import (
+    Choice,
+    count_with_offers,
+    pool_size,
+    repriced,
+    settle,
+)
 from streamcluster.algorithms.kmeans.transport import Balancer, Limits
 from streamcluster.algorithms.model import Result, stored
 from streamcluster.algorithms.sampling import uniform_sample
@@ -162,7 +168,7 @@ def _limited(
 
     def priced(number: int, moving: bool) -> tuple[Any, ...]:
         choice = Choice(loop.stream(f"pool {number}"), pool_size(k) / n, sums=moving)
-        found = count(rows, Prices(centers, prices, jitter, rows.dtype), choice)
+        found = count_with_offers(rows, Prices(centers, prices, jitter, rows.dtype), choice, limits)
         means = means_of(centers, found.sums, spherical) if moving else centers
         return means, *repriced(found, prices, limits), limits.breach(found.sizes), found.cost
 

@@ -20,6 +20,8 @@ from streamcluster.indexes.sums import Sums
 from streamcluster.kernels.rowwise import uniform
 from streamcluster.sources.base import Chunk
 
+_TIED = 0.05  # of a wide span between a row's first and last option: a row that wants more of them
+
 
 def pool_size(k: int) -> int:
     """500 rows a cluster show its size to 5%. A row takes 250 bytes while the pool is solved."""
@@ -93,6 +95,26 @@ def count(rows: Rows, index: Prices, choice: Choice) -> Count:
     return Count(sizes, cost, sums, pool, joined(labels))
 
 
+def count_with_offers(rows: Rows, index: Prices, choice: Choice, limits: Limits) -> Count:
+    """One pass, and another that offers the open places if the pool's options hide them.
+
+    Copies of one row all have the same few options. Where they fill more clusters than that, the
+    others could be filled only from afar, at prices that would then draw every row.
+    """
+    found = count(rows, index, choice)
+    openings = limits.nearest(found.sizes) - found.sizes
+    by_chance = np.abs(openings).max() < found.sizes.mean() / 2  # a sample's prices miss by less
+    if found.pool is None or len(openings) <= FEW + 1 or by_chance:
+        return found
+    priced = found.pool.costs + index.prices[found.pool.options]
+    spans = priced[:, -1] - priced[:, 0]
+    tied = np.count_nonzero(spans <= _TIED * np.quantile(spans, 0.99))
+    share = min(1.0, choice.rate) or 1.0  # a pool of near ties has them all
+    if tied < share * found.sizes.mean():
+        return found
+    return count(rows, index, choice._replace(openings=openings.clip(0)))
+
+
 def repriced(found: Count, prices: np.ndarray, limits: Limits) -> tuple[np.ndarray, np.ndarray]:
     """From a random pool: better prices, and the margins that pool as many rows near a tie."""
     assert found.pool is not None
@@ -103,7 +125,9 @@ def repriced(found: Count, prices: np.ndarray, limits: Limits) -> tuple[np.ndarr
     labels, _, prices = transport(options, costs, limits.scaled(m, n), sizes, prices)
     if m == n:
         return prices, np.full(k, np.inf)
-    priced = np.sort(costs + prices[options], axis=1)
+    priced = costs + prices[options]
+    priced[:, -1][(options[:, :-1] == options[:, -1:]).any(axis=1)] = np.inf  # a needless offer
+    priced.sort(axis=1)
     margins, counts = priced[:, 1] - priced[:, 0], np.bincount(labels, minlength=k)
     order = np.argsort(margins)
     order = order[np.argsort(labels[order].astype(np.min_scalar_type(k)), kind="stable")]
@@ -122,11 +146,15 @@ def settle(rows: Rows, index: Prices, limits: Limits, margins: np.ndarray, seed:
     """Move rows until the limits hold: in one pass, unless those near a tie are too few."""
     choice = Choice(seed, margins=margins, labels=rows.keeps_labels)
     while True:
-        sizes, cost, _, pool, labels = count(rows, index, choice)
+        first = choice.openings is None
+        found = (
+            count_with_offers(rows, index, choice, limits) if first else count(rows, index, choice)
+        )
+        sizes, cost, _, pool, labels = found
         moves = choice.moves
         if pool is not None:
             numbers, options, costs, places, masses = pool
-            if choice.openings is None:
+            if first:
                 chosen, sizes, _ = transport(options, costs, limits, sizes, index.prices)
             else:  # as few moves as will do
                 priced, none = costs + index.prices[options], np.zeros(len(sizes))
