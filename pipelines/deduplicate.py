@@ -6,7 +6,7 @@ Of rows that are more alike than the cosine 0.95, the farthest from its centre i
 are listed in out/duplicates.parquet. One cluster is in memory at a time.
 """
 
-import sys
+import argparse
 
 import numpy as np
 import pandas as pd
@@ -35,7 +35,13 @@ def duplicates(rows, key, vector, threshold):
 
 
 if __name__ == "__main__":
-    path, key, vector, k, threshold, output = sys.argv[1:]
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    kinds = {"input": str, "id": str, "vector": str, "k": int, "cosine": float, "output": str}
+    for name, kind in kinds.items():
+        parser.add_argument(name, type=kind)
+    path, key, vector, k, threshold, output = vars(parser.parse_args()).values()
+    if not 0 < threshold < 1:
+        parser.error(f"The cosine must be between 0 and 1, such as 0.95; got {threshold:g}.")
     summary = run_job(
         {
             "input": path,
@@ -43,8 +49,9 @@ if __name__ == "__main__":
             "id": key,
             "columns": [vector],
             "carry": [vector],
-            "n_clusters": int(k),
+            "n_clusters": k,
             "parameters": {"metric": "cosine"},
+            "gaps": "skip",  # a vector of zeros, or with a gap, is like no other
             "partition": True,
         }
     )
@@ -52,6 +59,9 @@ if __name__ == "__main__":
     for segment in summary["segments"]:
         if segment["size"]:
             rows = pd.read_parquet(f"{summary['path']}/assignments/segment={segment['segment']}")
-            found.append(duplicates(rows, key, vector, float(threshold)))
+            # A job takes names in any case, and writes them as the input has them.
+            spelt = {name.lower(): name for name in rows}
+            key, vector = (n if n in rows else spelt[n.lower()] for n in (key, vector))
+            found.append(duplicates(rows, key, vector, threshold))
     pd.concat(found).to_parquet(f"{output}/duplicates.parquet", index=False)
     print(f"{sum(map(len, found)):,} of {summary['n_rows']:,} rows are near-duplicates.")

@@ -182,14 +182,32 @@ def _can_hold(given: pa.DataType, kind: str) -> bool:
     return (kind, own) == ("number", "category")
 
 
+def _sole_vector(
+    table: Table, options: TableOptions, budget: Budget, width: int
+) -> Featured | None:
+    considered = considered_columns(table, options, find_id(options, table.types, table.name), None)
+    vectors = [name for name in considered if kind_of(table.types[name]) == "vector"]
+    if options.columns or options.features or len(vectors) != 1 or vectors == considered:
+        return None
+    found = fit_features(table, options.model_copy(update={"columns": vectors}), budget)
+    return found if found.n_features == width else None
+
+
 def as_array(
-    table: Table, options: TableOptions, budget: Budget, names: list[str] | None, fills: Any
+    table: Table,
+    options: TableOptions,
+    budget: Budget,
+    width: int,
+    names: list[str] | None,
+    fills: Any,
 ) -> Featured:
     """For a model of an array. Gaps take that model's `fills`.
 
-    Columns match by name if they have just that model's `names`, and otherwise by position.
+    A sole vector of that model's `width` is taken alone. Other columns match by name if they have
+    just that model's `names`, and otherwise by position.
     """
-    found = fit_features(table, options.model_copy(update={"prepare": False}), budget)
+    options = options.model_copy(update={"prepare": False})
+    found = _sole_vector(table, options, budget, width) or fit_features(table, options, budget)
     own = {column.name: column for column in found.features.columns}
     if names and list(own) != names and set(own) == set(names):
         found = _as_surveyed(table, replace(found.features, columns=[own[name] for name in names]))

@@ -47,7 +47,8 @@ class ArrayColumns(Step):
         if source.is_table:
             from streamcluster.features.fitting import as_array
 
-            source = as_array(source, options or TableOptions(), budget, self.names, self.fills)
+            own = options or TableOptions()
+            source = as_array(source, own, budget, self.width, self.names, self.fills)
         else:
             source = Complete(source, None, Gaps()) if source.cube() else source
             source = matched(source, self.names)

@@ -11,7 +11,7 @@ from streamcluster.preparation.step import Request, Step
 from streamcluster.preparation.tables import TableColumns
 from streamcluster.sources.base import Source
 from streamcluster.sources.cubes.grid import positions_of
-from streamcluster.sources.derived import Mapped, unit_rows
+from streamcluster.sources.derived import Mapped, WithoutZeros, unit_rows
 from streamcluster.sources.sparse.unit import UnitRows
 from streamcluster.storage.shapes import Shapes
 
@@ -25,7 +25,11 @@ class UnitLength(Step):
         return None if step is None else (step, step.apply(source, request))
 
     def apply(self, source: Source, request: Request) -> Source:
-        return UnitRows(source) if source.is_sparse else Mapped(source, unit_rows)
+        if source.is_sparse:
+            return UnitRows(source)
+        skips = request.options is not None and request.options.gaps == "skip"
+        is_settled = source.cube() or source.surveyed()  # a survey has counted the rows that stay
+        return Mapped(WithoutZeros(source) if skips and not is_settled else source, unit_rows)
 
     @classmethod
     def restore(cls, content: dict[str, Any], settings: Any, shapes: Shapes) -> Self | None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamcluster.errors import InputError
 from streamcluster.sources.base import Chunk, Given, Place, Source
-from streamcluster.sources.gaps import Gaps
+from streamcluster.sources.gaps import EMPTY, Gaps
 
 
 class Derived(Source):
@@ -88,13 +88,24 @@ class Mapped(Derived):
         return chunk._replace(X=np.ascontiguousarray(X, self.dtype))
 
 
+class WithoutZeros(Derived):
+    """Rows of zeros are left out, as empty."""
+
+    def change(self, chunk: Chunk, index: int, given: Given) -> Chunk:
+        codes = np.where(chunk.X.any(axis=1), 0, EMPTY).astype(np.uint8)
+        if chunk.left_out is not None:
+            codes = np.where(chunk.left_out, chunk.left_out, codes)
+        return chunk._replace(left_out=codes) if codes.any() else chunk
+
+
 def unit_rows(chunk: Chunk) -> np.ndarray:
     """Rows scaled to length 1, among which the nearest by distance is the nearest by angle."""
     lengths = np.sqrt(np.einsum("ij,ij->i", chunk.X, chunk.X, dtype=np.float64))
     if not lengths.all():
         row = chunk.row_numbers()[lengths.argmin()]
         raise InputError(
-            f"Row {row} is all zeros, so it has no direction for the cosine metric. If 0 marks "
-            "missing data, say so with missing_values (--missing-values)."
+            f"Row {row} is all zeros, so it has no direction for the cosine metric. For k-means "
+            "on a matrix or table, gaps='skip' (--gaps skip) leaves such rows out. If every 0 "
+            "marks missing data, say so with missing_values (--missing-values)."
         )
     return np.divide(chunk.X, lengths[:, None], out=np.empty_like(chunk.X), casting="same_kind")

@@ -15,7 +15,7 @@ def test_near_duplicates(tmp_path):
     X = np.concatenate([X, X[::10] + rng.normal(scale=0.01, size=(100, 64))]).astype("f4")
     frame = pd.DataFrame({"id": np.arange(1100), "emb": list(X)})
     frame.to_parquet(path := tmp_path / "in.parquet")
-    said = pipeline("deduplicate", path, "id", "emb", "4", "0.99", tmp_path / "out")
+    said = pipeline("deduplicate", path, "ID", "Emb", "4", "0.99", tmp_path / "out")
     assert said == "100 of 1,100 rows are near-duplicates.\n"
     pairs = pd.read_parquet(tmp_path / "out/duplicates.parquet")[["id", "duplicate_of"]]
     assert sorted(map(sorted, pairs.values.tolist())) == [[10 * i, 1000 + i] for i in range(100)]
