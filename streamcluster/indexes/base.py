@@ -17,6 +17,7 @@ class Assignment(NamedTuple):
     distances: np.ndarray  # to each row's own cluster
     cost: float  # the chunk's share of `inertia_`
     ties: float = 1  # above 0 if some row may be equally near two centres
+    probabilities: np.ndarray | None = None  # that each row belongs to its cluster, if known
 
 
 class Tally(NamedTuple):
@@ -69,7 +70,7 @@ class Index(ABC):
 
     def tally(self, chunk: Chunk) -> tuple[Tally, np.ndarray]:
         """With the chunk's labels."""
-        labels, _, cost, ties = self.assign(chunk)
+        labels, _, cost, ties, _ = self.assign(chunk)
         sizes = np.bincount(labels, minlength=self.n_clusters)
         return Tally(sizes, np.bincount(labels, chunk.masses(), len(sizes)), cost, ties), labels
 

@@ -40,5 +40,6 @@ class Tiled(Index):
 
     def assign(self, chunk: Chunk) -> Assignment:
         parts = (chunk.part(own.start, own.stop) for own in spans(chunk.X.shape[0], self.width))
-        labels, distances, costs, ties = zip(*map(self.inner.assign, parts), strict=True)
-        return Assignment(np.concatenate(labels), np.concatenate(distances), sum(costs), sum(ties))
+        labels, distances, costs, ties, shares = zip(*map(self.inner.assign, parts), strict=True)
+        found = np.concatenate(labels), np.concatenate(distances), sum(costs), sum(ties)
+        return Assignment(*found, None if shares[0] is None else np.concatenate(shares))

@@ -46,7 +46,7 @@ def _bin_chunk(
     index: Manhattan, finest: np.ndarray, columns: slice, chunk: Chunk
 ) -> tuple[Any, ...]:
     chunk = chunk if chunk.weights is None else chunk.select(chunk.weights > 0)
-    labels, _, cost, _ = index.assign(chunk)
+    labels, _, cost, *_ = index.assign(chunk)
     X, centers, own = (
         np.ascontiguousarray(v[:, columns]) for v in (chunk.X, index.centers, finest)
     )
