@@ -1,4 +1,4 @@
-"""A job on a wide sparse store: `python -m benchmarks.sparse_store [ROWS] [CLUSTERS]`.
+"""A job on a wide sparse store: `python -m benchmarks.sparse_store [ROWS] [CLUSTERS] [LIMIT_MB]`.
 
 Rows have about 20 of 200,000 words: half of them common ones, and half from one of 50 topics.
 """
@@ -15,7 +15,7 @@ from streamcluster.sources.sparse.rows import SparseRows
 from streamcluster.storage.location import Location
 from streamcluster.storage.sparse import SparseWriter
 
-WIDTH, EACH, TOPICS, LIMIT = 200_000, 20, 50, 200
+WIDTH, EACH, TOPICS = 200_000, 20, 50
 
 
 def rows(start, stop):
@@ -35,18 +35,18 @@ def generate(path, n):
     writer.finish([f"word{i}" for i in range(WIDTH)])
 
 
-def main(n=10_000_000, k=20):
+def main(n=10_000_000, k=20, limit=200):
     with tempfile.TemporaryDirectory() as scratch:
         data, output = Path(scratch, "data.zarr"), Path(scratch, "out")
         generate(data, n)
         job = {"input": str(data), "output": str(output), "n_clusters": k}
-        job |= {"parameters": {"metric": "cosine"}, "memory_limit": f"{LIMIT}MB"}
+        job |= {"parameters": {"metric": "cosine"}, "memory_limit": f"{limit}MB"}
         seconds, peak = whole_process("-c", f"import streamcluster; streamcluster.run_job({job})")
         passes = json.loads(next(output.rglob("summary.json")).read_text())["n_passes"]
     centers = 8 * k * WIDTH / 1e6
     print(
         f"{n:,} x {WIDTH:,} into {k} clusters: {seconds:.1f} s, {passes} passes, {peak:.0f} MB "
-        f"({peak - LIMIT - centers:+.0f} beyond a limit of {LIMIT} and centres of {centers:.0f})"
+        f"({peak - limit - centers:+.0f} beyond a limit of {limit} and centres of {centers:.0f})"
     )
 
 

@@ -69,6 +69,9 @@ class Model:
 class ClusterModel(Model):
     """A model that labels rows."""
 
+    has_noise = False  # whether its index may call a row noise, with the label -1
+    has_probabilities = False  # whether its index gives them
+
     cluster_sizes: np.ndarray = stored("iuf k")
     inertia: float = stored("number")
     n_iter: int = stored("count")

@@ -90,6 +90,8 @@ def _run(config: Any, as_json: bool, log_format: str, run_date: str | None = Non
             raise
         line = "{n_rows:,} rows in {n_clusters} clusters, inertia {inertia:.6g}, {seconds:.1f} s."
         log.info(line.format(**summary))
+        if summary.get("n_noise"):
+            log.info("{n_noise:,} of the rows are noise ({noise_share:.1%}).".format(**summary))
         log.info("Results are in %s", summary["path"])
     if as_json:
         print(json.dumps(summary, indent=2))

@@ -9,6 +9,7 @@ import numpy as np
 from streamcluster.kernels.least import least_by_label
 from streamcluster.sources.base import Chunk
 
+NOISE = -1  # the label of a row that is in no cluster. Unlike a row left out, it has a distance.
 _TILE_VALUES = 1 << 20  # 8 MB of distances
 
 
@@ -69,10 +70,11 @@ class Index(ABC):
         return self.assign(chunk).cost
 
     def tally(self, chunk: Chunk) -> tuple[Tally, np.ndarray]:
-        """With the chunk's labels."""
+        """With the chunk's labels. Noise is in no cluster's size."""
         labels, _, cost, ties, _ = self.assign(chunk)
-        sizes = np.bincount(labels, minlength=self.n_clusters)
-        return Tally(sizes, np.bincount(labels, chunk.masses(), len(sizes)), cost, ties), labels
+        places, bins = labels - NOISE, self.n_clusters + 1
+        sizes, masses = (np.bincount(places, own, bins)[1:] for own in (None, chunk.masses()))
+        return Tally(sizes, masses, cost, ties), labels
 
 
 class Through(Index):
@@ -98,10 +100,11 @@ class Through(Index):
 
 
 class Renumbered(Index):
-    """Another index, whose cluster i is called `numbers[i]`."""
+    """Another index, whose cluster i is called `numbers[i]`, and whose noise is called `noise`."""
 
-    def __init__(self, inner: Index, numbers: np.ndarray) -> None:
-        self.inner, self.numbers, self.n_clusters = inner, numbers, int(numbers.max()) + 1
+    def __init__(self, inner: Index, numbers: np.ndarray, noise: int = NOISE) -> None:
+        self.numbers = np.append(numbers, noise).astype(numbers.dtype)  # where -1 finds it
+        self.inner, self.n_clusters = inner, int(self.numbers.max()) + 1
 
     def labels(self, chunk: Chunk) -> np.ndarray:
         return self.numbers[self.inner.labels(chunk)]

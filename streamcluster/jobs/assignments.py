@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from streamcluster.errors import raise_if_outage
+from streamcluster.indexes.base import NOISE
 from streamcluster.kernels.hashing import hash_strings
 from streamcluster.sources.base import runs_within
 from streamcluster.storage.location import Location
@@ -26,6 +27,7 @@ _SORTED_BYTES = 8 << 20  # of keys that a thread sorts at once, which takes four
 _DISKLESS_BYTES = 96 << 20  # of keys that are kept at once where no disk has room for all
 _THREADS = 2  # each holds a part of the assignments
 _ABSENT = 2**32 - 1  # in place of a segment, and above them all
+_NOISE = _ABSENT - 1  # likewise
 _SPREAD = np.uint64(0x9E3779B97F4A7C15)  # odd, so that no two integers have the same product
 
 Reader = Callable[[Location], np.ndarray]  # from a file to rows of words: a key, then any segments
@@ -49,13 +51,16 @@ def _columns(file: Location, *others: str) -> pa.Table:
         return parquet.read([parquet.schema_arrow.names[0], *others], use_threads=False)
 
 
-def _with_segments(file: Location) -> pa.Table:
-    """The id, and the segment, which in a partitioned run is in the folder's name."""
-    _, partitioned, segment = file.path.split("/")[-2].partition("segment=")
-    if not partitioned:
-        return _columns(file, "segment")
-    ids = _columns(file)
-    return ids.append_column("segment", pa.array(np.full(len(ids), int(segment), np.int32)))
+def _with_segments(file: Location, has_noise: bool) -> pa.Table:
+    """The id, and the segment, which is `_ABSENT` for a row left out and `_NOISE` for noise."""
+    _, partitioned, in_name = file.path.split("/")[-2].partition("segment=")
+    names = ([] if partitioned else ["segment"]) + (["distance"] if has_noise else [])
+    table = _columns(file, *names)
+    given = np.full(len(table), int(in_name)) if partitioned else table["segment"].to_numpy()
+    segments = given.astype(np.uint32)  # -1 becomes `_ABSENT`
+    if has_noise:
+        segments[(given < 0) & ~np.isnan(table["distance"].to_numpy())] = _NOISE
+    return table.select([0]).append_column("segment", pa.array(segments))
 
 
 def _n_rows(file: Location) -> int:
@@ -68,11 +73,11 @@ def _id_type(files: list[Location]) -> pa.DataType:
         return parquet.schema_arrow.types[0]
 
 
-def count_clustered(run: Location) -> int | None:
-    """The rows that have a segment; None if they or their ids cannot be read."""
+def count_clustered(run: Location, has_noise: bool) -> int | None:
+    """The rows that were not left out; None if they or their ids cannot be read."""
 
     def count(file: Location) -> int:
-        return int(np.count_nonzero(_with_segments(file)["segment"].to_numpy() >= 0))
+        return int(np.count_nonzero(_with_segments(file, has_noise)[1].to_numpy() != _ABSENT))
 
     try:
         with ThreadPoolExecutor(_THREADS) as pool:
@@ -86,7 +91,7 @@ def count_clustered(run: Location) -> int | None:
 def has_partitions(run: Location, summary: dict[str, Any]) -> bool:
     """Whether all that a partitioned run wrote is there, the rows left out included."""
     counted = len(_files(run)) == summary["partition_files"]
-    return counted and count_clustered(run) == summary["n_rows"]
+    return counted and count_clustered(run, bool(summary.get("n_noise"))) == summary["n_rows"]
 
 
 def _is_text(kind: pa.DataType) -> bool:
@@ -201,8 +206,8 @@ def id_problems(run: Location) -> dict[str, int]:
     return {"missing_ids": n_rows - given, "duplicate_ids": given - distinct}
 
 
-def migration(earlier: Location, run: Location) -> list[dict[str, Any]]:
-    """Ids by their earlier and present segment; None stands for absent, or left out."""
+def migration(earlier: Location, run: Location, has_noise: bool = False) -> list[dict[str, Any]]:
+    """Ids by their earlier and present segment; -1 is noise, and None absent or left out."""
     sides = [_files(earlier), _files(run)]
     kinds = set(map(_id_type, sides))
     mixed = len(kinds) > 1 and not all(map(_is_text, kinds))
@@ -211,11 +216,11 @@ def migration(earlier: Location, run: Location) -> list[dict[str, Any]]:
     words = 1 if exact else 2
 
     def read(side: int, file: Location) -> np.ndarray:
-        ids, segments = _with_ids(_with_segments(file))
+        ids, segments = _with_ids(_with_segments(file, has_noise))
         rows, segments = _keys(ids, words, mixed, spare=1), segments.to_numpy()
         pairs = rows.view(np.uint32)[:, -2:]
         pairs[:, side], pairs[:, 1 - side] = segments, _ABSENT
-        return rows[segments >= 0] if (segments < 0).any() else rows
+        return rows[segments != _ABSENT] if (segments == _ABSENT).any() else rows
 
     def count(rows: np.ndarray) -> dict[tuple[int, ...], int]:
         pairs, counts = np.unique(rows[:, -1], return_counts=True)
@@ -226,7 +231,8 @@ def migration(earlier: Location, run: Location) -> list[dict[str, Any]]:
     inputs: Any = [(files, partial(read, side)) for side, files in enumerate(sides)]
     for own in _by_partition(inputs, words, words + 1, count):
         moves.update(own)
+    shown = {_ABSENT: None, _NOISE: NOISE}
     return [
-        {"from": None if a == _ABSENT else a, "to": None if b == _ABSENT else b, "rows": rows}
+        {"from": shown.get(a, a), "to": shown.get(b, b), "rows": rows}
         for (a, b), rows in sorted(moves.items())
     ]

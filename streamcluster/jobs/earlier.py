@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, PositiveInt
 from streamcluster.errors import InputError
 from streamcluster.fitting.fits import Fit
 from streamcluster.fitting.saving import FunctionsNeededError, load_fit
+from streamcluster.layouts.base import Extras
 from streamcluster.storage.location import Location
 from streamcluster.storage.runs import map_arrays, optional_files
 
@@ -81,12 +82,11 @@ def has_every_row(run: Location, summary: dict[str, Any]) -> bool:
     if "columns" in summary:
         from streamcluster.jobs.assignments import count_clustered
 
-        return count_clustered(run) == summary["n_rows"]
+        return count_clustered(run, bool(summary.get("n_noise"))) == summary["n_rows"]
     if "map" in summary:
         return _is_whole_map(run / "map.zarr", map_arrays(summary))
-    names = ["labels.zarr", "distances.zarr"]
-    names += [f"top_{name}" for name in names if summary.get("top")]
-    return all(_is_complete(run / name) for name in names)
+    extras = Extras(summary.get("top") or 0, probabilities=summary.get("probabilities", False))
+    return all(_is_complete(run / f"{name}.zarr") for name in extras.arrays)
 
 
 def _is_complete(array: Location) -> bool:

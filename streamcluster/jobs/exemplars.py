@@ -52,7 +52,8 @@ class Exemplars:
         self._room = max(_ALWAYS_FITS, layout.rows.budget.limit // _COPIES) if carries else np.inf
 
     def pick(self, chunk: Chunk, found: Assignment) -> list[Nearest]:
-        which = least_by_label(found.labels, found.distances, self.k, self.each)
+        which = least_by_label(found.labels, found.distances, self.k + 1, self.each)
+        which = which[found.labels[which] < self.k]  # noise has no exemplars
         rows = chunk.start + which if chunk.numbers is None else chunk.numbers[which]
         columns = self._copied.of(chunk.records.raw, which) if self._copied else None
         return [Nearest(found.labels[which], found.distances[which], rows, columns)]
@@ -124,6 +125,8 @@ class Examples:
         return range(self._starts[label], self._starts[label + 1])
 
     def phrase(self, label: int) -> str:
+        if label == len(self._starts) - 1:
+            return "like no segment"  # noise
         span, texts = self._span(label), self._telling
         if texts and (said := [f'"{_cut(texts[i], _BRIEF)}"' for i in span if texts[i].strip()]):
             return f"like {'; '.join(dict.fromkeys(said))}"

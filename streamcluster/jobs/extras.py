@@ -6,6 +6,7 @@ from streamcluster.algorithms.model import CenterModel
 from streamcluster.errors import InputError
 from streamcluster.fitting.fits import model_class
 from streamcluster.jobs.config import JobConfig
+from streamcluster.layouts.base import Extras
 from streamcluster.parameters import estimator_name
 from streamcluster.table_options import name_key
 
@@ -22,7 +23,22 @@ def check_top(top: int | None, parameters: Any, k: int | None) -> None:
         raise InputError(f"top (--top) is {top}, but there are only {k} segments.")
 
 
-def mark_carried(settings: JobConfig, model_id: str | None, source: Any) -> None:
+def extras_of(settings: JobConfig, parameters: Any) -> Extras:
+    """For the model that these parameters give."""
+    kind = model_class(parameters)
+    if settings.gates.max_noise_share is not None and not kind.has_noise:
+        name = estimator_name(parameters)
+        raise InputError(f"The gate max_noise_share does not apply: {name} calls no row noise.")
+    return Extras(settings.top or 0, settings.exemplars, kind.has_probabilities)
+
+
+def check_id(name: str | None, extras: Extras) -> None:
+    taken = name in ("segment", "distance", "outlier", "segment_name")
+    if taken or (extras.probabilities and name_key(name or "") == "probability"):
+        raise InputError(f"The id column may not be named {name!r}: the assignments use that.")
+
+
+def mark_carried(settings: JobConfig, extras: Extras, model_id: str | None, source: Any) -> None:
     """Tell a table which of its columns are carried."""
     id_key = name_key(settings.id or model_id or "")
     if settings.top and id_key in _TOP:
@@ -37,6 +53,7 @@ def mark_carried(settings: JobConfig, model_id: str | None, source: Any) -> None
     source.carry(settings.carry)
     has_id = id_key in map(name_key, source.types)
     ours = {*_OURS, *(_TOP if settings.top else ()), *(() if has_id else ("row",))} - {id_key}
+    ours |= {"probability"} if extras.probabilities else set()
     for name in source.carried:
         if name_key(name) in ours:
             raise InputError(f"Cannot carry {name!r}: the results have a column of that name.")

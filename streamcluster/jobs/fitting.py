@@ -14,6 +14,7 @@ from streamcluster.errors import InputError
 from streamcluster.fitting.fits import Fit, Segments, fit_model, shortfall
 from streamcluster.fitting.opening import Opened
 from streamcluster.jobs import identity
+from streamcluster.jobs.noise import by_group, check_has_segments, group_ids
 from streamcluster.jobs.saving import Saving
 from streamcluster.jobs.strata import Sample, by_size, rows_each, sample_segments
 from streamcluster.layouts.arrays import ArrayLayout
@@ -40,16 +41,18 @@ class Segmentation(NamedTuple):
 
 def fences_of(sample: Sample, k: int) -> np.ndarray:
     """Tukey's far-out fence on each segment's distances."""
-    quartiles = np.tile([0, np.inf], (k, 1))
+    quartiles = np.tile([0, np.inf], (k + 1, 1))  # the last is for any noise
     for segments, rows in by_size(sample.labels):
         quartiles[segments] = np.quantile(sample.distances[rows], [0.25, 0.75], axis=1).T
-    return np.minimum(quartiles[:, 1] * (1 + 1e-6) + 3 * (quartiles[:, 1] - quartiles[:, 0]), 1e300)
+    low, high = quartiles[:k].T
+    return np.minimum(high * (1 + 1e-6) + 3 * (high - low), 1e300)
 
 
 def _fitted(opened: Opened, settings: Any, caller_measures: bool = False, **changes: Any) -> Fit:
     fit = fit_model(opened, replace(settings, **changes), caller_measures)[0]
     if message := shortfall(settings, len(fit.ids)):
         raise InputError(message)
+    check_has_segments(fit, opened.rows.origin.name)
     return replace(fit, settings=settings, segments=Segments(fit.ids))
 
 
@@ -103,15 +106,16 @@ def retrain(
                 fit, start = replace(carried, resumed=carried.resumed or fit.resumed), "carried"
 
     def labelled_by(model: Any) -> Sample:
-        found = model.index(rows.dtype).assign(Chunk(sample.X, None, 0))
+        found = by_group(model, model.index(rows.dtype)).assign(Chunk(sample.X, None, 0))
         return sample._replace(labels=found.labels, distances=found.distances)
 
     ids, drifts = identity.match(past, labelled_by(fit.model).labels, weights, k, next_id)
     model, ids = fit.model.reordered(np.argsort(ids)), np.sort(ids).astype(np.int32)
     sample = labelled_by(model)
-    migration = identity.estimated_migration(past.ids[past.labels], ids[sample.labels], weights)
     segments = Segments(ids, fences_of(sample, k), names=identity.segments_of(earlier).names)
     fit = replace(fit, model=model, segments=segments)
+    before, after = group_ids(earlier)[past.labels], group_ids(fit)[sample.labels]
+    migration = identity.estimated_migration(before, after, weights)
     finish = partial(fitted_from, model.cluster_centers) if unmeasured else None
     return Segmentation(fit, start, drifts, migration, finish=finish)
 
@@ -130,6 +134,7 @@ def _on_sample(
 
 
 def frozen(opened: Opened, fit: Fit, saving: Saving) -> Segmentation:
+    check_has_segments(fit, "the model's input")
     segments = identity.segments_of(fit)
     if segments.fences is None and opened.layout.features is not None:  # saved from Python
         unfinished = saving.sampling(opened.rows, fit, None)

@@ -16,6 +16,7 @@ class Gates(Settings):
     max_row_drop: Share | None = None  # since the current run
     min_segment_share: Share | None = None
     max_drift: Annotated[float, Field(ge=0)] | None = None  # in deviations
+    max_noise_share: Share | None = None
 
     def failures(self, run: Summary, last: Summary | None) -> Iterator[str]:
         drop = 1 - run["n_rows"] / last["n_rows"] if last else 0
@@ -29,6 +30,11 @@ class Gates(Settings):
                 if item["share"] < (self.min_segment_share or 0)
             ]
         )
+        if self.max_noise_share is not None and run["noise_share"] > self.max_noise_share:
+            yield (
+                f"{run['noise_share']:.2%} of the rows are noise, above max_noise_share "
+                f"{self.max_noise_share:g}"
+            )
         if self.max_drift is not None:
             yield from _drifts(self.max_drift, run, last)
 

@@ -11,13 +11,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamcluster.algorithms.kmeans.lloyd import on_sphere
+from streamcluster.algorithms.model import CenterModel
 from streamcluster.engine.memory import Budget
 from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
 from streamcluster.fitting.fits import Fit, Segments
 from streamcluster.fitting.opening import Opened
+from streamcluster.indexes.base import Index
 from streamcluster.indexes.euclidean import distances_between, nearest_few, search
 from streamcluster.indexes.tiled import spans
+from streamcluster.jobs.noise import by_group
+from streamcluster.jobs.overlap import overlapping, shared_rows
 from streamcluster.jobs.sparse import deviations_along, nearest, weighted_means
 from streamcluster.jobs.strata import Sample
 from streamcluster.jobs.views import EarlierView
@@ -43,7 +47,8 @@ class Past(NamedTuple):
     ids: np.ndarray
     means: np.ndarray  # of its segments, when it was fitted
     X: np.ndarray  # today's sample in its features
-    labels: np.ndarray  # positions among `ids`
+    labels: np.ndarray  # positions among `ids`; noise comes after them
+    shapes: Index | None = None  # what gave the labels, if segments are more than their centres
 
 
 def segments_of(fit: Fit) -> Segments:
@@ -106,7 +111,9 @@ def look_back(
     if view.has_all(means.shape[1]):
         if isinstance(X, SparseRows) and not earlier.settings.takes_sparse:
             return Past(earlier.ids, means, X, nearest(X, means))
-        return Past(earlier.ids, means, X, earlier.model.index(X.dtype).labels(Chunk(X, None, 0)))
+        index = by_group(earlier.model, earlier.model.index(X.dtype))
+        shapes = None if isinstance(earlier.model, CenterModel) else index
+        return Past(earlier.ids, means, X, index.labels(Chunk(X, None, 0)), shapes)
     means = view.without_the_rest(means)
     if not later_steps.steps:
         return Past(earlier.ids, means, X, nearest(X, means))
@@ -121,8 +128,10 @@ def carried_centers(
     past: Past, sample: Sample, weights: np.ndarray, fresh: np.ndarray
 ) -> np.ndarray | None:
     """The earlier segments' centres in today's features, made up to number from the fresh fit."""
-    centers, masses = weighted_means(sample.X, past.labels, weights, len(past.ids))
-    centers, taken = centers[masses > 0], list[int]()
+    centers, masses = weighted_means(sample.X, past.labels, weights, len(past.ids) + 1)
+    centers, taken = centers[:-1][masses[:-1] > 0], list[int]()  # the last is noise
+    if not len(centers):
+        return None
     gaps, latest = np.full(len(fresh), np.inf), centers
     while (missing := len(fresh) - len(centers) - len(taken)) > 0:
         gaps = np.minimum(gaps, search(fresh, latest, distances=1).first)
@@ -183,9 +192,16 @@ def match(
     past: Past, labels: np.ndarray, weights: np.ndarray, k: int, next_id: int
 ) -> tuple[np.ndarray, dict[int, float]]:
     """Each cluster's number, and the drift of those that continue an earlier segment."""
+    if not (own := labels < k).all():  # noise continues nothing
+        past = past._replace(X=past.X[np.flatnonzero(own)], labels=past.labels[own])
+        labels, weights = labels[own], weights[own]
     apart = np.sqrt(np.maximum(search(past.means, past.means, distances=2).second, 0))
     means, masses = weighted_means(past.X, labels, weights, k)
-    new, old = _pairs(means, past.means, apart)
+    if past.shapes is None:
+        new, old = _pairs(means, past.means, apart)
+    else:
+        sample = Chunk(past.X, weights, 0)
+        new, old = overlapping(sample, labels, means, past.labels, past.means, past.shapes)
     partners = np.zeros(k, np.intp)  # the drift of a cluster that has none is not used
     partners[new] = old
     origins = past.means[partners]
@@ -202,10 +218,5 @@ def estimated_migration(
     before: np.ndarray, after: np.ndarray, weights: np.ndarray
 ) -> list[dict[str, Any]]:
     """For rows without ids: where the earlier model would put today's."""
-    base = int(after.max(initial=0)) + 1
-    pairs, which = np.unique(before.astype(np.int64) * base + after, return_inverse=True)
-    counts = np.bincount(which, weights).round().astype(int).tolist()
-    return [
-        {"from": pair // base, "to": pair % base, "rows": n}
-        for pair, n in zip(pairs.tolist(), counts, strict=True)
-    ]
+    shared = shared_rows(before, after, weights)
+    return [{"from": a, "to": b, "rows": round(rows)} for (a, b), rows in shared.items()]

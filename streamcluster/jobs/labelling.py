@@ -11,14 +11,16 @@ from streamcluster.engine.passes import Running
 from streamcluster.engine.progress import listener
 from streamcluster.fitting.fits import Fit
 from streamcluster.indexes.base import Index
+from streamcluster.indexes.tiled import spans
 from streamcluster.jobs.exemplars import Exemplars
 from streamcluster.jobs.identity import segments_of
+from streamcluster.jobs.noise import by_group, group_ids
 from streamcluster.jobs.saving import Saving
 from streamcluster.jobs.sparse import add_rows
 from streamcluster.jobs.strata import Sample, Strata, assigned
 from streamcluster.jobs.views import profiled
 from streamcluster.kernels.assemble import total_columns
-from streamcluster.layouts.base import TOP_VALUES, Layout
+from streamcluster.layouts.base import TOP_VALUES, Layout, RowResults
 from streamcluster.sources.base import Chunk
 from streamcluster.sources.cut import piece
 from streamcluster.storage.location import Location
@@ -27,7 +29,7 @@ _MOST_A_CHUNK = 1 << 17  # totals; more take longer to make and merge than a chu
 
 
 class Totals(NamedTuple):
-    """By segment, over all rows."""
+    """By segment, and then for any noise, over all rows."""
 
     sizes: np.ndarray
     cost: float
@@ -42,12 +44,12 @@ class Totals(NamedTuple):
     nearest: Any = None  # the exemplars
 
     def reordered(self, order: np.ndarray) -> "Totals":
-        """Of an array, which has no outliers or columns."""
+        """Of an array, which has no outliers or columns. The sums are moved in place."""
+        for own in spans(self.sums.shape[1], len(order)):
+            self.sums[:, own] = self.sums[order, own]
         given = None if self.given is None else self.given[order]
         nearest = self.nearest.renumbered(np.argsort(order).astype(np.int32))
-        return self._replace(
-            sizes=self.sizes[order], sums=self.sums[order], given=given, nearest=nearest
-        )
+        return self._replace(sizes=self.sizes[order], given=given, nearest=nearest)
 
 
 class _Labelling:
@@ -56,30 +58,36 @@ class _Labelling:
     def __init__(
         self, layout: Layout, fit: Fit, index: Index, folder: Location, resumed: bool
     ) -> None:
-        self.segments, self.features = segments_of(fit), layout.features
-        self.index, self.view = index, profiled(fit.preparation)
+        segments, self.ids, self.features = segments_of(fit), group_ids(fit), layout.features
+        self.index, self.view = by_group(fit.model, index), profiled(fit.preparation)
         self.strata = Strata(fit.model, layout.rows, self.view)
-        self.exemplars, self.top = Exemplars(layout, len(fit.ids)), layout.extras.top
-        self.writer = layout.writer(folder, dict(self.segments.names), resumed)
-        self.by_column = self.features is not None and self.segments.fences is not None
+        self.exemplars, self.extras = Exemplars(layout, len(fit.ids)), layout.extras
+        self.writer = layout.writer(folder, dict(segments.names), resumed)
+        self.by_column = self.features is not None and segments.fences is not None
+        # Noise has no segment to lie outside of.
+        self.fences = None if segments.fences is None else np.append(segments.fences, np.inf)
+        self.in_place = layout.rows.client is None  # on a cluster, a merge may run twice
         categories = self.features.of_kind("category") if self.by_column else ()
         self.widths = [2 + column.width for column in categories]
 
     def __call__(self, given: Chunk, total: Totals | None = None) -> Totals:
         """The arrays of `total`, which is for the rows before, are added to in place."""
-        chunk, (ids, fences, *_) = given.kept(), self.segments
+        chunk = given.kept()
         total = total or self._zeros(chunk)
-        labels, distances, cost, ties = found = assigned(self.index, chunk)
+        labels, distances, cost, ties, probabilities = found = assigned(self.index, chunk)
         places, far = labels.astype(np.intp), np.zeros(len(labels), bool)
         add_rows(chunk.X, labels, total.sums)
         if self.view is not None and chunk.given is not None:
             add_rows(self.view(chunk.given), labels, total.given)
         which, sample = self.strata.pick(chunk, found)
-        if self.by_column and fences is not None:
-            far = distances > fences[places]
+        if self.by_column and self.fences is not None:
+            far = distances > self.fences[places]
             total_columns(chunk.records.numbers, chunk.records.codes, labels, *total.columns)
             sample = sample._replace(extra=chunk.records.numbers[:, which].T)
-        ends, top_ties = self._write(given, *map(given.spread, (ids[places], distances, far)))
+        results = [self.ids[places], distances, far]
+        if self.extras.probabilities:
+            results.append(np.asarray(probabilities, np.float64))
+        ends, top_ties = self._write(given, RowResults(*map(given.spread, results)))
         np.add.at(total.sizes, places, 1)
         np.add.at(total.outliers, places[far], 1)
         return total._replace(
@@ -91,26 +99,28 @@ class _Labelling:
             nearest=self.exemplars.merge(total.nearest, self.exemplars.pick(chunk, found)),
         )
 
-    def _write(self, given: Chunk, *results: np.ndarray) -> tuple[Any, int]:
+    def _write(self, given: Chunk, results: RowResults) -> tuple[Any, int]:
         """What waits for `Writer.merge`, and how many ties the order in `top` rests on."""
-        if not (n := self.top):
-            return self.writer.write(given, results[0], results[1], results[2]), 0
-        ids, step, ends, ties = self.segments.ids, max(1, TOP_VALUES // n), [], 0
+        if not (n := self.extras.top):
+            return self.writer.write(given, results), 0
+        ids, step, ends, ties = self.ids, max(1, TOP_VALUES // n), [], 0
         for start in range(0, len(given.X), step):
             part, own = piece(given, start, start + step), slice(start, start + step)
             labels, distances = np.empty((0, n), np.int32), np.empty((0, n))
             if len((kept := part.kept()).X):
                 labels, distances = self.index.nearest(kept, min(n + 1, len(ids)))
             ties += int(np.count_nonzero(np.diff(distances) == 0))
-            top = part.spread(ids[labels[:, :n]]), part.spread(distances[:, :n])
+            with_top = results.part(own)._replace(
+                top_labels=part.spread(ids[labels[:, :n]]),
+                top_distances=part.spread(distances[:, :n]),
+            )
             if given.records is not None:
                 part = part._replace(records=given.records._replace(raw=given.records.raw[own]))
-            segments, nearest, far = (values[own] for values in results)
-            ends.append(self.writer.write(part, segments, nearest, far, top))
+            ends.append(self.writer.write(part, with_top))
         return reduce(self.writer.merge, ends), ties
 
     def _zeros(self, chunk: Chunk) -> Totals:
-        k, columns = len(self.segments.ids), []
+        k, columns = len(self.ids), []
         if self.by_column:
             counts = np.zeros((len(self.widths), k, max(self.widths, default=0)), np.int64)
             columns = [np.zeros((len(chunk.records.numbers), k, 2)), counts]
@@ -124,7 +134,9 @@ class _Labelling:
         sample, ends = self.strata.merge(a.sample, b.sample), self.writer.merge(a.ends, b.ends)
         given = None if self.view is None else a.given + b.given
         rest = columns, sample, ends, given, self.exemplars.merge(a.nearest, b.nearest)
-        return Totals._make([*map(operator.add, a[:6], b[:6]), *rest])
+        sums = np.add(a.sums, b.sums, out=a.sums if self.in_place else None)
+        counts = a.outliers + b.outliers, a.ties + b.ties, a.left_out + b.left_out
+        return Totals(a.sizes + b.sizes, a.cost + b.cost, sums, *counts, *rest)
 
     def finished(self, totals: Totals) -> Totals:
         totals = totals._replace(nearest=self.exemplars.finish(totals.nearest))

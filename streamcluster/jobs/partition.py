@@ -49,13 +49,16 @@ class _Stretch(NamedTuple):
     run: Location
     start: int
     stop: int
+    has_probabilities: bool
 
     def read(self) -> pa.Table:
         from streamcluster.storage.arrays import reopened
 
         numbers = np.arange(self.start, self.stop)
         columns = {"row": numbers}
-        for name, store in (("segment", "labels.zarr"), ("distance", "distances.zarr")):
+        stores = {"segment": "labels.zarr", "distance": "distances.zarr"}
+        stores |= {"probability": "probabilities.zarr"} if self.has_probabilities else {}
+        for name, store in stores.items():
             columns[name] = reopened(self.run / store)[self.start : self.stop]
         return pa.table(columns | {_ROW: numbers})
 
@@ -151,8 +154,9 @@ def _unsorted(layout: Layout, run: Location) -> list[_Stored]:
     if layout.features is not None:
         names = filter(ASSIGNMENTS_PART.fullmatch, (run / "assignments").names())
         return [_Part(run / "assignments" / name) for name in names]
-    n_rows, step = layout.rows.origin.n_rows, _RANGE_BYTES // 32  # a row takes 28 bytes at most
-    return [_Stretch(run, at, min(at + step, n_rows)) for at in range(0, n_rows, step)]
+    n_rows, more = layout.rows.origin.n_rows, layout.extras.probabilities
+    step = _RANGE_BYTES // (32 + 8 * more)  # a row takes 28 bytes at most, and its probability 8
+    return [_Stretch(run, at, min(at + step, n_rows), more) for at in range(0, n_rows, step)]
 
 
 def _remove(stored: Iterable[_Stored], run: Location) -> None:

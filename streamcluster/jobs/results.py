@@ -20,6 +20,7 @@ from streamcluster.jobs.fitting import Segmentation
 from streamcluster.jobs.labelling import Totals, label_rows
 from streamcluster.jobs.measuring import label_and_measure
 from streamcluster.jobs.saving import Saving
+from streamcluster.jobs.strata import Sample
 from streamcluster.layouts.base import Layout
 from streamcluster.parameters import estimator_name
 from streamcluster.report.page import render_report
@@ -30,38 +31,47 @@ from streamcluster.storage.location import Location
 log = logging.getLogger(__name__)
 
 
-def write_results(
-    settings: JobConfig,
-    fitted: Segmentation,
-    layout: Layout,
-    draft: Location,
-    last: dict[str, Any] | None,
-    saving: Saving,
-) -> dict[str, Any]:
-    """Everything in a run but its summary, which is returned. `last` is the current run's."""
-    fit, drifts, rows = fitted.fit, fitted.drifts, layout.rows
-    known, ids, scoring = identity.segments_of(fit), fit.ids, fitted.start == "frozen"
-    named, present = [*known.names, *settings.names.items()], set(ids.tolist())
+def write_rows(
+    settings: JobConfig, fitted: Segmentation, layout: Layout, draft: Location, saving: Saving
+) -> tuple[Segmentation, Totals, Sample]:
+    """Name the segments and label the rows, which may finish the fit."""
+    fit, known = fitted.fit, identity.segments_of(fitted.fit)
+    named, present = [*known.names, *settings.names.items()], set(fit.ids.tolist())
     names = {segment: name for segment, name in named if segment in present}
     for unknown in sorted(set(settings.names) - set(names)):
         log.warning("There is no segment %s to name %r.", unknown, settings.names[unknown])
-    known = known._replace(names=list(names.items()))
-    fit = replace(fit, segments=known)
+    fit = replace(fit, segments=known._replace(names=list(names.items())))
     if fitted.finish is None:
-        totals, sample = label_rows(layout, fit, draft, saving, scoring)
+        totals, sample = label_rows(layout, fit, draft, saving, fitted.start == "frozen")
     else:
         fit, totals, sample = label_and_measure(
-            layout, fit, fitted.finish, draft, saving, drifts is not None
+            layout, fit, fitted.finish, draft, saving, fitted.drifts is not None
         )
+    return fitted._replace(fit=fit, finish=None), totals, sample
 
+
+def write_results(
+    settings: JobConfig,
+    fitted: Segmentation,
+    totals: Totals,
+    sample: Sample,
+    layout: Layout,
+    draft: Location,
+    last: dict[str, Any] | None,
+) -> dict[str, Any]:
+    """The rest of a run but its summary, which is returned. `last` is the current run's."""
     listener.get().stage("profiling")
-    means = totals.sums / np.maximum(totals.sizes, 1)[:, None]
-    weights = sample.weights(totals.sizes)
+    fit, drifts, rows = fitted.fit, fitted.drifts, layout.rows
+    known, ids, scoring = identity.segments_of(fit), fit.ids, fitted.start == "frozen"
+    names, k = dict(known.names), len(ids)
+    group_means = totals.sums / np.maximum(totals.sizes, 1)[:, None]
+    means, sizes, weights = group_means[:k], totals.sizes[:k], sample.weights(totals.sizes)
     if known.means is None:
         known = known._replace(means=means)
     else:  # a job's model that is scored with
-        moved = identity.drift_of(sample.X, sample.labels, weights, means, known.means)
-        drifts = dict(zip(ids.tolist(), (moved * (totals.sizes > 0)).tolist(), strict=True))
+        origins = np.r_[known.means, group_means[k:]] if fit.model.has_noise else known.means
+        moved = identity.drift_of(sample.X, sample.labels, weights, group_means, origins)[:k]
+        drifts = dict(zip(ids.tolist(), (moved * (sizes > 0)).tolist(), strict=True))
     save_fit(replace(fit, segments=known), draft / "model.npz")
 
     traits = profiles.traits_of(totals, sample, layout.features, fit.preparation)
@@ -70,12 +80,13 @@ def write_results(
     carried = list(layout.copied.carried) if layout.copied else []
     examples = Examples(totals.nearest, layout, len(ids)) if embedded or carried else None
     telling = [] if embedded and layout.features is None else traits  # x17 tells nobody anything
-    phrases = profiles.what_sets_apart(telling, len(ids), examples if embedded else None)
-    segments = findings.describe_segments(ids, totals, names, phrases, drifts, last)
+    phrases = profiles.what_sets_apart(telling, len(totals.sizes), examples if embedded else None)
+    groups = findings.describe_segments(ids, totals, names, phrases, drifts, last)
+    segments, noise = groups[:k], groups[k] if fit.model.has_noise else None
     for key, values in fit.model.describe().items():
         for item, value in zip(segments, values, strict=True):
             item[key] = value
-    (draft / "profile.csv").write(profiles.profile_csv(segments, traits))
+    (draft / "profile.csv").write(profiles.profile_csv(groups, traits))
 
     n_rows, left_out = int(totals.sizes.sum()), by_reason(totals.left_out, rows.origin)
     warn_of(left_out)
@@ -88,20 +99,24 @@ def write_results(
         "read": {**rows.origin.provenance(), "rows": n_rows + sum(left_out.values())},
         "n_rows": n_rows,
         "left_out": left_out,
-        "n_clusters": len(ids),
+        "n_noise": noise["size"] if noise else 0,
+        "noise_share": noise["share"] if noise else 0.0,
+        "n_clusters": k,
         "inertia": totals.cost,
         "distortion": totals.cost / n_rows,
-        "sizes": totals.sizes.tolist(),
+        "sizes": sizes.tolist(),
         "n_iter": 0 if scoring else fit.model.n_iter,
         "n_passes": rows.budget.passes,
         "seed": fit.seed,
         "resumed": not scoring and fit.resumed,
         "start": fitted.start,
         "segments": segments,
+        **({"noise": noise} if noise else {}),
         "next_segment": max(int(ids.max()) + 1, last["next_segment"] if last else 0),
         "centers": write_centers(fit, means, draft / "centers.npy"),
         "exemplars": exemplars_each(layout, len(ids)),
         "top": settings.top,
+        "probabilities": layout.extras.probabilities,
         "carried": carried,
         **layout.finish(draft, ids, names),
         **findings.describe_preparation(fit.preparation, settings),

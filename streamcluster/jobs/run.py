@@ -21,10 +21,10 @@ from streamcluster.jobs import fitting, identity, scoring
 from streamcluster.jobs import summary as findings
 from streamcluster.jobs.choosing import settle_k
 from streamcluster.jobs.config import JobConfig, load_config
-from streamcluster.jobs.extras import check_top, mark_carried
-from streamcluster.jobs.results import write_results
+from streamcluster.jobs.extras import check_id, check_top, extras_of, mark_carried
+from streamcluster.jobs.results import write_results, write_rows
 from streamcluster.jobs.saving import Saving
-from streamcluster.layouts.base import Extras, Layout
+from streamcluster.layouts.base import Layout
 from streamcluster.parameters import CLUSTER_HELP
 from streamcluster.storage.location import Location
 from streamcluster.storage.runs import RUN_NAME, RunFolder
@@ -129,8 +129,7 @@ def _check_reading(settings: JobConfig, layout: Layout) -> None:
         raise InputError(f"{source.name} is a cube, whose result is a map: leave out partition.")
     if settings.id and not layout.id_column:
         raise InputError(f"{source.name} has no column {settings.id!r}.")
-    if (name := layout.id_column) in ("segment", "distance", "outlier", "segment_name"):
-        raise InputError(f"The id column may not be named {name!r}: the assignments use that.")
+    check_id(layout.id_column, layout.extras)
 
 
 def _write_run(
@@ -143,10 +142,11 @@ def _write_run(
 ) -> dict[str, Any]:
     features = earlier and earlier.preparation.features
     fitted_on = frozen and frozen.preparation.features
-    inspect = partial(mark_carried, settings, fitted_on.id if fitted_on else None)
+    parameters, must_choose = (frozen.settings, False) if frozen else settings.estimator_settings()
+    extras = extras_of(settings, parameters)
+    inspect = partial(mark_carried, settings, extras, fitted_on.id if fitted_on else None)
     opening = partial(open_input, settings.input, inspect=inspect, weight=settings.weight)
     if frozen is None:
-        parameters, must_choose = settings.estimator_settings()
         k = None if must_choose else parameters.clusters_wanted
         check_top(settings.top, parameters, k)
         opened = opening(parameters, earlier=features, cache=True)
@@ -154,7 +154,7 @@ def _write_run(
         check_top(settings.top, frozen.settings, len(frozen.ids))
         opened = opening(frozen.settings, frozen.preparation)
         scoring.check_weights(frozen, opened.rows.origin, settings)
-    choice, layout = None, opened.layout.with_extras(Extras(settings.top or 0, settings.exemplars))
+    choice, layout = None, opened.layout.with_extras(extras)
     with opened.rows as rows:
         _check_reading(settings, layout)
         if rows.client is not None:
@@ -173,7 +173,10 @@ def _write_run(
             fitted = fitting.retrain(opened, parameters, earlier, next_id, saving, weighted)
             lost = findings.lost_columns(features, layout.features, settings)
             fitted = fitted._replace(lost_columns=lost)
-        summary = write_results(settings, fitted, layout, draft, last, saving)
+        # Under the same name, so that centres which the labelling reorders are not held twice.
+        fitted, totals, sample = write_rows(settings, fitted, layout, draft, saving)
+        summary = write_results(settings, fitted, totals, sample, layout, draft, last)
+        del totals, sample  # partitioning needs the room
         rows.origin.verify()
         if settings.partition:
             from streamcluster.jobs.partition import partition

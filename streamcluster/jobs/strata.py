@@ -9,6 +9,7 @@ import numpy as np
 
 from streamcluster.engine.rows import Rows
 from streamcluster.indexes.base import Assignment, Index
+from streamcluster.jobs.noise import by_group, expected_sizes
 from streamcluster.kernels.rowwise import uniform
 from streamcluster.sources.base import Chunk
 from streamcluster.storage.unfinished import Unfinished
@@ -54,7 +55,7 @@ class Strata:
         # A sparse value comes with its column.
         width = math.ceil(rows.origin.row_bytes / rows.dtype.itemsize)
         self._view, width = view, width + (0 if view is None else view.sampled_width)
-        expected = model.cluster_sizes * (rows.n_rows / model.cluster_sizes.sum())
+        expected = expected_sizes(model, rows.n_rows)
         self.k, self.expected_sizes = len(expected), expected
         self.each = rows_each(self.k, width)
         self._rates = (1.1 * self.each + 10) / np.maximum(expected, 1)
@@ -112,7 +113,8 @@ def _taken(blocks: tuple[np.ndarray, ...], which: np.ndarray) -> np.ndarray:
 
 def assigned(index: Index, chunk: Chunk) -> Assignment:
     """Of a chunk in which no row may be left."""
-    return index.assign(chunk) if len(chunk.X) else Assignment(np.empty(0, "i4"), np.empty(0), 0, 0)
+    none = np.empty(0)
+    return index.assign(chunk) if len(chunk.X) else Assignment(none.astype("i4"), none, 0, 0, none)
 
 
 def _sample_chunk(strata: Strata, index: Index, with_records: bool, chunk: Chunk) -> list[Sample]:
@@ -132,8 +134,9 @@ def sample_segments(
     unfinished: Unfinished | None = None,
     view: Any = None,
 ) -> tuple[Sample, np.ndarray]:
-    """One pass: a sample by the model's clusters, and its weights."""
+    """One pass: a sample by the model's clusters and noise, and its weights."""
     strata = Strata(model, rows, view)
-    function = partial(_sample_chunk, strata, model.index(rows.dtype), with_records)
+    index = by_group(model, model.index(rows.dtype))
+    function = partial(_sample_chunk, strata, index, with_records)
     sample = strata.finish(rows.reduce_input(function, strata.merge, with_records, unfinished))
     return sample, sample.weights(strata.expected_sizes)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from streamcluster.indexes.base import NOISE
 from streamcluster.jobs.config import JobConfig
 from streamcluster.jobs.identity import DRIFT_FLAG
 from streamcluster.jobs.labelling import Totals
@@ -25,13 +26,15 @@ def describe_segments(
     drifts: dict[int, float] | None,
     last: dict[str, Any] | None,
 ) -> list[dict[str, Any]]:
+    """Each segment, and then any noise."""
     before = (
         {item["segment"]: item["size"] for item in last["segments"]}
         if last and drifts is not None
         else {}
     )
-    n_rows = int(totals.sizes.sum())
-    return [
+    n_rows, k = int(totals.sizes.sum()), len(ids)
+    sizes = totals.sizes.tolist()
+    segments = [
         {
             "segment": segment,
             "name": names.get(segment),
@@ -45,9 +48,14 @@ def describe_segments(
             "drifted": (drifts or {}).get(segment, 0) > DRIFT_FLAG,
         }
         for segment, size, outliers, phrase in zip(
-            ids.tolist(), totals.sizes.tolist(), totals.outliers.tolist(), phrases, strict=True
+            ids.tolist(), sizes[:k], totals.outliers[:k].tolist(), phrases[:k], strict=True
         )
     ]
+    if len(sizes) == k:
+        return segments
+    noise = {"segment": NOISE, "name": "noise", "size": sizes[k], "share": sizes[k] / n_rows}
+    earlier_size = last.get("n_noise") if last and before else None
+    return [*segments, noise | {"sets_apart": phrases[k], "earlier_size": earlier_size}]
 
 
 def describe_table(layout: Layout, totals: Totals, draft: Location) -> dict[str, Any]:
@@ -131,8 +139,9 @@ def describe_changes(
     if summary.get("id") and last.get("id"):
         from streamcluster.jobs.assignments import migration
 
+        has_noise = bool(summary["n_noise"] or last.get("n_noise"))
         return changes | {
-            "migration": migration(output / "runs" / last["run"], draft),
+            "migration": migration(output / "runs" / last["run"], draft, has_noise),
             "migration_by": "id",
         }
     return changes | {"migration": estimated, "migration_by": estimated and "model"}

@@ -1,10 +1,10 @@
-"""A job's results for an array: `labels.zarr` and `distances.zarr`."""
+"""A job's results for an array: `labels.zarr`, `distances.zarr` and any others."""
 
 from typing import Any
 
 import numpy as np
 
-from streamcluster.layouts.base import TOP_VALUES, Layout, Top, Writer
+from streamcluster.layouts.base import TOP_VALUES, Layout, RowResults, Writer
 from streamcluster.sources.base import CHUNK_ROWS, Chunk
 from streamcluster.storage.location import Location
 
@@ -15,17 +15,16 @@ class ArrayLayout(Layout):
 
         shape = (self.rows.origin.n_rows,)
         step = min(CHUNK_ROWS, int(np.diff(self.rows.source.bounds).max()))
-        kinds = {"labels.zarr": np.int32, "distances.zarr": self.rows.dtype}
-        forms: dict[str, Any] = {name: (shape, kind, step) for name, kind in kinds.items()}
-        if n := self.extras.top:
-            step = max(1, min(step, TOP_VALUES // n))
-            forms |= {f"top_{name}": ((*shape, n), kind, step) for name, kind in kinds.items()}
 
         def writer(name: str) -> ArrayWriter:
-            shape, kind, step = forms[name]
-            return ArrayWriter(folder / name, shape, kind, step, again=True, resumed=resumed)
+            where, n = folder / f"{name}.zarr", self.extras.top
+            dtype = np.int32 if name.endswith("labels") else self.rows.dtype
+            if not name.startswith("top_"):
+                return ArrayWriter(where, shape, dtype, step, again=True, resumed=resumed)
+            fewer = max(1, min(step, TOP_VALUES // n))
+            return ArrayWriter(where, (*shape, n), dtype, fewer, again=True, resumed=resumed)
 
-        return Stores(folder, *folder.together(writer, forms))
+        return Stores(folder, self.extras.arrays, folder.together(writer, self.extras.arrays))
 
     def renumber(self, folder: Location, numbers: np.ndarray) -> None:
         from streamcluster.storage.arrays import renumber
@@ -36,20 +35,13 @@ class ArrayLayout(Layout):
 
 
 class Stores(Writer):
-    """A `SlabWriter` for labels and one for distances; then two more for any `top`."""
+    """A `SlabWriter` for each of some fields of `RowResults`."""
 
-    def __init__(self, folder: Location, *writers: Any) -> None:
-        self.folder, self.writers = folder, writers
+    def __init__(self, folder: Location, fields: list[str], writers: list[Any]) -> None:
+        self.folder, self.fields, self.writers = folder, fields, writers
 
-    def write(
-        self,
-        chunk: Chunk,
-        segments: np.ndarray,
-        distances: np.ndarray,
-        far: np.ndarray,
-        top: Top | None = None,
-    ) -> Any:
-        pairs = list(zip(self.writers, (segments, distances, *(top or ())), strict=True))
+    def write(self, chunk: Chunk, results: RowResults) -> Any:
+        pairs = list(zip(self.writers, (getattr(results, own) for own in self.fields), strict=True))
         return self.folder.together(lambda own: own[0].write(chunk.start, own[1]), pairs)
 
     def merge(self, a: Any, b: Any) -> Any:

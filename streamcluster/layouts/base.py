@@ -26,30 +26,44 @@ _WORTH_FUSING = 10_000  # rows, from which a separate check for bad values adds 
 _LARGE_GRAPH = 9_000_000  # bytes, near which Dask warns. Below, results outlive their cluster.
 
 
-Top = tuple[np.ndarray, np.ndarray]  # each row's nearest segments, and its distances to them
-TOP_VALUES = 1 << 19  # of each that are made at once, and in a stored chunk
+TOP_VALUES = 1 << 19  # of a `top` result that are made at once, and in a stored chunk
+
+
+class RowResults(NamedTuple):
+    """A job's, for all rows of a chunk, even those left out. None where `Extras` has no such."""
+
+    labels: np.ndarray  # the segments' numbers
+    distances: np.ndarray
+    outliers: np.ndarray
+    probabilities: np.ndarray | None = None
+    top_labels: np.ndarray | None = None  # each row's nearest segments
+    top_distances: np.ndarray | None = None
+
+    def part(self, rows: slice) -> "RowResults":
+        return RowResults._make(None if own is None else own[rows] for own in self)
 
 
 class Extras(NamedTuple):
-    """What a job's settings ask for beside each row's segment."""
+    """What a job writes beside each row's segment."""
 
     top: int = 0
     exemplars: int | None = None
+    probabilities: bool = False
+
+    @property
+    def arrays(self) -> list[str]:
+        """The fields of `RowResults` that are stored for an array or a cube."""
+        optional = ["probabilities"] if self.probabilities else []
+        optional += ["top_labels", "top_distances"] if self.top else []
+        return ["labels", "distances", *optional]
 
 
 class Writer(ABC):
     """Writes a job's result for every row, on the workers."""
 
     @abstractmethod
-    def write(
-        self,
-        chunk: Chunk,
-        segments: np.ndarray,
-        distances: np.ndarray,
-        far: np.ndarray,
-        top: Top | None = None,
-    ) -> Any:
-        """Values cover the rows that are left out too. Returns what must wait for `merge`."""
+    def write(self, chunk: Chunk, results: RowResults) -> Any:
+        """Returns what must wait for `merge`."""
 
     def merge(self, a: Any, b: Any) -> Any:
         return None

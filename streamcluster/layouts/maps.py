@@ -18,8 +18,14 @@ from streamcluster.sources.packing import Packing
 from streamcluster.storage.location import Location, writing
 from streamcluster.storage.slabs import Slabs
 
-_RESULTS = {"label": "segment", "distance": "distance to the segment's centre"}
-_TOP = {"top_label": "nearest segments", "top_distance": "distances to their centres"}
+_RESULTS = {  # by the field of `RowResults`: the array's name, and its meaning
+    "labels": ("label", "segment"),
+    "distances": ("distance", "distance to the segment's centre"),
+    "probabilities": ("probability", "probability of belonging to the segment"),
+    "top_labels": ("top_label", "nearest segments"),
+    "top_distances": ("top_distance", "distances to their centres"),
+}
+_TAKEN = ("top_rank", *(name for name, _ in _RESULTS.values()))
 # Half of a task's rows at most, so that tasks write most chunks and leave few to their merging.
 CHUNK_POSITIONS = CHUNK_ROWS // 2
 _LABEL = np.dtype(np.int32)
@@ -35,10 +41,12 @@ class MapLayout(Layout):
         from streamcluster.storage.maps import Chunks, create_array
 
         slabs = self._slabs
-        kinds = {"label": (_LABEL, -1), "distance": (np.dtype(self.rows.dtype), np.nan)}
+
+        def kind(name: str) -> tuple[np.dtype, Any]:
+            return (_LABEL, -1) if name.endswith("label") else (np.dtype(self.rows.dtype), np.nan)
 
         def top_writer(name: str) -> SlabWriter:
-            where, (dtype, fill) = folder / "map.zarr" / name, kinds[name.removeprefix("top_")]
+            where, (dtype, fill) = folder / "map.zarr" / name, kind(name)
             n = self.extras.top
             own = Slabs.within(slabs.shape, max(1, min(CHUNK_POSITIONS, TOP_VALUES // n)))
             if not resumed:
@@ -47,18 +55,18 @@ class MapLayout(Layout):
             return SlabWriter(where, reopened(where), own)
 
         def writer(name: str) -> SlabWriter:
-            if name in _TOP:
+            if name.startswith("top_"):
                 return top_writer(name)
-            where, (dtype, fill) = folder / "map.zarr" / name, kinds[name]
+            where, (dtype, fill) = folder / "map.zarr" / name, kind(name)
             if not resumed:
                 create_array(where, _sizes(self.rows), slabs.chunks, dtype, fill, {})
             return SlabWriter(where, Chunks(where, slabs, dtype), slabs)
 
-        return Stores(folder, *folder.together(writer, self._results))
+        return Stores(folder, self.extras.arrays, folder.together(writer, self._results))
 
     @property
     def _results(self) -> dict[str, str]:
-        return _RESULTS | (_TOP if self.extras.top else {})
+        return dict(_RESULTS[field] for field in self.extras.arrays)
 
     @property
     def _slabs(self) -> Slabs:
@@ -88,7 +96,7 @@ class MapLayout(Layout):
         return {"map": {"sizes": frame.sizes, "arrays": arrays}}
 
     def overview(self, folder: Location, summary: dict[str, Any]) -> Plane:
-        return overview(folder / "map.zarr", **summary["map"])
+        return overview(folder / "map.zarr", **summary["map"], has_noise=summary["n_noise"] > 0)
 
 
 class _Frame:
@@ -134,7 +142,7 @@ def _sizes(rows: Rows) -> dict[str, int]:
 def _stored_name(name: str) -> str:
     """One that is no result's, and can be a folder's and a word of `coordinates`."""
     name = re.sub(r'^\.|[\s/\\:*?"<>|]', "_", name)
-    return f"input_{name}" if name.lower() in (*_RESULTS, *_TOP, "top_rank") else name
+    return f"input_{name}" if name.lower() in _TAKEN else name
 
 
 def _copy(variable: Variable, where: Location) -> None:

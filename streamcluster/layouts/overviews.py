@@ -12,6 +12,8 @@ from streamcluster.storage.location import Location
 
 _MOST_PIXELS = 900  # along a side: as wide as the report shows it
 
+SHOWN_NOISE = -2  # in a picture, where -1 is a position without data
+
 
 class Axis(NamedTuple):
     name: str
@@ -104,7 +106,9 @@ def _counts_pixels(axis: Axis, step: int) -> bool:
     return plain and axis.values[0] in (0, 0.5) and axis.values[1] - axis.values[0] == step
 
 
-def overview(where: Location, sizes: Mapping[str, int], arrays: list[str]) -> Plane:
+def overview(
+    where: Location, sizes: Mapping[str, int], arrays: list[str], has_noise: bool = False
+) -> Plane:
     """Of the labels in a map. They are read a few chunks at a time."""
     from streamcluster.storage.arrays import reopened
 
@@ -115,4 +119,8 @@ def overview(where: Location, sizes: Mapping[str, int], arrays: list[str]) -> Pl
         return Axis(dim, stored, dict(stored.attrs))
 
     axes = dict(zip(sizes, where.together(axis, sizes), strict=True))
-    return plane_of(reopened(where / "label"), axes, _MOST_PIXELS)
+    plane = plane_of(reopened(where / "label"), axes, _MOST_PIXELS)
+    if has_noise:
+        distances = plane_of(reopened(where / "distance"), axes, _MOST_PIXELS).values
+        plane.values[(plane.values < 0) & ~np.isnan(distances)] = SHOWN_NOISE
+    return plane

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcluster.engine.rows import Rows
-from streamcluster.layouts.base import Layout, Top, Writer
+from streamcluster.layouts.base import Layout, RowResults, Writer
 from streamcluster.layouts.copied import Copied
 from streamcluster.sources.base import Chunk
 from streamcluster.storage.location import Location
@@ -52,14 +52,7 @@ class _Assignments(Writer):
     names: dict[int, str]
     copied: Copied | None
 
-    def write(
-        self,
-        chunk: Chunk,
-        segments: np.ndarray,
-        distances: np.ndarray,
-        far: np.ndarray,
-        top: Top | None = None,
-    ) -> None:
+    def write(self, chunk: Chunk, results: RowResults) -> None:
         import pyarrow.parquet as pq
 
         # The id comes from the very records that were labelled, so it cannot meet another's
@@ -68,15 +61,19 @@ class _Assignments(Writer):
         carried = self.copied.carried if self.copied else ()
         columns = {
             self.id_column or "row": copied[0] if self.id_column else chunk.row_numbers(),
-            "segment": segments,
-            "distance": distances,
-            "outlier": far,
+            "segment": results.labels,
+            "distance": results.distances,
+            "outlier": results.outliers,
         }
+        if results.probabilities is not None:
+            columns["probability"] = results.probabilities
         if any(self.names.values()):
-            places = pc.index_in(segments, pa.array(self.names, pa.int32()))
+            places = pc.index_in(results.labels, pa.array(self.names, pa.int32()))
             columns["segment_name"] = pa.array(self.names.values(), pa.string()).take(places)
-        for name, values in zip(("top_segments", "top_distances"), top or (), strict=False):
-            columns[name] = pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
+        top = {"top_segments": results.top_labels, "top_distances": results.top_distances}
+        for name, values in top.items():
+            if values is not None:
+                columns[name] = pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
         columns |= {name: copied[name] for name in carried}
         sink = pa.BufferOutputStream()
         pq.write_table(

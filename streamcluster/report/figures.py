@@ -10,6 +10,7 @@ from streamcluster.sources.sparse.rows import SparseRows
 WIDTH, HEIGHT, _MARGIN = 640, 400, 16
 _POINTS, _MOST_VALUES = 2500, 4_000_000  # on the map; fewer points if rows are very wide
 _SPARSE_COLUMNS = 500  # those with the most in them, which stand for all
+NOISE_COLOR = "#9aa5b1"
 _COLORS = (
     "#3b6fb6",
     "#e8853a",
@@ -36,6 +37,8 @@ _COLORS = (
 
 def color_of(number: int) -> str:
     """By number, so that a segment keeps its colour from run to run."""
+    if number < 0:
+        return NOISE_COLOR
     if number < len(_COLORS):
         return _COLORS[number]
     # Steps of the golden angle keep hues apart for longest.

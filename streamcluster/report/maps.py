@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from streamcluster.layouts.overviews import Axis, Plane
-from streamcluster.report.figures import color_of
+from streamcluster.layouts.overviews import SHOWN_NOISE, Axis, Plane
+from streamcluster.report.figures import NOISE_COLOR, color_of
 from streamcluster.report.images import MOST_COLORS, png
 
 _WIDTH, _TALLEST, _STRIP = 880, 680, 70
@@ -42,16 +42,17 @@ def slice_of(plane: Plane) -> str:
 
 
 def map_figure(plane: Plane, segments: list[dict[str, Any]]) -> dict[str, Any]:
-    largest = sorted(segments, key=lambda item: -item["size"])[: MOST_COLORS - 1]
+    largest = sorted(segments, key=lambda item: -item["size"])[: MOST_COLORS - 2]
     numbers = [item["segment"] for item in largest]
-    codes = np.full(max(item["segment"] for item in segments) + 2, len(numbers), np.int16)
+    codes = np.full(max(item["segment"] for item in segments) + 3, len(numbers), np.int16)
     codes[numbers], codes[-1] = range(len(numbers)), -1
+    codes[SHOWN_NOISE] = len(numbers) + 1
     width, height = _WIDTH, _STRIP
     if plane.down is not None:
         width = round(min(_WIDTH, _TALLEST / aspect(plane)))
         height = round(width * aspect(plane))
     return {
-        "image": png(codes[plane.values], [*map(color_of, numbers), _REST]),
+        "image": png(codes[plane.values], [*map(color_of, numbers), _REST, NOISE_COLOR]),
         "width": width,
         "height": height,
         "across": _marked(plane.across, width // 160),

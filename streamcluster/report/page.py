@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jinja2
 import numpy as np
 
+from streamcluster.indexes.base import NOISE
 from streamcluster.layouts.overviews import Plane
 from streamcluster.report import figures
 from streamcluster.report.maps import map_figure
@@ -65,7 +66,7 @@ def _spread(sizes: np.ndarray) -> dict[str, Any]:
     steps = np.sort(sizes)[::-1][
         np.linspace(0, len(sizes) - 1, min(len(sizes), 320)).round().astype(int)
     ]
-    heights = (100 - 96 * steps / sizes.max()).tolist()
+    heights = (100 - 96 * steps / max(1, sizes.max())).tolist()
     path = "".join(f"V{y:.1f}h{640 / len(steps):.3f}" for y in heights)
     return {"marks": dict(zip(names, marks, strict=True)), "path": f"M0 100{path}V100Z"}
 
@@ -89,7 +90,9 @@ def render_report(
     largest = np.argsort([-item["size"] for item in segments], kind="stable")[:_MOST_SEGMENTS]
     shown = [{**figures.colored(segments[i]), "at": i} for i in largest]
     shown.sort(key=lambda item: item["segment"])
-    shares = np.array([item["share"] for item in segments])
+    noise = [summary["noise"]] if "noise" in summary else []  # its label follows the segments'
+    shown += [{**figures.colored(item), "at": len(segments), "name": None} for item in noise]
+    shares = np.array([item["share"] for item in segments + noise])
     telling = sorted(traits, key=lambda trait: -float(shares @ trait.lifts**2))[:_MOST_TRAITS]
     moves = {(move["from"], move["to"]): move["rows"] for move in summary["migration"] or []}
     both = sum(rows for pair, rows in moves.items() if None not in pair)
@@ -99,16 +102,18 @@ def render_report(
         .strftime("%d %B %Y, %H:%M UTC")
         .lstrip("0"),
         segments=shown,
-        widest=segments[largest[0]]["size"],
+        n_shown=len(largest),
+        widest=max(item["size"] for item in shown),
         map=overview and map_figure(overview, segments),
         looks=averages and signatures(averages, shown),
         traits=telling,
         examples=examples,
         spread=examples and _spread(np.array([item["size"] for item in segments])),
-        points=figures.scatter(X, labels, weights, segments),
+        points=figures.scatter(X, labels, weights, segments + noise),
         convergence=figures.curve(model.get("cost_history_", [])),
         tree=figures.dendrogram(model),
         moves=moves,
-        origins=sorted({a for a, _ in moves if a is not None})[:_MOST_SEGMENTS],
+        origins=sorted({a for a, _ in moves if a not in (None, NOISE)})[:_MOST_SEGMENTS]
+        + [NOISE] * any(a == NOISE for a, _ in moves),
         stayed=both and sum(rows for (a, b), rows in moves.items() if a == b) / both,
     )

@@ -30,13 +30,15 @@ _IN_TABLE_RUN = re.compile(rf"{_IN_EVERY_RUN}|assignments/{ASSIGNMENTS_PART.patt
 _IN_ARRAY_RUN = re.compile(rf"{_IN_EVERY_RUN}|(labels|distances)\.zarr/(zarr\.json|c/\d+)")
 _IN_MAP = r"map\.zarr/(\.zgroup|\.zattrs|\.zmetadata|({})/(\.zarray|\.zattrs|\d+(\.\d+)*))"
 _IN_TOP = r"top_(labels|distances)\.zarr/(zarr\.json|c/\d+/0)"
+_IN_PROBABILITIES = r"probabilities\.zarr/(zarr\.json|c/\d+)"
 _IN_DRAFT = re.compile(
     "|".join(
         [
             _IN_TABLE_RUN.pattern,
             _IN_ARRAY_RUN.pattern,
             _IN_TOP,
-            _IN_MAP.format("(top_)?(label|distance)"),
+            _IN_PROBABILITIES,
+            _IN_MAP.format("(top_)?(label|distance)|probability"),
         ]
     )
 )
@@ -267,8 +269,9 @@ def optional_files(summary: dict[str, Any]) -> list[str]:
 
 def _own_files(summary: dict[str, Any]) -> re.Pattern[str]:
     patterns = [_usual_files(summary).pattern, *map(re.escape, optional_files(summary))]
-    if summary.get("top") and not summary.keys() & {"map", "columns"}:
-        patterns.append(_IN_TOP)
+    if not summary.keys() & {"map", "columns"}:
+        stores = {"top": _IN_TOP, "probabilities": _IN_PROBABILITIES}
+        patterns += [pattern for key, pattern in stores.items() if summary.get(key)]
     return re.compile("|".join(patterns))
 
 
