@@ -1,5 +1,6 @@
 from .errors import HeldBackError as HeldBackError
 from .errors import InputError as InputError
+from .estimators.density import HDBSCAN as HDBSCAN
 from .estimators.hierarchy import AgglomerativeClustering as AgglomerativeClustering
 from .estimators.kmeans import KMeans as KMeans
 from .estimators.kmeans import MiniBatchKMeans as MiniBatchKMeans

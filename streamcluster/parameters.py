@@ -94,8 +94,8 @@ class InputParameters:
     )
 
     @property
-    def geometry(self) -> Literal["plain", "sphere", "graph"]:
-        """What the rows are taken for: points, directions, or the links of nodes."""
+    def geometry(self) -> Literal["plain", "sphere", "globe", "graph"]:
+        """What the rows are taken for: points, directions, places, or the links of nodes."""
         return "plain"
 
     @property
@@ -310,6 +310,49 @@ class AgglomerativeParameters(Parameters):
 
 
 @dataclass(eq=False, repr=False)
+class HDBSCANParameters(Parameters):
+    _model = "density.fit.DensityModel"
+    min_cluster_size: Annotated[int, Ge(2)] = parameter(
+        5, "The fewest rows that make a cluster. Smaller groups are noise.", first=True
+    )
+    min_samples: Count | None = parameter(
+        None,
+        "A row's density is told from this many nearest rows, itself included. By default "
+        "min_cluster_size.",
+    )
+    cluster_selection_epsilon: Annotated[float, Ge(0)] = parameter(
+        0.0, "Clusters that are closer than this stay together."
+    )
+    max_cluster_size: Count | None = parameter(
+        None, "For 'eom': a cluster of more rows gives way to those within it."
+    )
+    metric: Literal["euclidean", "cosine", "haversine"] = parameter(
+        "euclidean", "'euclidean', 'cosine', or 'haversine' for latitude and longitude in radians."
+    )
+    alpha: Annotated[float, Ge(1e-6), Le(1e6)] = parameter(
+        1.0, "Euclidean distances between rows are divided by this, but core distances are not."
+    )
+    cluster_selection_method: Literal["eom", "leaf"] = parameter(
+        "eom", "'eom' takes the most stable clusters, and 'leaf' the smallest."
+    )
+    allow_single_cluster: bool = parameter(False, "Whether all rows may form one cluster.")
+    store_centers: Literal["centroid", "medoid", "both"] | None = parameter(
+        None, "Whether to find centroids_, medoids_ or both.", option="-"
+    )
+    exact_limit: Annotated[int, Ge(0), Le(1_000_000_000)] | None = parameter(
+        None,
+        "Up to this many rows, all are linked. By default from 500,000 in three columns down to "
+        "20,000 in more than 32.",
+    )
+
+    @property
+    def geometry(self) -> Literal["plain", "sphere", "globe"]:
+        if self.metric == "haversine":
+            return "globe"
+        return "sphere" if self.metric == "cosine" else "plain"
+
+
+@dataclass(eq=False, repr=False)
 class ChoosingParameters(Parameters):
     _model = "selection.fit.Choice"
     ks: Annotated[list[Annotated[int, Ge(1), Le(2000)]], Len(1, 1000)] = parameter(
@@ -347,6 +390,7 @@ ALGORITHMS: dict[str, tuple[str, type[Parameters]]] = {
     "kmedians": ("KMedians", KMediansParameters),
     "kmedoids": ("KMedoids", KMedoidsParameters),
     "agglomerative": ("AgglomerativeClustering", AgglomerativeParameters),
+    "hdbscan": ("HDBSCAN", HDBSCANParameters),
 }
 ESTIMATORS: dict[str, type[InputParameters]] = {
     **dict(ALGORITHMS.values()),

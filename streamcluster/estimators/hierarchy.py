@@ -69,7 +69,7 @@ class AgglomerativeClustering(AgglomerativeParameters, Clusterer):
             own = np.arange(len(leaves.sizes), dtype=np.int32)
         if own is not None:
             clusters = np.append(model.leaf_clusters, np.int32(-1))  # for rows that are left out
-            labels = _looked_up(clusters, own)
+            labels = looked_up(clusters, own)
             by_row = {"leaf_labels_": own, "labels_": labels}
         return twin._become(replace(fit, settings=settings, model=model, segments=None), by_row)
 
@@ -88,10 +88,10 @@ class AgglomerativeClustering(AgglomerativeParameters, Clusterer):
         return plot_dendrogram(self.linkage_matrix_, k, leaves, ax)
 
 
-def _looked_up(table: np.ndarray, keys: Any) -> Any:
+def looked_up(table: np.ndarray, keys: Any) -> Any:
     """In the form of `keys`."""
     if is_instance(keys, "xarray", "DataArray"):
-        return keys.copy(data=_looked_up(table, keys.data))
+        return keys.copy(data=looked_up(table, keys.data))
     return (
         table[keys]
         if isinstance(keys, np.ndarray)

@@ -101,7 +101,7 @@ def ward_merges(points: np.ndarray, masses: np.ndarray, merges: np.ndarray) -> b
 
 
 @inline
-def _root(parents: np.ndarray, node: int) -> int:
+def root_of(parents: np.ndarray, node: int) -> int:
     while parents[node] != node:
         parents[node] = parents[parents[node]]
         node = parents[node]
@@ -114,7 +114,7 @@ def number_merges(merges: np.ndarray, linkage: np.ndarray) -> None:
     n = len(merges) + 1
     parents, counts = np.arange(2 * n - 1), np.ones(2 * n - 1)
     for step in range(n - 1):
-        a, b = _root(parents, int(merges[step, 0])), _root(parents, int(merges[step, 1]))
+        a, b = root_of(parents, int(merges[step, 0])), root_of(parents, int(merges[step, 1]))
         parents[a] = parents[b] = n + step
         counts[n + step] = counts[a] + counts[b]
         linkage[step, 0], linkage[step, 1] = min(a, b), max(a, b)
