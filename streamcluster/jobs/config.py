@@ -5,6 +5,7 @@ import os
 import re
 from collections import Counter
 from contextlib import AbstractContextManager
+from dataclasses import fields
 from datetime import date, timedelta
 from typing import Annotated, Any, Literal, Self
 
@@ -102,16 +103,31 @@ class JobConfig(TableOptions, ClusterOptions):
         if self.mode == "retrain":
             if self.model is not None:
                 raise ValueError("model is only for mode: score.")
-            inner = {"n_clusters", "distance_threshold"} & set(self.parameters)
-            if self.n_clusters is None and not inner:
-                raise ValueError("n_clusters (-k) is needed: a number, or auto.")
-            if self.n_clusters is not None and inner:
-                raise ValueError(f"Give n_clusters (-k) or the parameter {min(inner)}, not both.")
             kind = algorithm_named(self.algorithm, self.parameters)[1]
+            self._check_k()
             for name, value in self.estimator_parameters().items():
                 if (name, value) != ("n_clusters", "auto"):
                     checked_value(kind, name, value)
         return self
+
+    @property
+    def _k_name(self) -> str | None:
+        """The algorithm's own name for the number of clusters, if it takes one."""
+        names = {field.name for field in fields(ALGORITHMS[self.algorithm][1])}
+        return min(names & {"n_clusters", "n_components"}, default=None)
+
+    def _check_k(self) -> None:
+        inner = {self._k_name or "", "distance_threshold"} & set(self.parameters)
+        if self._k_name is None:
+            if self.n_clusters is not None:
+                raise ValueError(
+                    f"{self.algorithm} finds the number of clusters itself: leave out n_clusters "
+                    "(-k), and set min_cluster_size."
+                )
+        elif self.n_clusters is None and not inner:
+            raise ValueError("n_clusters (-k) is needed: a number, or auto.")
+        elif self.n_clusters is not None and inner:
+            raise ValueError(f"Give n_clusters (-k) or the parameter {min(inner)}, not both.")
 
     @classmethod
     def _advice(cls, key: str) -> str:
@@ -124,14 +140,15 @@ class JobConfig(TableOptions, ClusterOptions):
     def estimator_parameters(self) -> dict[str, Any]:
         """For retraining. `table` is always a dict, so that a frame of numbers is prepared too."""
         shared = {"memory_limit": self.memory_limit, "table": self.as_given()}
-        return shared | {"n_clusters": self.n_clusters, "random_state": self.seed} | self.parameters
+        k = {self._k_name: self.n_clusters} if self._k_name else {}
+        return shared | k | {"random_state": self.seed} | self.parameters
 
     def estimator_settings(self) -> tuple[Any, bool]:
         """Validated, and whether the job must choose k first, which spectral fits do themselves."""
         from streamcluster.fitting.settings import validated
 
         kind, given = ALGORITHMS[self.algorithm][1], self.estimator_parameters()
-        must_choose = given["n_clusters"] == "auto" and not issubclass(kind, SpectralParameters)
+        must_choose = given.get("n_clusters") == "auto" and not issubclass(kind, SpectralParameters)
         if must_choose:
             if limits := [key for key in ("size_min", "size_max") if given.get(key) is not None]:
                 raise InputError(f"{limits[0]} needs a number of clusters, not n_clusters 'auto'.")
