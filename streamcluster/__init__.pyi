@@ -6,6 +6,7 @@ from .estimators.kmeans import KMeans as KMeans
 from .estimators.kmeans import MiniBatchKMeans as MiniBatchKMeans
 from .estimators.kmeans import kmeans_parallel as kmeans_parallel
 from .estimators.loading import load_model as load_model
+from .estimators.mixtures import GaussianMixture as GaussianMixture
 from .estimators.pca import PCA as PCA
 from .estimators.robust import KMedians as KMedians
 from .estimators.robust import KMedoids as KMedoids

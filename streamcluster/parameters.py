@@ -15,6 +15,7 @@ from annotated_types import Ge, Gt, Le, Len, Lt
 from streamcluster.errors import InputError, reason_of, suggestion
 
 MOST_CLUSTERS = 1_000_000
+MOST_COMPONENTS = 1000
 MOST_LANDMARKS = 10_000
 MOST_LEAVES = 100_000
 Count = Annotated[int, Ge(1)]
@@ -35,6 +36,7 @@ class InputParameters:
     """Those of every estimator."""
 
     _model: ClassVar[str]  # the `Model` that these fit: its module in `algorithms`, and its name
+    k_name: ClassVar[str] = "n_clusters"  # the parameter that a job's n_clusters (-k) sets
 
     random_state: Any = parameter(
         None,
@@ -106,7 +108,7 @@ class InputParameters:
     @property
     def clusters_wanted(self) -> int | None:
         """None where the fit itself decides."""
-        wanted = vars(self).get("n_clusters")
+        wanted = vars(self).get(self.k_name)
         return None if wanted == "auto" else wanted
 
 
@@ -310,6 +312,53 @@ class AgglomerativeParameters(Parameters):
 
 
 @dataclass(eq=False, repr=False)
+class MixtureParameters(Parameters):
+    _model = "mixtures.fit.MixtureModel"
+    k_name = "n_components"
+    n_components: Annotated[int, Ge(1), Le(MOST_COMPONENTS)] | Literal["auto"] = parameter(
+        1,
+        "The number of components, or 'auto' for the one up to 20 with the lowest BIC.",
+        option="-",
+        first=True,
+    )
+    covariance_type: Literal["full", "tied", "diag", "spherical"] = parameter(
+        "full",
+        "'full' gives each component any covariance, and 'tied' one for all. 'diag' gives each a "
+        "variance for every column, and 'spherical' a single one.",
+    )
+    tol: Annotated[float, Ge(0)] | None = parameter(
+        None,
+        "Iterate on all rows until the mean log-likelihood changes by less than this. By default "
+        "1e-3 for small input or a given start, and else whatever four passes allow.",
+    )
+    reg_covar: Annotated[float, Ge(0)] | None = parameter(
+        None, "Added to every variance. By default it is 1e-9 of each column's own squared scale."
+    )
+    max_iter: Annotated[int, Ge(0)] = parameter(100, "Most iterations over all rows.")
+    n_init: Count = parameter(1, "Restarts of the search on the sample. The likeliest wins.")
+    init_params: Literal["kmeans", "k-means++", "random", "random_from_data"] = parameter(
+        "kmeans", "How components are seeded: 'kmeans', 'k-means++', 'random', 'random_from_data'."
+    )
+    local_search: bool = parameter(
+        True, "Whether to split and merge components on a sample before iterating on all rows."
+    )
+    weights_init: Any = parameter(None, "Starting weights, which add up to 1.", option="-")
+    means_init: Any = parameter(None, "Starting means, in the input's units.", option="-")
+    precisions_init: Any = parameter(
+        None, "Starting inverse covariances, in the shape of precisions_.", option="-"
+    )
+    warm_start: bool = parameter(
+        False, "Whether another fit of this estimator starts from its last.", option="-"
+    )
+
+
+@dataclass(eq=False, repr=False)
+class MixtureChoosingParameters(MixtureParameters):
+    _model = "mixtures.choosing.Choice"
+    ks: list[int] = parameter(None, "The numbers of components to choose from.")
+
+
+@dataclass(eq=False, repr=False)
 class HDBSCANParameters(Parameters):
     _model = "density.fit.DensityModel"
     min_cluster_size: Annotated[int, Ge(2)] = parameter(
@@ -390,6 +439,7 @@ ALGORITHMS: dict[str, tuple[str, type[Parameters]]] = {
     "kmedians": ("KMedians", KMediansParameters),
     "kmedoids": ("KMedoids", KMedoidsParameters),
     "agglomerative": ("AgglomerativeClustering", AgglomerativeParameters),
+    "gmm": ("GaussianMixture", MixtureParameters),
     "hdbscan": ("HDBSCAN", HDBSCANParameters),
 }
 ESTIMATORS: dict[str, type[InputParameters]] = {

@@ -127,9 +127,9 @@ class CenterModel(ClusterModel):
         return index_by(self.metric, self.cluster_centers, dtype)
 
 
-def check_enough_rows(rows: Rows, wanted: int | None) -> None:
+def check_enough_rows(rows: Rows, wanted: int | None, name: str = "n_clusters") -> None:
     if wanted is not None and wanted > rows.n_rows:
         raise InputError(
-            f"n_clusters={wanted} is above the number of rows in {rows.origin.name} "
+            f"{name}={wanted} is above the number of rows in {rows.origin.name} "
             f"(n_samples={rows.n_rows})."
         )

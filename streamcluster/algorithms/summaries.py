@@ -1,5 +1,6 @@
 """The sample that stands for all rows while centres are searched for."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from streamcluster.errors import InputError
 from streamcluster.kernels.rowwise import uniform
 from streamcluster.sources.base import Chunk
 
+Sampler = Callable[[Chunk, float, int, int], Chunk]  # as `importance_sample`
 SAMPLE_VALUES = 12_000_000  # 48 MB of float32
 # The rows of a block share their rough centres: enough to repay a call, and few enough to copy
 # where they span two chunks.
@@ -47,19 +49,21 @@ class Summary(NamedTuple):
         return self.sample.X[np.minimum(reached.searchsorted(places), len(reached) - 1)]
 
 
-def _of_block(size: int, rates: Any, k: int, seed: int, block: Chunk) -> tuple[Any, ...]:
+def _of_block(
+    sampler: Sampler, size: int, rates: Any, k: int, seed: int, block: Chunk
+) -> tuple[Any, ...]:
     n = len(block.X)
     mass = n if block.weights is None else block.weights.sum()
     rate = rates[block.start // size] if np.ndim(rates) else rates
-    return [importance_sample(block, rate * n, k, seed)], [(mass, n)]
+    return [sampler(block, rate * n, k, seed)], [(mass, n)]
 
 
-def _drawn(rows: Rows, k: int, size: int, seed: int) -> Chunk:
+def _drawn(rows: Rows, k: int, size: int, seed: int, sampler: Sampler) -> Chunk:
     """Each block of rows is sampled alone, so their order cannot hide a small cluster."""
     width = rows.n_features + 8
     block = max(_BLOCK_VALUES // width, min(_USUAL_ROWS, _MOST_BLOCK_VALUES // width), 32)
     drawn, totals = sum_in_tiles(
-        rows, partial(_of_block, block, size / rows.n_rows, k, seed), block
+        rows, partial(_of_block, sampler, block, size / rows.n_rows, k, seed), block
     )
     masses, lengths = np.array(totals).T
     if not masses.any():
@@ -67,14 +71,16 @@ def _drawn(rows: Rows, k: int, size: int, seed: int) -> Chunk:
     shares = masses / masses.sum()
     if (shares**2 / lengths).sum() * rows.n_rows > 4:  # most weight is in a few blocks: again
         rates = size * (shares / lengths + 0.1 / rows.n_rows)
-        drawn = sum_in_tiles(rows, partial(_of_block, block, rates, k, seed), block)[0]
+        drawn = sum_in_tiles(rows, partial(_of_block, sampler, block, rates, k, seed), block)[0]
     return join([part[:2] for part in drawn])
 
 
-def summarize(rows: Rows, k: int, size: int, loop: Loop) -> Summary:
+def summarize(
+    rows: Rows, k: int, size: int, loop: Loop, sampler: Sampler = importance_sample
+) -> Summary:
     """One pass: about `size` rows."""
     if is_complete(rows.n_rows, size):
         everything = rows.whole() if rows.in_memory else Chunk(*loop.once("reading", rows.whole))
         return Summary(with_weight(everything), everything)
-    draw = partial(_drawn, rows, k, size, loop.stream("importance"))
+    draw = partial(_drawn, rows, k, size, loop.stream("importance"), sampler)
     return Summary(Chunk(*loop.once("sampling", draw)), None)

@@ -62,7 +62,7 @@ class Estimator(InputParameters, BaseEstimator):
         with listening_if(self.verbose):
             opened = open_input(X, settings, weights=sample_weight, cache=True, labels=True)
             with opened.rows:
-                return self._adopt(opened, *fit_model(opened, settings))
+                return self._adopt(opened, *self._fit_model(opened, settings))
 
     def save(self, path: str | os.PathLike[str] | Location) -> None:
         """Write the model, atomically, to one small `.npz` file that `load_model` reads."""
@@ -74,6 +74,9 @@ class Estimator(InputParameters, BaseEstimator):
         reduced = vars(self).get("pca") is not None
         tags.input_tags.sparse = reduced or (self.takes_sparse and not centred)
         return tags
+
+    def _fit_model(self, opened: Opened, settings: Any) -> tuple[Fit, Result]:
+        return fit_model(opened, settings)
 
     def _adopt(self, opened: Opened, fit: Fit, result: Result) -> Self:
         warn_of(opened.rows.reasons())
@@ -103,7 +106,7 @@ class Estimator(InputParameters, BaseEstimator):
         return replace(fit, model=fit.model.of(vars(self), self)) if edited else fit
 
 
-class Clusterer(ClusterMixin, Estimator):
+class Labeller(Estimator):
     """An estimator that labels rows."""
 
     labels_: Any
@@ -142,6 +145,10 @@ class Clusterer(ClusterMixin, Estimator):
             return {"labels_": layout.map(index.labels, np.int32)}
         labels = result.labels if fit.segments is None else fit.ids[result.labels]
         return {"labels_": layout.known(labels)}
+
+
+class Clusterer(ClusterMixin, Labeller):
+    """One that scikit-learn takes for a clusterer, as it does not a mixture."""
 
 
 class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):

@@ -14,10 +14,11 @@ from streamcluster.algorithms.model import ClusterModel, Result, check_enough_ro
 from streamcluster.engine.loop import Loop, fingerprint
 from streamcluster.engine.native import one_blas_thread
 from streamcluster.engine.rows import Rows
+from streamcluster.errors import InputError
 from streamcluster.fitting.opening import Opened
 from streamcluster.fitting.settings import draw_seed, table_options
 from streamcluster.indexes.base import Index, Renumbered
-from streamcluster.parameters import SpectralParameters, estimator_name
+from streamcluster.parameters import MixtureParameters, SpectralParameters, estimator_name
 from streamcluster.preparation.steps import Preparation
 from streamcluster.storage.checkpoints import Checkpoints
 from streamcluster.storage.location import Location
@@ -89,7 +90,7 @@ def fit_model(opened: Opened, settings: Any, caller_measures: bool = False) -> t
         loop.caller_measures = caller_measures
         loop.share_left_out(rows)
         if issubclass(kind, ClusterModel):
-            check_enough_rows(rows, settings.clusters_wanted)
+            check_enough_rows(rows, settings.clusters_wanted, settings.k_name)
         return loop, kind.fit(rows, prepared, loop)
 
     return _finished(opened, settings, work)
@@ -112,12 +113,18 @@ def update_model(opened: Opened, settings: Any, before: Fit | None) -> tuple[Fit
 
 def _prepared(settings: Any, preparation: Preparation) -> Any:
     """Given centres are in the input's units."""
-    init, projection = vars(settings).get("init"), preparation.projection
+    name = "means_init" if isinstance(settings, MixtureParameters) else "init"
+    init, projection = vars(settings).get(name), preparation.projection
+    if projection is not None and vars(settings).get("precisions_init") is not None:
+        raise InputError(
+            "precisions_init is in the input's units, which standardize, pca and the weights of "
+            "features change. Give means_init alone."
+        )
     if not isinstance(init, np.ndarray):
         return settings
-    if (cube := preparation.cube) and init.size == len(init) * cube.grid.width:
+    if (cube := preparation.cube) and init.ndim and init.size == len(init) * cube.grid.width:
         init = init.reshape(len(init), -1)[:, cube.columns]
-    return replace(settings, init=init if projection is None else projection.forward(init))
+    return replace(settings, **{name: init if projection is None else projection.forward(init)})
 
 
 def _finished(
@@ -141,7 +148,7 @@ def shortfall(settings: Any, found: int) -> str | None:
     what = "the spectral embedding" if isinstance(settings, SpectralParameters) else "the data"
     few = "1 distinct row" if found == 1 else f"{found} distinct rows"
     return (
-        f"n_clusters={wanted}, but {what} has only {few} (rows of zero weight aside), which is as "
+        f"{settings.k_name}={wanted}, but {what} has only {few} (rows of zero weight aside), which is as "
         "many clusters as it can have."
     )
 

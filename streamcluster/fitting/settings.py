@@ -1,6 +1,7 @@
 """Parameters, checked and brought into one form."""
 
 import secrets
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,17 @@ def validated(kind: Any, holder: Any) -> Any:
         setattr(settings, name, listed_names(settings, name))
     if isinstance(settings, CenterParameters):
         settings.init = _checked_init(settings.init)
+    for name in ("weights_init", "means_init", "precisions_init"):
+        if (given := vars(settings).get(name)) is not None:
+            setattr(settings, name, _finite_array(name, given))
     return settings
+
+
+def _finite_array(name: str, given: Any) -> np.ndarray:
+    with suppress(TypeError, ValueError):
+        if np.isfinite(values := np.array(given, np.float64, order="C")).all():
+            return values
+    raise InputError(f"{name} must be an array of finite numbers; got {given!r:.80}.")
 
 
 def _checked_init(init: Any) -> Any:

@@ -97,6 +97,8 @@ class JobConfig(TableOptions, ClusterOptions):
             raise ValueError("n_clusters must be a number, or auto.")
         if own := {"checkpoint", "table"} & set(self.parameters):
             raise ValueError(f"A job sets the parameter {min(own)} itself.")
+        if self.parameters.get("warm_start"):
+            raise ValueError("warm_start is for an estimator that is fitted again, not for a job.")
         for key, parameter in (("seed", "random_state"), ("memory_limit", "memory_limit")):
             if key in self.model_fields_set and parameter in self.parameters:
                 raise ValueError(f"Give {key} or the parameter {parameter}, not both.")
@@ -113,8 +115,8 @@ class JobConfig(TableOptions, ClusterOptions):
     @property
     def _k_name(self) -> str | None:
         """The algorithm's own name for the number of clusters, if it takes one."""
-        names = {field.name for field in fields(ALGORITHMS[self.algorithm][1])}
-        return min(names & {"n_clusters", "n_components"}, default=None)
+        kind = ALGORITHMS[self.algorithm][1]
+        return kind.k_name if kind.k_name in {field.name for field in fields(kind)} else None
 
     def _check_k(self) -> None:
         inner = {self._k_name or "", "distance_threshold"} & set(self.parameters)
@@ -148,11 +150,11 @@ class JobConfig(TableOptions, ClusterOptions):
         from streamcluster.fitting.settings import validated
 
         kind, given = ALGORITHMS[self.algorithm][1], self.estimator_parameters()
-        must_choose = given.get("n_clusters") == "auto" and not issubclass(kind, SpectralParameters)
+        must_choose = given.get(kind.k_name) == "auto" and not issubclass(kind, SpectralParameters)
         if must_choose:
             if limits := [key for key in ("size_min", "size_max") if given.get(key) is not None]:
                 raise InputError(f"{limits[0]} needs a number of clusters, not n_clusters 'auto'.")
-            given["n_clusters"] = 2  # until then
+            given[kind.k_name] = 2  # until then
         return validated(kind, kind(**given)), must_choose
 
 

@@ -163,10 +163,8 @@ def _write_run(
             fitted = fitting.frozen(opened, frozen, saving)
         else:
             if must_choose:
-                k, choice = settle_k(
-                    opened, parameters.random_state, earlier, saving.folder.choosing
-                )
-                parameters = replace(parameters, n_clusters=k)
+                k, choice = settle_k(opened, parameters, earlier, saving.folder.choosing)
+                parameters = replace(parameters, **{parameters.k_name: k})
                 check_top(settings.top, parameters, k)
             next_id = last["next_segment"] if last else 0
             weighted = settings.weight is not None

@@ -10,7 +10,8 @@ class Shapes(dict[str, int]):
     """The length of each named axis: k clusters, d features, and whatever else forms name.
 
     A form is "count", "number", "list AXIS", or an array's kinds of dtype and its axes, as in
-    "f k d". A leading "?" allows None. A tuple or dict of forms is that of a sequence or dict.
+    "f k d". Beside these, "flag" is true or false, "real" may be negative, and "floats" have any
+    shape. A leading "?" allows None. A tuple or dict of forms is that of a sequence or dict.
     """
 
     def check(self, name: str, value: Any, form: Any) -> None:
@@ -26,6 +27,12 @@ class Shapes(dict[str, int]):
     def _fits(self, value: Any, kind: str, *axes: str) -> bool:
         if kind == "count":
             return type(value) is int and value >= 0
+        if kind == "flag":
+            return type(value) is bool
+        if kind == "real":
+            return type(value) is float and math.isfinite(value)
+        if kind == "floats":
+            return isinstance(value, np.ndarray) and value.dtype.kind == "f"
         if kind == "number":
             return type(value) in (int, float) and not math.isnan(value) and value >= 0
         if kind == "list":

@@ -1,0 +1,1 @@
+"""Gaussian mixtures: a search on a sample, then EM on all rows."""

@@ -1,0 +1,111 @@
+"""The rows on which a mixture is searched for. Nothing here depends on the columns' units."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamcluster.algorithms.groups import weighted_quantile
+from streamcluster.algorithms.mixtures.em import Family, n_parameters
+from streamcluster.algorithms.summaries import SAMPLE_VALUES, summarize
+from streamcluster.engine.loop import Loop
+from streamcluster.engine.rows import Rows
+from streamcluster.kernels.rowwise import scattered, uniform
+from streamcluster.parameters import MixtureParameters
+from streamcluster.sources.base import Chunk
+
+# Of a column's squared scale: a component may be 30,000 times narrower than the column.
+_FLOOR = 1e-9
+# Parameters fitted to r rows each lose about 1 / 2r a row in log-likelihood. EM on all rows wins
+# most of that back; the search only has to tell good optima from poor ones.
+_ROWS_A_PARAMETER, _LEAST_ROWS = 60, 100_000
+_SEARCH_ROWS_A_PARAMETER, _LEAST_SEARCH_ROWS = 8, 16_000
+_MOST_RESPONSIBILITIES = 4_000_000  # of the search's rows, which it holds a few times over
+_SCALE_ROWS = 4096  # whose medians are within 2% of a deviation
+_FARTHEST = 1e12  # in scales, so that squares fit float32
+
+
+class Sample(NamedTuple):
+    """Weights add up to the number of rows that they are worth as evidence."""
+
+    rows: Chunk
+    few: Chunk  # of those, for the search
+    complete: bool  # whether `rows` are all that have weight
+    center: np.ndarray
+    scales: np.ndarray
+    family: Family
+
+    def scaled(self, X: np.ndarray) -> np.ndarray:
+        scaled = ((X - self.center) / self.scales).clip(-_FARTHEST, _FARTHEST)
+        return scaled.astype(self.rows.X.dtype)
+
+
+def draw(block: Chunk, size: float, k: int, seed: int) -> Chunk:
+    """About `size` weighted rows: most by weight, and some by squared distance from the mean.
+
+    This lightweight coreset (Bachem, Lucic and Krause 2018), in standardised columns, keeps the
+    small far clusters that would otherwise stretch a component.
+    """
+    masses = block.masses()
+    if not masses.any():
+        return block.select(slice(0))
+    shares, ones = masses / masses.sum(), np.ones(len(masses), block.X.dtype)
+    squares = block.X - block.X[0]
+    with np.errstate(all="ignore"):  # a column whose squares leave float32's range has no say
+        squares -= shares.astype(ones.dtype) @ squares
+        squares *= squares
+        inverses = 1 / (shares.astype(ones.dtype) @ squares)
+        far = np.nan_to_num(squares @ np.where(inverses < np.inf, inverses, 0), nan=1e30) * shares
+    chances = np.minimum(
+        size * (0.75 * shares + 0.25 * (far / far.sum() if far.any() else shares)), 1
+    )
+    drawn = np.flatnonzero(uniform(seed, block.start, len(masses)) < chances)
+    return Chunk(block.X.take(drawn, axis=0), masses[drawn] / chances[drawn], 0)
+
+
+def _center_and_scales(sample: Chunk) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's median, and its median distance from that where there is any; else 0."""
+    some = sample.select(scattered(len(sample.X), _SCALE_ROWS))
+    center = weighted_quantile(some.X, some.masses(), 0.5).astype(np.float64)
+    scales = np.zeros(len(center))
+    for f, middle in enumerate(center):
+        for rows in (some, sample):
+            if (gaps := np.abs(rows.X[:, f] - middle)).any():
+                scales[f] = weighted_quantile(gaps, rows.masses() * (gaps > 0), 0.5)
+                break
+    return center, scales
+
+
+def _as_evidence(sample: Chunk, complete: bool) -> Chunk:
+    """Whole weights count rows. Others are worth Kish's effective sample size."""
+    weights = sample.weights
+    if weights is None or (complete and not (weights % 1).any()):
+        return sample
+    weights = weights / weights.max()
+    return sample._replace(weights=weights * (weights.sum() / (weights @ weights)))
+
+
+def family_of(settings: MixtureParameters, scales: np.ndarray | None = None) -> Family:
+    if scales is None or settings.reg_covar is not None:
+        return Family(settings.covariance_type, settings.reg_covar or 0.0, 0.0)
+    return Family(settings.covariance_type, np.maximum(_FLOOR * scales**2, 1e-300))
+
+
+def sample_for(rows: Rows, k: int, settings: MixtureParameters, loop: Loop) -> Sample:
+    """One pass."""
+    d = rows.n_features
+    wanted = n_parameters(settings.covariance_type, k, d)
+    size = max(8 * k, min(max(_ROWS_A_PARAMETER * wanted, _LEAST_ROWS), SAMPLE_VALUES // (d + 4)))
+    summary = summarize(rows, k, size, loop, draw)
+    sample, few = summary.sample._replace(start=0), None
+    size = max(_SEARCH_ROWS_A_PARAMETER * wanted, _LEAST_SEARCH_ROWS)
+    size = max(8 * k, min(size, _MOST_RESPONSIBILITIES // max(k, d)))
+    if len(sample.X) > 1.5 * size:
+        few = _as_evidence(draw(sample, size, k, loop.stream("thinning")), False)
+    center, scales = _center_and_scales(sample)
+    if settings.covariance_type == "spherical":  # whose columns share their unit
+        scales[:] = np.sqrt(np.square(scales).mean())
+    # A constant column gives every component the same variance, so any scale serves.
+    scales = np.where(scales > 0, scales, np.maximum(np.abs(center), 1))
+    sample = _as_evidence(sample, summary.complete)
+    family = family_of(settings, scales)
+    return Sample(sample, sample if few is None else few, summary.complete, center, scales, family)
