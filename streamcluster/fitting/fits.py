@@ -61,7 +61,7 @@ class Fit:
 
     def numbered(self, index: Index) -> Index:
         ids = self.ids
-        return index if ids[-1] == len(ids) - 1 else Renumbered(index, ids)
+        return index if not len(ids) or ids[-1] == len(ids) - 1 else Renumbered(index, ids)
 
     def attributes(self) -> dict[str, Any]:
         """Those of an estimator, but for the preparation's."""

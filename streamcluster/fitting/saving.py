@@ -12,7 +12,7 @@ from streamcluster import __version__
 from streamcluster.errors import InputError
 from streamcluster.fitting.fits import Fit, Segments, model_class
 from streamcluster.fitting.settings import validated
-from streamcluster.parameters import ESTIMATORS, estimator_name
+from streamcluster.parameters import ESTIMATORS, HDBSCANParameters, estimator_name
 from streamcluster.preparation.steps import Preparation
 from streamcluster.storage.archive import read_archive, write_archive
 from streamcluster.storage.location import Location
@@ -93,7 +93,7 @@ def _rebuilt(content: dict[str, Any], functions: dict[str, Any]) -> Fit:
     model.check(shapes)
     counts = content["seed_"], content.get("n_passes_", 0), content.get("n_left_out_", 0)
     shapes.check("a count", counts, ("count",) * 3)
-    need(shapes.get("k", 1), "its shape")
+    need(shapes.get("k", 1) or kind is HDBSCANParameters, "its shape")  # all may be noise
     return Fit(settings, preparation, model, *counts, segments=_segments(content, shapes))
 
 

@@ -16,9 +16,9 @@ _SLACK = 1e-9  # keeps rounding from breaking the triangle inequality
 
 
 @inline
-def _partition(points: np.ndarray, order: np.ndarray, f: int, low: int, high: int, at: int) -> None:
-    """Hoare's selection: rows `low` to `high` that are least in column f come before row `at`."""
-    state = np.uint64(at)
+def _partition(points: np.ndarray, order: np.ndarray, f: int, low: int, high: int, to: int) -> None:
+    """Hoare's selection: rows `low` to `high` that are least in column f come before row `to`."""
+    state = np.uint64(to)  # of Knuth's linear generator: random pivots suit any order of rows
     while low < high:
         state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
         pivot, i, j = points[low + np.int64(state >> np.uint64(33)) % (high - low), f], low, high
@@ -32,7 +32,7 @@ def _partition(points: np.ndarray, order: np.ndarray, f: int, low: int, high: in
                     points[i, g], points[j, g] = points[j, g], points[i, g]
                 order[i], order[j] = order[j], order[i]
                 i, j = i + 1, j - 1
-        low, high = (i if j < at else low), (j if at < i else high)
+        low, high = (i if j < to else low), (j if to < i else high)
 
 
 @kernel("points", "order")
@@ -54,9 +54,12 @@ def arrange(points: np.ndarray, order: np.ndarray, size: int, span: int) -> None
         span //= 2
 
 
-@kernel("leaves", "boxes")
-def fill_tree(points: np.ndarray, leaves: np.ndarray, boxes: np.ndarray) -> None:
-    """`leaves` must hold infinity, and each box be empty: from infinity to minus infinity."""
+@kernel("leaves", "boxes", "axes")
+def fill_tree(points: np.ndarray, leaves: np.ndarray, boxes: np.ndarray, axes: np.ndarray) -> None:
+    """`leaves` must hold infinity, and each box be empty: from infinity to minus infinity.
+
+    `axes` gets, for each node above the leaves, the column that parts its children.
+    """
     first, size = len(boxes) // 2, leaves.shape[2]
     for i in range(len(points)):
         leaf = i // size
@@ -65,9 +68,13 @@ def fill_tree(points: np.ndarray, leaves: np.ndarray, boxes: np.ndarray) -> None
             boxes[first + leaf, 0, f] = min(boxes[first + leaf, 0, f], points[i, f])
             boxes[first + leaf, 1, f] = max(boxes[first + leaf, 1, f], points[i, f])
     for node in range(first - 1, 0, -1):
+        widest = 0.0
         for f in range(points.shape[1]):
             boxes[node, 0, f] = min(boxes[2 * node, 0, f], boxes[2 * node + 1, 0, f])
             boxes[node, 1, f] = max(boxes[2 * node, 1, f], boxes[2 * node + 1, 1, f])
+            width = boxes[node, 1, f] - boxes[node, 0, f]
+            if boxes[2 * node, 1, f] <= boxes[2 * node + 1, 0, f] and width > widest:
+                axes[node], widest = f, width
 
 
 @inline
@@ -122,22 +129,34 @@ def push_children(
 
 @kernel("found", "distances")
 def nearest_points(
-    X: np.ndarray, leaves: np.ndarray, boxes: np.ndarray, found: np.ndarray, distances: np.ndarray
+    X: np.ndarray,
+    leaves: np.ndarray,
+    boxes: np.ndarray,
+    axes: np.ndarray,
+    found: np.ndarray,
+    distances: np.ndarray,
 ) -> None:
-    """Fill in each row's nearest point, and the distance to it."""
-    first, size = len(boxes) // 2, leaves.shape[2]
+    """Fill in each row's nearest point, and the distance to it.
+
+    The way down looks at one column a node. That rules out most siblings without their boxes.
+    """
+    first, size, width = len(boxes) // 2, leaves.shape[2], boxes.shape[2]
     nodes, gaps, squares = np.empty(DEEPEST, np.int64), np.empty(DEEPEST), np.empty(size + 4)
     for i in range(len(X)):
         nodes[0], gaps[0], count, best, point = 1, 0.0, 1, np.inf, 0
         while count:
             count -= 1
             node = nodes[count]
-            if gaps[count] >= best:
+            if gaps[count] >= best or to_box(X, i, boxes, node) >= best:
                 continue
-            if node < first:
-                left, right = to_box(X, i, boxes, 2 * node), to_box(X, i, boxes, 2 * node + 1)
-                count = push_children(nodes, gaps, count, node, left, right)
-                continue
+            while node < first:
+                f = at(axes, node)
+                x = at(X, i * X.shape[1] + f)
+                left = x - at(boxes, (4 * node + 1) * width + f)
+                right = at(boxes, (4 * node + 2) * width + f) - x
+                node = 2 * node + np.int64(right < left)
+                nodes[count], gaps[count] = node ^ 1, max(left, right, 0.0) ** 2
+                count += 1
             least = to_leaf(X, i, leaves, node - first, squares)
             if least < best:
                 best = least

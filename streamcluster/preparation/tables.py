@@ -1,6 +1,7 @@
 """A table's columns as features. Arrow is imported only once there is a table."""
 
 import math
+import re
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import cache
@@ -14,6 +15,8 @@ from streamcluster.preparation.step import Request, Step
 from streamcluster.sources.base import Place, Source
 from streamcluster.storage.shapes import Shapes, need
 from streamcluster.table_options import TableOptions
+
+_LONGITUDE = r"longitude|(?<![a-z])(lon|long|lng)(?![a-z])"
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,15 @@ class TableColumns(Step):
         plain = request.settings.table is None and isinstance(source, MemoryTable | DaskTable)
         if plain := plain and all(map(holds_numbers, source.types.values())):  # as in scikit-learn
             options = options.model_copy(update={"prepare": False})
+        if request.settings.geometry == "globe":
+            options, plain = _as_angles(options), False  # a median latitude is no row's place
         featured = fit_features(source, options, request.budget, request.earlier, medians=plain)
+        first = featured.features.columns[0].name
+        if request.settings.geometry == "globe" and re.search(_LONGITUDE, first.lower()):
+            raise InputError(
+                f"metric='haversine' needs the latitude first, but {first!r} comes first. Name "
+                "the two in order with columns (--columns)."
+            )
         return cls(featured.features), featured
 
     def apply(self, source: Any, request: Request) -> Source:
@@ -83,6 +94,12 @@ class TableColumns(Step):
             "feature_names_in_": names,
             "n_features_in_": len(names),
         }
+
+
+def _as_angles(options: TableOptions) -> TableOptions:
+    if options.features or options.as_given().get("prepare"):
+        raise InputError("metric='haversine' needs its angles as they are: no prepare or features.")
+    return options.model_copy(update={"prepare": False})
 
 
 def _as_vectors(array: Source, features: Any, options: TableOptions) -> Source:

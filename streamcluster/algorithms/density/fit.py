@@ -76,7 +76,7 @@ class DensityModel(ClusterModel):
         guesses = weighted_means(summary.points, found.clusters + 1, summary.drawn, k + 1)[0]
         totals = Totals(*loop.resuming(rows, (), _measured, rows, partial(_totals, reach), guesses))
         # What a sample took for a cluster may prove too small once its rows are counted.
-        order = largest_first(totals.sizes[1:])
+        order = largest_first(totals.masses[1:])
         order = order[totals.masses[1:][order] >= _least_mass(summary, settings)]
         moves = totals.offsets[order + 1] / totals.masses[order + 1, None]
         spreads = totals.squares[order + 1] - totals.masses[order + 1] * squared_lengths(moves)
@@ -131,8 +131,7 @@ class DensityModel(ClusterModel):
 
     def reordered(self, order: np.ndarray) -> Self:
         clusters = _numbers(order, len(self.cluster_sizes))[self.point_clusters]
-        moved = super().reordered(order)
-        return replace(moved, point_clusters=clusters)
+        return replace(super().reordered(order), point_clusters=clusters)
 
     def reach(self) -> Reach:
         clusters = self.point_clusters.astype(np.int32, copy=False)

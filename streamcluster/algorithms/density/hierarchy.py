@@ -14,6 +14,7 @@ from streamcluster.parameters import HDBSCANParameters
 NEARLY = 1 - 1e-9  # ten weights of 0.1 must count as a row
 _FEWEST_NEIGHBORS = 10  # sampled rows, from fewer of which a density is mostly chance
 _TASK_POINTS = 4096
+_LOWEST = 1e-170  # for points so close that their squared distance is rounded to 0
 
 
 class Dendrogram(NamedTuple):
@@ -72,7 +73,7 @@ def link(summary: Summary, settings: HDBSCANParameters) -> Dendrogram:
     reachability_tree(points, tree.leaves, tree.boxes, cores, settings.alpha**-2.0, ends, heights)
     order = np.argsort(heights, kind="stable")
     heights, cores = space.distances(heights[order]), space.distances(cores)
-    return Dendrogram(ends[order], heights, cores, summary.masses, shrink)
+    return Dendrogram(ends[order], np.maximum(heights, _LOWEST), cores, summary.masses, shrink)
 
 
 class Condensed(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 from streamcluster.algorithms.density.hierarchy import Selection
 from streamcluster.algorithms.density.spaces import Space
 from streamcluster.indexes.base import Assignment, Index, total
-from streamcluster.indexes.kdtree import KDTree, tree_order
+from streamcluster.indexes.kdtree import Finder, finder_of, tree_order
 from streamcluster.sources.base import Chunk
 
 
@@ -21,12 +21,12 @@ class Reach:
     """Places points of a space in the selected clusters."""
 
     def __init__(self, space: Space, points: np.ndarray, found: Selection, alpha: float) -> None:
-        self.space, self.tree, self.alpha = space, KDTree(points), alpha
+        self.space, self.finder, self.alpha = space, finder_of(points), alpha
         self.clusters, self.falls = found.clusters, found.falls
         self.reaches, self.peaks = np.append(found.reaches, 0), np.append(found.peaks, 0)  # noise
 
     def members(self, points: np.ndarray) -> Members:
-        nearest, squares = self.tree.nearest(points)
+        nearest, squares = self.finder.nearest(points)
         labels, gaps = self.clusters[nearest], self.space.distances(squares) / self.alpha
         labels[gaps > self.reaches[labels]] = -1
         falls, peaks = np.maximum(self.falls[nearest], gaps), self.peaks[labels]
@@ -39,7 +39,7 @@ class Reach:
 
     def own_points(self, chunk: Chunk) -> np.ndarray:
         """The point that each row is, or -1."""
-        nearest, squares = self.tree.nearest(self.space.points(chunk))
+        nearest, squares = self.finder.nearest(self.space.points(chunk))
         return np.where(squares == 0, nearest, np.int32(-1))
 
 
@@ -55,8 +55,8 @@ class DensityIndex(Index):
         self.centers = self.space.nearest_inside(self.means)
 
     @cached_property
-    def _among_centers(self) -> KDTree:
-        return KDTree(self.centers[tree_order(self.centers)])
+    def _among_centers(self) -> Finder:
+        return finder_of(self.centers[tree_order(self.centers)])
 
     def labels(self, chunk: Chunk) -> np.ndarray:
         return self.reach.members(self.space.points(chunk)).labels

@@ -13,7 +13,7 @@ from streamcluster.engine.loop import Loop
 from streamcluster.engine.pieces import sum_in_tiles
 from streamcluster.engine.rows import Rows, join
 from streamcluster.errors import InputError
-from streamcluster.indexes.kdtree import KDTree, tree_order
+from streamcluster.indexes.kdtree import Finder, finder_of, tree_order
 from streamcluster.indexes.tiled import spans
 from streamcluster.kernels.rowwise import uniform
 from streamcluster.parameters import HDBSCANParameters
@@ -31,7 +31,7 @@ class Limits(NamedTuple):
 
     least: int  # in a sample
     exact: int  # up to which all rows are taken, whatever the settings
-    most: int  # that are linked in about a minute or two
+    most: int  # that are linked within minutes
 
     @classmethod
     def of(cls, d: int, exact_limit: int | None) -> "Limits":
@@ -123,12 +123,12 @@ def _distinct(space: Space, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
 def _counted(rows: Rows, points: np.ndarray, step: float, metric: str) -> np.ndarray:
     """Weights are counted in whole grains, whose sums are the same for any chunking."""
     grain = 2.0 ** (math.floor(math.log2(step)) - 24)
-    count = partial(_count, SPACES[metric], KDTree(points), len(points), grain)
+    count = partial(_count, SPACES[metric], finder_of(points), len(points), grain)
     with rows.in_few_tasks(8 * len(points)):
         return rows.reduce(count, operator.add) * grain
 
 
-def _count(space: Space, tree: KDTree, size: int, grain: float, chunk: Chunk) -> np.ndarray:
+def _count(space: Space, finder: Finder, size: int, grain: float, chunk: Chunk) -> np.ndarray:
     tiles = (chunk.part(own.start, own.stop) for own in spans(*chunk.X.shape))
-    nearest = np.concatenate([tree.nearest(space.points(tile))[0] for tile in tiles])
+    nearest = np.concatenate([finder.nearest(space.points(tile))[0] for tile in tiles])
     return np.bincount(nearest, np.rint(chunk.masses() / grain), size)
