@@ -18,7 +18,7 @@ from streamcluster.jobs.noise import by_group, check_has_segments, group_ids
 from streamcluster.jobs.saving import Saving
 from streamcluster.jobs.strata import Sample, by_size, rows_each, sample_segments
 from streamcluster.layouts.arrays import ArrayLayout
-from streamcluster.parameters import CenterParameters, MiniBatchKMeansParameters
+from streamcluster.parameters import CenterParameters, MiniBatchKMeansParameters, MixtureParameters
 from streamcluster.sources.base import Chunk
 
 log = logging.getLogger(__name__)
@@ -56,6 +56,21 @@ def _fitted(opened: Opened, settings: Any, caller_measures: bool = False, **chan
     return replace(fit, settings=settings, segments=Segments(fit.ids))
 
 
+def _can_carry(settings: Any) -> bool:
+    """Whether a fit can start from the earlier centres, as the settings give it no other start."""
+    if isinstance(settings, MixtureParameters):
+        starts = settings.weights_init, settings.means_init, settings.precisions_init
+        return all(own is None for own in starts)
+    return isinstance(settings, CenterParameters) and isinstance(settings.init, str)
+
+
+def _cost_of(model: Any) -> float:
+    """A mixture's is the variance of a round Gaussian that is as likely, up to a factor."""
+    if not hasattr(model, "lower_bound"):
+        return model.inertia
+    return float(np.exp(-2 * model.lower_bound / model.means.shape[1]))
+
+
 def retrain(
     opened: Opened, settings: Any, earlier: Fit | None, next_id: int, saving: Saving, weighted: bool
 ) -> Segmentation:
@@ -90,17 +105,18 @@ def retrain(
         return Segmentation(replace(fit, segments=segments), drifts={} if follows else None)
 
     def fitted_from(centers: np.ndarray) -> Fit:
-        init = opened.preparation.in_input_units(centers)
-        return _fitted(opened, settings, init=init, checkpoint=saving.folder.carried)
+        name = "means_init" if isinstance(settings, MixtureParameters) else "init"
+        given = {name: opened.preparation.in_input_units(centers)}
+        return _fitted(opened, settings, checkpoint=saving.folder.carried, **given)
 
-    if isinstance(settings, CenterParameters) and isinstance(settings.init, str):
+    if _can_carry(settings):
         centers = identity.carried_centers(past, sample, weights, fit.model.cluster_centers)
         if centers is not None:
             if unmeasured:
                 carried, costs = _on_sample(opened, fit, centers, Chunk(sample.X, weights, 0))
             else:
                 carried = fitted_from(centers)
-                costs = carried.model.inertia, fit.model.inertia
+                costs = _cost_of(carried.model), _cost_of(fit.model)
             log.info("Cost %.6g from the earlier centres, %.6g afresh.", *costs)
             if costs[1] >= _CLEARLY_BETTER * costs[0]:
                 fit, start = replace(carried, resumed=carried.resumed or fit.resumed), "carried"

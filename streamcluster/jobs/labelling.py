@@ -135,8 +135,8 @@ class _Labelling:
         given = None if self.view is None else a.given + b.given
         rest = columns, sample, ends, given, self.exemplars.merge(a.nearest, b.nearest)
         sums = np.add(a.sums, b.sums, out=a.sums if self.in_place else None)
-        counts = a.outliers + b.outliers, a.ties + b.ties, a.left_out + b.left_out
-        return Totals(a.sizes + b.sizes, a.cost + b.cost, sums, *counts, *rest)
+        counts = map(operator.add, a[3:6], b[3:6])
+        return Totals._make([a.sizes + b.sizes, a.cost + b.cost, sums, *counts, *rest])
 
     def finished(self, totals: Totals) -> Totals:
         totals = totals._replace(nearest=self.exemplars.finish(totals.nearest))

@@ -91,14 +91,9 @@ def scatter(
     for label in np.unique(labels):
         own = labels == label
         path = "".join(f"M{a} {b}h0" for a, b in zip(x[own], y[own], strict=True))
-        groups.append(
-            {
-                **colored(segments[label]),
-                "path": path,
-                "x": np.median(x[own]),
-                "y": np.median(y[own]),
-            }
-        )
+        # The number goes on a row, since the middle of a ring is not in it.
+        at = np.hypot(x[own] - np.median(x[own]), y[own] - np.median(y[own])).argmin()
+        groups.append({**colored(segments[label]), "path": path, "x": x[own][at], "y": y[own][at]})
     return groups
 
 
