@@ -73,6 +73,9 @@ class _Span(NamedTuple):
     content: Any  # the rows of less than a tile, or the sums of a power of two of tiles
 
 
+TILE_KINDS = (_Span, Chunk)  # the named tuples that such a pass saves, for `Loop.resuming`
+
+
 def sum_in_tiles(rows: Rows, function: Callable[[Chunk], _Sums], size: int) -> _Sums:
     """One pass that adds up a function of every `size` rows, in one tree for any chunking."""
     spans = rows.reduce(partial(_spans_of, function, size), partial(_extended, function, size))

@@ -75,7 +75,7 @@ def moments_of(
     k, d = origins.shape
     if into is None:
         into = np.zeros((k, 3, d + -d % 4) if diagonal else (k, *[d + 3 - d % 3] * 2))
-    least = np.full(k, _NEGLIGIBLE[table.itemsize]) * weights
+    least = np.full(k, _NEGLIGIBLE[table.itemsize] * weights, table.dtype)
     add = add_diagonal_moments if diagonal else add_full_moments
     add(
         chunk.X,
@@ -115,7 +115,7 @@ class Gaussians(Index):
             heights.max() - d * math.log(math.tau) / 2,
         )
         self._dtype = np.dtype(dtype if self._suits_float32(diagonals) else np.float64)
-        self._squares = {own: self._laid_out(own) for own in {self._dtype}}
+        self._arrays = self._laid_out(self._dtype)
         self._step = max(1, min(_TABLE_VALUES // self.n_clusters, 4 * _TABLE_VALUES // d, 1 << 14))
 
     @property
@@ -150,9 +150,8 @@ class Gaussians(Index):
         table = np.empty((self.n_clusters, padded + _LINE), dtype)
         matrices = gaussians.tied_squares if self._is_tied else gaussians.full_squares
         squares = gaussians.diagonal_squares if self._diagonal else matrices
-        squares(
-            X.astype(dtype, copy=False), *(self._squares.get(dtype) or self._laid_out(dtype)), table
-        )
+        arrays = self._arrays if dtype == self._dtype else self._laid_out(dtype)
+        squares(X.astype(dtype, copy=False), *arrays, table)
         by_row = np.empty(padded, np.int32), np.empty(padded, dtype), np.empty(padded, dtype)
         gaussians.normalize(self._heights.astype(dtype), table, *by_row)
         return Expectation(table, *(values[:n] for values in by_row))

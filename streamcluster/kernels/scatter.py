@@ -4,14 +4,45 @@ import math
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 
 from streamcluster.kernels.jit import inline, kernel
 from streamcluster.kernels.tiles import aligned
-from streamcluster.kernels.vectors import at, fma, load_quad, load_tail, quad, sqrt, store, total
+from streamcluster.kernels.vectors import (
+    RUN,
+    at,
+    fma,
+    load_quad,
+    load_run,
+    load_tail,
+    quad,
+    splat,
+    sqrt,
+    store,
+    total,
+)
 
 _GROUP = 128  # rows whose products are taken together
 _STRIDE = _GROUP + 8  # keeps the columns from sharing their places in the cache
 _SHARED = 1e-3  # of a row; smaller responsibilities hold under 1% of its entropy each
+
+
+@intrinsic
+def _bits_above(typer: Any, run: Any, least: Any) -> Any:
+    """Bit i says whether value i of a run is above `least`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        above = builder.fcmp_ordered(">", args[0], splat(builder, args[1], RUN))
+        return builder.bitcast(above, ir.IntType(RUN))
+
+    return types.uint64(run, run.dtype), build
+
+
+@intrinsic
+def _lowest_bit(typer: Any, bits: Any) -> Any:
+    return types.int64(bits), lambda _, builder, __, args: builder.cttz(args[0], ir.IntType(1)(1))
 
 
 @inline
@@ -25,15 +56,19 @@ def _select(
     shares: np.ndarray,
 ) -> int:
     """List the rows with a responsibility above `least`, padded to fours by rows of no share."""
-    count, line = np.uintp(0), j * table.shape[1]
-    for i in range(len(X)):  # without a branch, which could not be predicted
-        offsets[count] = i
-        count += np.uintp(at(table, line + i) > least)
-    found = np.intp(count)
-    for r in range(found):
-        i = at(offsets, r)
-        shares[r] = at(table, line + i) * (at(weights, i) if len(weights) else 1.0)
-        offsets[r] = i * X.shape[1]
+    found, line = 0, j * table.shape[1]
+    for first in range(0, len(X), RUN):
+        if first + RUN <= len(X):
+            bits = _bits_above(load_run(table, line + first), least)
+        else:
+            bits = np.uint64(0)
+            for i in range(first, len(X)):
+                bits |= np.uint64(at(table, line + i) > least) << np.uint64(i - first)
+        while bits:
+            i, bits = first + _lowest_bit(bits), bits & (bits - np.uint64(1))
+            shares[found] = at(table, line + i) * (at(weights, i) if len(weights) else 1.0)
+            offsets[found] = i * X.shape[1]
+            found += 1
     for r in range(found, found + 4):
         offsets[r], shares[r] = 0, 0.0
     return found + -found % 4

@@ -39,8 +39,11 @@ def bic(likelihood: float, count: float, parameters: int) -> float:
 
 
 def bic_of(found: Candidate, sample: Sample) -> float:
+    """Raised where components have so few rows that they overfit more than BIC assumes."""
     parameters = n_parameters(sample.family.covariance_type, *found.mixture.means.shape)
-    return bic(found.likelihood, float(sample.few.masses().sum()), parameters)
+    count = float(sample.few.masses().sum())
+    excess = max(0.0, count * float(found.likelihood - found.merit) - parameters)
+    return bic(found.likelihood, count, parameters) + 2 * excess
 
 
 def ladder(sample: Sample, most: int, settings: MixtureParameters, loop: Loop) -> list[Candidate]:

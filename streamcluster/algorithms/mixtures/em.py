@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamcluster.algorithms.sampling import NO_WEIGHT
 from streamcluster.engine.loop import Iteration, Loop
-from streamcluster.engine.pieces import sum_in_pieces, sum_in_tiles
+from streamcluster.engine.pieces import TILE_KINDS, sum_in_pieces, sum_in_tiles
 from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
 from streamcluster.indexes.gaussians import Gaussians, Mixture, Moments, moments_of
@@ -34,7 +35,7 @@ class Family(NamedTuple):
         d = origins.shape[1]
         masses, sums, products = Moments.of(packed, d, self.diagonal)
         if not masses.any():
-            raise InputError("sample_weight is zero for every row.")
+            raise InputError(NO_WEIGHT)
         weights, divisors = masses / masses.sum(), np.where(masses > 0, masses, 1)[:, None]
         moves = sums / divisors
         if self.diagonal:
@@ -102,10 +103,16 @@ def _advanced(
     return Progress(*mixture, history, converged, converged or len(history) >= max_iter)
 
 
-def sum_over(rows: Rows, function: Callable[[Chunk], Any], loop: Loop, *shaping: Any) -> Any:
-    """One pass, whose sums have the same bits for any chunking. It depends on `shaping` alone."""
+def sum_over(
+    rows: Rows, function: Callable[[Chunk], Any], loop: Loop, name: str, mixture: Mixture
+) -> Any:
+    """One pass of a named function of the mixture. Its sums have the same bits for any chunking."""
     size = max(256, min(_TILE_ROWS, _TILE_VALUES // rows.n_features))
-    return sum_in_tiles(rows, function, size)
+
+    def work(*shaping: Any) -> Any:
+        return sum_in_tiles(rows, function, size)
+
+    return loop.resuming(rows, TILE_KINDS, work, name, *mixture)
 
 
 def em(
@@ -114,7 +121,7 @@ def em(
     """A pass an iteration, until the mean log-likelihood changes by less than `tol`."""
 
     def step(state: Progress) -> Progress:
-        sums = sum_over(rows, index_of(state.mixture, rows.dtype).step, loop, *state.mixture)
+        sums = sum_over(rows, index_of(state.mixture, rows.dtype).step, loop, "step", state.mixture)
         return _advanced(state, sums, family, max_iter, tol)
 
     return loop.run("EM", step, Progress(*start, [], done=not max_iter), not rows.in_memory)

@@ -10,7 +10,7 @@ from streamcluster.algorithms.clustering import joined
 from streamcluster.algorithms.groups import largest_first
 from streamcluster.algorithms.mixtures.choosing import bic_of, check_size, ladder
 from streamcluster.algorithms.mixtures.em import Family, em, em_on_sample, index_of, sum_over
-from streamcluster.algorithms.mixtures.sample import Sample, family_of, sample_for
+from streamcluster.algorithms.mixtures.sample import Sample, sample_for
 from streamcluster.algorithms.mixtures.search import Candidate, improved, settled
 from streamcluster.algorithms.mixtures.start import (
     as_shown,
@@ -38,7 +38,6 @@ _STEPS_ON_ALL = 2  # with the sample and the labels, four passes
 @dataclass(frozen=True, kw_only=True)
 class MixtureModel(ClusterModel):
     has_probabilities = True
-    has_probabilities = True
 
     covariance_type: str
     weights: np.ndarray = stored("f k")
@@ -57,7 +56,9 @@ class MixtureModel(ClusterModel):
             max_iter = min(max_iter, _STEPS_ON_ALL)
         found = em(rows, start, family, loop, max_iter, tol)
         measure = partial(index_of(found.mixture, rows.dtype).measure, rows.keeps_labels)
-        likelihood, mass, sizes, cost, labels = sum_over(rows, measure, loop, *found.mixture)
+        likelihood, mass, sizes, cost, labels = sum_over(
+            rows, measure, loop, "measure", found.mixture
+        )
         if not mass:
             raise InputError(NO_WEIGHT)
         reached = float(likelihood / mass)
@@ -112,13 +113,15 @@ def _start(
     """With whether it was searched for on fewer than all rows."""
     k = settings.clusters_wanted or max(1, min(USUAL_KS[-1], rows.n_rows // 4))
     check_size(rows, k, settings)
-    is_whole = len(given) == len(Mixture._fields)
-    if is_whole and settings.reg_covar is not None:
-        return Mixture(**given), family_of(settings), False
+    is_whole, reg_covar = len(given) == len(Mixture._fields), settings.reg_covar
+    as_told = None if reg_covar is None else Family(settings.covariance_type, reg_covar, guard=0)
+    if is_whole and as_told:
+        return Mixture(**given), as_told, False
     sample = sample_for(rows, k, settings, loop)
+    family = as_told or sample.family
     if given:
         start = Mixture(**given) if is_whole else completed(given, sample, settings, loop)
-        return start, sample.family, False
+        return start, family, False
 
     def restart(number: int) -> Candidate:
         search = partial(_searched, sample, k, settings, loop.inner(f"restart {number}"))
@@ -131,7 +134,7 @@ def _start(
     else:
         best = max(found, key=lambda own: own.merit)
     start = loop.once("polishing", partial(_polished, sample, best.mixture))
-    return Mixture(*start), sample.family, not sample.complete
+    return Mixture(*start), family, not sample.complete
 
 
 def _searched(sample: Sample, k: int, settings: MixtureParameters, loop: Loop) -> Candidate:

@@ -84,19 +84,13 @@ def _as_evidence(sample: Chunk, complete: bool) -> Chunk:
     return sample._replace(weights=weights * (weights.sum() / (weights @ weights)))
 
 
-def family_of(settings: MixtureParameters, scales: np.ndarray | None = None) -> Family:
-    if scales is None or settings.reg_covar is not None:
-        return Family(settings.covariance_type, settings.reg_covar or 0.0, 0.0)
-    return Family(settings.covariance_type, np.maximum(_FLOOR * scales**2, 1e-300))
-
-
 def sample_for(rows: Rows, k: int, settings: MixtureParameters, loop: Loop) -> Sample:
     """One pass."""
     d = rows.n_features
     wanted = n_parameters(settings.covariance_type, k, d)
     size = max(8 * k, min(max(_ROWS_A_PARAMETER * wanted, _LEAST_ROWS), SAMPLE_VALUES // (d + 4)))
     summary = summarize(rows, k, size, loop, draw)
-    sample, few = summary.sample._replace(start=0), None
+    sample, few = summary.sample, None
     size = max(_SEARCH_ROWS_A_PARAMETER * wanted, _LEAST_SEARCH_ROWS)
     size = max(8 * k, min(size, _MOST_RESPONSIBILITIES // max(k, d)))
     if len(sample.X) > 1.5 * size:
@@ -107,5 +101,8 @@ def sample_for(rows: Rows, k: int, settings: MixtureParameters, loop: Loop) -> S
     # A constant column gives every component the same variance, so any scale serves.
     scales = np.where(scales > 0, scales, np.maximum(np.abs(center), 1))
     sample = _as_evidence(sample, summary.complete)
-    family = family_of(settings, scales)
+    floor, given = np.maximum(_FLOOR * scales**2, 1e-280), settings.reg_covar
+    # Whatever is given, a trial component that collapses must not end the search.
+    floor = floor if given is None else np.maximum(given, _FLOOR * floor)
+    family = Family(settings.covariance_type, floor)
     return Sample(sample, sample if few is None else few, summary.complete, center, scales, family)
