@@ -106,7 +106,7 @@ def retrain(
 
     def fitted_from(centers: np.ndarray) -> Fit:
         name = "means_init" if isinstance(settings, MixtureParameters) else "init"
-        given = {name: opened.preparation.in_input_units(centers)}
+        given: dict[str, Any] = {name: opened.preparation.in_input_units(centers)}
         return _fitted(opened, settings, checkpoint=saving.folder.carried, **given)
 
     if _can_carry(settings):

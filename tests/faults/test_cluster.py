@@ -120,7 +120,8 @@ def test_jobs_give_the_same_segments_on_workers(tmp_path, cluster, algorithm):
     (tmp_path / "in").mkdir()
     for part in range(2):
         customers(800, part)[0].to_parquet(tmp_path / f"in/{part}.parquet")
-    job = {"input": tmp_path / "in", "n_clusters": 4, "algorithm": algorithm}
+    job = {"input": tmp_path / "in", "algorithm": algorithm}
+    job |= {} if algorithm == "hdbscan" else {"n_clusters": 4}
     run_job(job | {"output": tmp_path / "a"})
     run_job(job | {"output": tmp_path / "b", "scheduler": cluster.scheduler_address})
     np.testing.assert_array_equal(

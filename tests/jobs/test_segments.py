@@ -69,11 +69,14 @@ def test_late_and_unseen_categories(job, tmp_path):
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_the_next_day_keeps_its_segments(job, tmp_path, algorithm):
     frame, rng = customers()[0].rename(columns={"customer_id": "id"}), np.random.default_rng(1)
-    job(frame, algorithm=algorithm, names={2: "VIP"}, exclude=["channel"])
+    method = {"algorithm": algorithm, "exclude": ["channel"]}
+    if algorithm == "hdbscan":
+        method |= {"k": None, "parameters": {"min_cluster_size": 100}}
+    job(frame, names={2: "VIP"}, **method)
     before = assignments(tmp_path / "out")
     today = frame.sample(frac=0.98, random_state=0)
     today[["spend", "age"]] *= rng.normal(1, 0.02, (len(today), 2))
-    summary = job(today, algorithm=algorithm, seed=5, exclude=["channel"])
+    summary = job(today, seed=5, **method)
     after = assignments(tmp_path / "out")
     both = before.merge(after, on="id")
     assert (both.segment_x == both.segment_y).mean() >= 0.99
