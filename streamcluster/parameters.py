@@ -329,7 +329,7 @@ class MixtureParameters(Parameters):
     tol: Annotated[float, Ge(0)] | None = parameter(
         None,
         "Iterate on all rows until the mean log-likelihood changes by less than this. By default "
-        "1e-3 for small input or a given start, and else whatever four passes allow.",
+        "1e-3 for small input or a whole given start, and else whatever four passes allow.",
     )
     reg_covar: Annotated[float, Ge(0)] | None = parameter(
         None, "Added to every variance. By default it is 1e-9 of each column's own squared scale."

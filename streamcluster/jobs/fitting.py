@@ -37,6 +37,7 @@ class Segmentation(NamedTuple):
     migration: list[dict[str, Any]] | None = None
     lost_columns: list[str] | None = None
     finish: Callable[[], Fit] | None = None  # if the fit's sizes and cost are left to the labelling
+    choice: dict[str, Any] | None = None  # what `n_clusters: auto` saw
 
 
 def fences_of(sample: Sample, k: int) -> np.ndarray:

@@ -110,6 +110,7 @@ def write_results(
         "seed": fit.seed,
         "resumed": not scoring and fit.resumed,
         "start": fitted.start,
+        "choice": fitted.choice,
         "segments": segments,
         **({"noise": noise} if noise else {}),
         "next_segment": max(int(ids.max()) + 1, last["next_segment"] if last else 0),

@@ -170,7 +170,7 @@ def _write_run(
             weighted = settings.weight is not None
             fitted = fitting.retrain(opened, parameters, earlier, next_id, saving, weighted)
             lost = findings.lost_columns(features, layout.features, settings)
-            fitted = fitted._replace(lost_columns=lost)
+            fitted = fitted._replace(lost_columns=lost, choice=choice)
         # Under the same name, so that centres which the labelling reorders are not held twice.
         fitted, totals, sample = write_rows(settings, fitted, layout, draft, saving)
         summary = write_results(settings, fitted, totals, sample, layout, draft, last)
@@ -180,4 +180,4 @@ def _write_run(
             from streamcluster.jobs.partition import partition
 
             summary["partition_files"] = partition(layout, draft)
-    return summary | {"choice": choice}
+    return summary

@@ -110,7 +110,7 @@ class MixtureModel(ClusterModel):
 def _start(
     rows: Rows, given: dict[str, Any], settings: MixtureParameters, loop: Loop
 ) -> tuple[Mixture, Family, bool]:
-    """With whether it was searched for on fewer than all rows."""
+    """With whether it was fitted to fewer than all rows."""
     k = settings.clusters_wanted or max(1, min(USUAL_KS[-1], rows.n_rows // 4))
     check_size(rows, k, settings)
     is_whole, reg_covar = len(given) == len(Mixture._fields), settings.reg_covar
@@ -119,9 +119,13 @@ def _start(
         return Mixture(**given), as_told, False
     sample = sample_for(rows, k, settings, loop)
     family = as_told or sample.family
+    if is_whole:
+        return Mixture(**given), family, False
     if given:
-        start = Mixture(**given) if is_whole else completed(given, sample, settings, loop)
-        return start, family, False
+        start = completed(given, sample, settings, loop)
+        if sample.complete or settings.tol is not None:
+            return start, family, False
+        return Mixture(*loop.once("polishing", partial(_polished, sample, start))), family, True
 
     def restart(number: int) -> Candidate:
         search = partial(_searched, sample, k, settings, loop.inner(f"restart {number}"))

@@ -99,6 +99,8 @@ def completed(parts: dict[str, Any], sample: Sample, settings: Any, loop: Loop) 
             found.covariances[found.weights == 0] = whole.covariances[0]
         weights = np.where(found.weights > 0, found.weights, 1 / len(sample.few.X))
         return found._replace(weights=weights / weights.sum())._replace(**parts)
+    if settings.n_init > 1:
+        raise InputError(f"n_init={settings.n_init} restarts a search, which a given start skips.")
     found = seeded(sample, k, settings.init_params, loop)
     if len(found.weights) < k:
         raise InputError(
