@@ -24,7 +24,7 @@ def _mark_nodes(components: np.ndarray, size: int, owners: np.ndarray) -> None:
 
 
 @kernel("ends", "heights")
-def reachability_tree(
+def boruvka_tree(
     X: np.ndarray,
     leaves: np.ndarray,
     boxes: np.ndarray,

@@ -19,6 +19,13 @@ ESTIMATORS = [*CLUSTERERS, streamcluster.SpectralEmbedding]
 each_clusterer = pytest.mark.parametrize("kind", CLUSTERERS)
 
 
+def for_clusters(kind, k, n_rows, **options):
+    if kind is streamcluster.HDBSCAN:  # which takes a size instead, and here a small sample
+        options |= {"min_samples": 15, "exact_limit": 0, "pca": 2}
+        return kind(n_rows // k // 4, random_state=0, **options)
+    return kind(k, random_state=0, **options)
+
+
 def random_draws_differ(estimator):
     reason = "a row of weight 2 is drawn differently from two rows, as in scikit-learn's KMeans"
     return {f"check_sample_weight_equivalence_on_{own}_data": reason for own in ("dense", "sparse")}
@@ -41,7 +48,7 @@ def test_scikit_learn_checks_of_pca(estimator, check):
 def test_a_model_works_without_its_data(kind, tmp_path):
     X, _ = four_blobs(30_000)
     store = write_store(tmp_path / "x", X, (7000, 2))
-    model = kind(4, random_state=0).fit(store)
+    model = for_clusters(kind, 4, 30_000).fit(store)
     labels = model.labels_.compute()
     model.save(tmp_path / "model.npz")
     shutil.rmtree(store)
@@ -69,9 +76,9 @@ def test_a_damaged_model_is_refused(tmp_path):
 @pytest.mark.parametrize("limit", [None, "1MB"])
 def test_a_cluster_gives_the_threads_labels(kind, limit, tmp_path, on_cluster):
     store = write_store(tmp_path / "x", blobs(200_000, 24, 5), (20_000, 24))
-    expected = kind(5, random_state=0).fit(store).labels_.compute()
+    expected = for_clusters(kind, 5, 200_000).fit(store).labels_.compute()
     with on_cluster():
-        model = kind(5, random_state=0, memory_limit=limit).fit(store)
+        model = for_clusters(kind, 5, 200_000, memory_limit=limit).fit(store)
         np.testing.assert_array_equal(model.labels_.compute(), expected)
 
 

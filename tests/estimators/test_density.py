@@ -111,7 +111,7 @@ def test_copies_of_a_row_are_a_cluster():
 @pytest.mark.parametrize("limit", [None, 0])
 @pytest.mark.parametrize(("epsilon", "k"), [(0, 4), (0.5, 4), (2, 3), (20, 2)])
 def test_epsilon_keeps_near_clusters_together(epsilon, k, limit):
-    n = 400 if limit is None else 160_000
+    n = 400 if limit is None else 40_000
     X = (np.resize([0, 2, 8, 50], n) + np.random.default_rng(0).random(n))[:, None]
     model = HDBSCAN(n // 6, min_samples=3, cluster_selection_epsilon=epsilon, exact_limit=limit)
     assert model.fit(X).n_clusters_ == k
@@ -133,7 +133,7 @@ def test_shapes_in_noise_come_out_whole(shape):
     X, y = shape(180_000, noise=0.04, random_state=0, **options)
     X = np.vstack([X, np.random.default_rng(0).uniform(-2, 3, (20_000, 2))])
     model = HDBSCAN(1500, min_samples=15, exact_limit=0, random_state=0).fit(X)
-    assert (model.n_clusters_, len(model.points_) < 60_000) == (2, True)
+    assert (model.n_clusters_, len(model.points_) < 12_000) == (2, True)
     assert adjusted_rand_score(y, model.labels_[: len(y)]) > 0.99
     assert (model.labels_[len(y) :] < 0).mean() > 0.7
     assert model.predict([[50.0, 50.0]]).tolist() == [-1]
@@ -148,14 +148,14 @@ def test_a_sample_counts_small_clusters_in_rows(seed):
     small = [rng.normal(at, 0.01, (n, 2)) for at, n in ((30, 1000), (-30, 990))]
     X = np.vstack([four_blobs(160_000)[0], *small])
     model = HDBSCAN(1000, min_samples=15, exact_limit=0, random_state=seed).fit(X)
-    assert len(model.points_) < 60_000
+    assert len(model.points_) < 12_000
     assert model.cluster_sizes_[4:].tolist() == [1000]
     assert (model.labels_[-1990:-990] == 4).all()
 
 
 def test_a_sample_heeds_weights():
-    X = np.vstack([four_blobs(160_000)[0], np.random.default_rng(0).normal(30, 0.1, (20, 2))])
-    weights = np.append(np.full(160_000, 0.1), np.full(20, 10))
+    X = np.vstack([four_blobs(60_000)[0], np.random.default_rng(0).normal(30, 0.1, (20, 2))])
+    weights = np.append(np.full(60_000, 0.1), np.full(20, 10))
     model = HDBSCAN(150, exact_limit=0, random_state=0).fit(X, sample_weight=weights)
     assert model.cluster_sizes_[4:].tolist() == [20]
 
@@ -167,7 +167,7 @@ def test_clusters_that_a_sample_would_miss_are_refused():
 
 
 def test_the_same_after_a_kill_on_workers_and_in_other_chunks(tmp_path, monkeypatch, on_cluster):
-    X = in_noise(90_000, 4)[0].astype("f4")
+    X = in_noise(40_000, 4)[0].astype("f4")
     options = {"min_cluster_size": 900, "min_samples": 9, "exact_limit": 0, "random_state": 0}
     expected, store = HDBSCAN(**options).fit(X), write_store(tmp_path / "x", X, (7001, 4))
     options |= {"memory_limit": "1MB", "checkpoint": tmp_path / "c"}

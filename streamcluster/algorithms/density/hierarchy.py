@@ -8,7 +8,7 @@ from streamcluster.algorithms.density.spaces import SPACES
 from streamcluster.algorithms.density.summary import Summary
 from streamcluster.engine.scheduling import in_parallel
 from streamcluster.indexes.kdtree import KDTree
-from streamcluster.kernels.reachability import condense, reachability_tree
+from streamcluster.kernels.reachability import boruvka_tree, condense
 from streamcluster.parameters import HDBSCANParameters
 
 NEARLY = 1 - 1e-9  # ten weights of 0.1 must count as a row
@@ -70,7 +70,7 @@ def link(summary: Summary, settings: HDBSCANParameters) -> Dendrogram:
         shrink = _shrink(tree, summary, min_samples / fewest)
         shrink = shrink if settings.metric == "cosine" else shrink**0.5
     ends, heights = np.empty((len(points) - 1, 2), np.int32), np.empty(len(points) - 1)
-    reachability_tree(points, tree.leaves, tree.boxes, cores, settings.alpha**-2.0, ends, heights)
+    boruvka_tree(points, tree.leaves, tree.boxes, cores, settings.alpha**-2.0, ends, heights)
     order = np.argsort(heights, kind="stable")
     heights, cores = space.distances(heights[order]), space.distances(cores)
     return Dendrogram(ends[order], np.maximum(heights, _LOWEST), cores, summary.masses, shrink)

@@ -23,6 +23,7 @@ from streamcluster.sources.base import Chunk
 # cluster in 5,000 has fewer than the ten that a density is told from.
 _USUAL_DRAWS, _FEWEST_DRAWS = 64, 25
 _WORTH_SAMPLING = 3  # rows for each sampled one, below which counting costs what it saves
+_SMALLEST_SAMPLE = 5000
 _TILE_ROWS = 1 << 16
 
 
@@ -36,16 +37,17 @@ class Limits(NamedTuple):
     @classmethod
     def of(cls, d: int, exact_limit: int | None) -> "Limits":
         if d <= 3:
-            own = cls(50_000, 500_000, 4_000_000)
+            own = cls(100_000, 500_000, 4_000_000)
         elif d <= 8:
-            own = cls(25_000, 100_000, 1_000_000)
+            own = cls(40_000, 100_000, 1_000_000)
         elif d <= 32:
             own = cls(10_000, 50_000, 250_000)
         else:
-            own = cls(5_000, 20_000, 100_000 if d <= 128 else 40_000)
+            own = cls(_SMALLEST_SAMPLE, 20_000, 100_000 if d <= 128 else 40_000)
         if exact_limit is None:
             return own
-        return cls(own.least, exact_limit, max(own.most, exact_limit))
+        least = min(own.least, max(exact_limit // 2, _SMALLEST_SAMPLE))
+        return cls(least, exact_limit, max(own.most, exact_limit))
 
 
 class Summary(NamedTuple):
@@ -65,7 +67,7 @@ def summarize(rows: Rows, settings: HDBSCANParameters, loop: Loop) -> Summary:
         size = min(size, int(mass / step)) if step else size
     nbytes = size * (160 + 32 * rows.n_features)  # the points four times, and the hierarchy
     rows.make_room(nbytes)
-    remedy = "raise min_cluster_size" if size > limits.exact else "lower exact_limit"
+    remedy = "allow a smaller sample with a higher min_cluster_size and a lower exact_limit"
     rows.require(nbytes, f"Linking {size:,} rows by their density", remedy)
     if not step:
         points, masses = loop.once("reading", lambda: _distinct(space, rows.whole()))
