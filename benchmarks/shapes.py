@@ -53,6 +53,58 @@ def awkward_shapes(seed):
         "bars": bars(size()),
         "shell": core_and_shell(size()),
     }
+    return _also_with_outliers(sets, rng)
+
+
+def hard_shapes(seed):
+    """Long, noisy, touching and crossing sets, likewise. No default was chosen on these."""
+    rng = np.random.default_rng(seed)
+
+    def drawn(shares):
+        """Labels, and places along a curve from 0 to 1."""
+        n = int(rng.choice([1500, 4000, 12_000]))
+        return rng.choice(len(shares), n, p=shares), rng.random(n)
+
+    def blurred(y, noise, *columns):
+        X = np.column_stack(columns)
+        return X + rng.standard_normal(X.shape) * np.reshape(noise, (-1, 1)), y
+
+    def waves(y, t):
+        return blurred(y, 0.22, 20 * t, np.sin(12 * t) + 1.6 * y)
+
+    def helices(y, t):
+        turn = 4 * np.pi * t + np.pi * y
+        return blurred(y, 0.27, np.cos(turn), np.sin(turn), 8 * t)
+
+    def crossing(y, t):
+        return blurred(y, 0.03, 2 * t - 1, (2 * t - 1) * (y - 0.5))
+
+    def thinning_arcs(y, t):
+        turn = 4 * t**2
+        return blurred(y, 0.12 + 0.04 * y, (2 + y) * np.cos(turn), (2 + y) * np.sin(turn))
+
+    def links_in_12_columns(y, t):
+        across = np.sin(2 * np.pi * t)
+        X = np.c_[np.cos(2 * np.pi * t) + 1.3 * y, across * (y % 2), across * (1 - y % 2)]
+        return blurred(y, 0.11, X @ np.linalg.qr(rng.standard_normal((12, 3)))[0].T)
+
+    def touching(y, columns):
+        corners = np.c_[y % 3, y // 3, np.zeros((len(y), columns - 2))]
+        return blurred(y, 0.17 + 0.015 * y, corners)
+
+    sets = {
+        "waves": waves(*drawn([0.4, 0.3, 0.3])),
+        "helices": helices(*drawn([0.5, 0.5])),
+        "crossing": crossing(*drawn([0.5, 0.5])),
+        "thinning arcs": thinning_arcs(*drawn([0.6, 0.25, 0.15])),
+        "links": links_in_12_columns(*drawn([0.5, 0.3, 0.2])),
+        "touching": touching(drawn([0.3, 0.2, 0.2, 0.1, 0.1, 0.1])[0], 2),
+        "touching in 6 columns": touching(drawn([0.3, 0.2, 0.2, 0.1, 0.1, 0.1])[0], 6),
+    }
+    return _also_with_outliers(sets, rng)
+
+
+def _also_with_outliers(sets, rng):
     for name, (X, y) in list(sets.items()):
         low, high, count = X.min(axis=0), X.max(axis=0), len(X) // 50
         scattered = rng.uniform(1.3 * low - 0.3 * high, 1.3 * high - 0.3 * low, (count, X.shape[1]))

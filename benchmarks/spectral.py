@@ -13,7 +13,7 @@ from sklearn.datasets import make_moons
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
 from benchmarks.measure import timed, whole_process
-from benchmarks.shapes import SHAPE_SETS, awkward_shapes
+from benchmarks.shapes import SHAPE_SETS, awkward_shapes, hard_shapes
 from benchmarks.workloads import labelled
 from streamcluster import KMeans, SpectralClustering
 
@@ -23,6 +23,7 @@ def quality():
     for name, sets in (
         ("18 shape sets", map(labelled, SHAPE_SETS)),
         ("48 generated sets", generated),
+        ("42 hard sets", [found for seed in (0, 1, 2) for found in hard_shapes(seed).values()]),
     ):
         scores = []
         for X, y in sets:

@@ -8,11 +8,10 @@ import numpy as np
 
 from streamcluster.algorithms.kmeans.fit import KMeansModel
 from streamcluster.algorithms.model import ClusterModel, Model, Result, stored
-from streamcluster.algorithms.spectral.graphs import eigengap
+from streamcluster.algorithms.spectral.graphs import directions, eigengap
 from streamcluster.algorithms.spectral.solving import (
     Embedder,
     Solution,
-    directions,
     embedded_directions,
     embedder_for,
     solve,
@@ -108,7 +107,7 @@ class SpectralClusters(Embedding, ClusterModel):
     def fit(cls, rows: Rows, settings: Any, loop: Loop) -> Result:
         """K-means on the embedding's directions. `by_row` is the embedding, spares included."""
         base, found = _embedding(rows, settings, settings.clusters_wanted, loop, clustering=True)
-        k, embedding, embedder = found.width, found.exact, base.embedder
+        k, embedding, embedder = found.width, found.exact, found.embedder
         scales = np.ones(base.width) if found.scales is None else found.scales
         if embedding is None and rows.keeps_results:
             embedding = rows.gather(embedder, base.width)

@@ -130,3 +130,27 @@ def eigengap(values: np.ndarray) -> int:
     # Ratios, as eigenvalues span decades; the floor keeps rounding among the zeros out of it.
     logs = np.log(values[1:] + 1e-2 * values[-1] + 1e-300)
     return int(np.diff(logs).argmax()) + 2 if values[-1] > 0 else len(values)
+
+
+def has_clear_gap(values: np.ndarray, k: int) -> bool:
+    """Whether the first k eigenvectors stand apart from the rest, or are whole components."""
+    return not (len(values) > k and 0 < values[k] <= 30 * values[k - 1])
+
+
+def with_spares(k: int) -> int:
+    return k + max(1, min(k, 32))
+
+
+def spare_scales(values: np.ndarray, k: int, fade: float = 1.5) -> np.ndarray:
+    """Without a clear gap, the k-th eigenvector is no better than the next: fade them instead,
+    as a diffusion map does (Coifman and Lafon 2006)."""
+    if has_clear_gap(values, k):
+        return np.ones(k)
+    return np.exp(-fade * values[: with_spares(k)] / values[k])
+
+
+def directions(embedding: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """Rows scaled to length 1 (Ng, Jordan and Weiss 2001), as float32; zero rows stay zero."""
+    embedding = embedding * scales
+    lengths = np.sqrt(np.einsum("ij,ij->i", embedding, embedding))
+    return (embedding / np.where(lengths > 0, lengths, 1)[:, None]).astype(np.float32)

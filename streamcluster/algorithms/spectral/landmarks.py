@@ -73,14 +73,13 @@ class Ties(NamedTuple):
         return numbers, values, strengths
 
 
-def _caps(neighbors: Neighbors, sample: Chunk, landmarks: np.ndarray) -> np.ndarray:
+def _caps(neighbors: Neighbors, masses: np.ndarray) -> np.ndarray:
     """A block of rows that are all but equal gets one landmark, however many they are.
 
     Its sixth nearest is then in another cluster, as for an outlier. So where a landmark has the
     rows of six, the bandwidth is held near that of the landmarks around it.
     """
-    masses = count_nearest(held(sample, len(landmarks)), landmarks)
-    own = np.square(neighbors.gaps[:, min(_RANK, len(landmarks)) - 1])
+    own = np.square(neighbors.gaps[:, min(_RANK, len(masses)) - 1])
     around = np.median(own[neighbors.around[:, : 3 * _RANK]], axis=1)
     return np.where(masses >= _RANK * np.median(masses), _SLACK * around, np.inf)
 
@@ -93,12 +92,31 @@ def _products(ties: Ties, unit: float, chunk: Chunk) -> Any:
     return sparse.csr_array(half)
 
 
+class Graph(NamedTuple):
+    landmarks: np.ndarray
+    masses: np.ndarray  # of the sampled rows nearest each landmark
+    ties: Ties
+    links: Any  # Z' R Z, sparse
+    spectrum: Spectrum
+
+    def extension(self, table: np.ndarray) -> dict[str, Any]:
+        """The arguments of `SparseEmbedder.of`."""
+        return {
+            "landmarks": self.landmarks,
+            "few": self.ties.neighbors.few,
+            "typical": self.ties.typical,
+            "caps": self.ties.caps,
+            "table": table,
+        }
+
+
 def solve(
     rows: Rows, sample: Chunk, landmarks: np.ndarray, few: int, count: int, weaken: bool, loop: Loop
-) -> tuple[Spectrum, dict[str, Any]]:
-    """One pass: the spectrum of Z' R Z, and the arguments of `SparseEmbedder.of` but the table."""
+) -> Graph:
+    """One pass: the links among the landmarks, and their first `count` eigenpairs."""
     neighbors = Neighbors(landmarks, few)
-    ties = Ties(neighbors, 0.0, _caps(neighbors, sample, landmarks))
+    masses = count_nearest(held(sample, len(landmarks)), landmarks)
+    ties = Ties(neighbors, 0.0, _caps(neighbors, masses))
     if weaken:
         some = scattered(len(sample.X), 4096)
         found = (neighbors.of(sample.X[some[own]]) for own in spans(len(some), rows.n_features))
@@ -112,12 +130,8 @@ def solve(
         return half.data * unit, half.indices, half.indptr
 
     half = sparse.csr_array(tuple(loop.once("graph", graph)), shape=(len(landmarks),) * 2)
-    return spectrum(half + half.T, count, True), {
-        "landmarks": landmarks,
-        "few": few,
-        "typical": ties.typical,
-        "caps": ties.caps,
-    }
+    links = half + half.T
+    return Graph(landmarks, masses, ties, links, spectrum(links, count, True))
 
 
 def landmark_table(found: Spectrum, landmarks: np.ndarray, count: int) -> np.ndarray:

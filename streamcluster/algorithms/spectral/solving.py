@@ -9,11 +9,15 @@ import numpy as np
 from streamcluster.algorithms.sampling import fair_sample
 from streamcluster.algorithms.spectral import landmarks as sparse_family
 from streamcluster.algorithms.spectral import nystrom
+from streamcluster.algorithms.spectral.consensus import memberships
 from streamcluster.algorithms.spectral.graphs import (
     checked_adjacency,
+    directions,
     eigengap,
     extension_table,
+    spare_scales,
     spectrum,
+    with_spares,
 )
 from streamcluster.engine.loop import Loop
 from streamcluster.engine.rows import Rows
@@ -31,6 +35,7 @@ _LEAST_LANDMARKS = 50  # by default, however wide the rows: fewer cannot follow 
 class Solution(NamedTuple):
     eigenvalues: np.ndarray
     extension: dict[str, Any]  # the arrays and numbers from which `embedder_for` embeds any row
+    embedder: Embedder  # the same, ready for use
     width: int  # the eigenvectors asked for or suggested
     scales: np.ndarray | None = None  # for clustering: a weight for each column of the table
     exact: np.ndarray | None = None  # a given graph's eigenvectors
@@ -59,13 +64,26 @@ def solve(
         )
     if dense:
         return _solve_dense(rows, sample, landmarks, everything, settings, width, loop, clustering)
-    graph, extension = sparse_family.solve(
+    graph = sparse_family.solve(
         rows, sample, landmarks, settings.n_neighbors, _count(width), normalized, loop
     )
-    width = width or eigengap(graph.values)
-    scales = _spare_scales(graph.values, width) if clustering else np.ones(width)
-    extension["table"] = table = sparse_family.landmark_table(graph, landmarks, len(scales))
-    return Solution(graph.values, extension, width, scales=scales[: table.shape[1]])
+    return _from_graph(graph, width, loop, clustering)
+
+
+def _from_graph(
+    graph: sparse_family.Graph, width: int | None, loop: Loop, clustering: bool
+) -> Solution:
+    values = graph.spectrum.values
+    width = width or eigengap(values)
+    scales = spare_scales(values, width) if clustering else np.ones(width)
+    table = sparse_family.landmark_table(graph.spectrum, graph.landmarks, len(scales))
+    scales = scales[: table.shape[1]]
+    shares = memberships(graph, width, loop) if clustering else None
+    if shares is not None:
+        # The eigenvectors stay for `embedding_`, but only the shares decide the labels.
+        table, scales = np.c_[table[:, :width], shares], np.repeat([0.0, 1.0], width)
+    embedder = sparse_family.SparseEmbedder(graph.ties, np.ascontiguousarray(table))
+    return Solution(values, graph.extension(table), embedder, width, scales=scales)
 
 
 def _sizes(rows: Rows, settings: SpectralParameters, width: int, dense: bool) -> tuple[int, int]:
@@ -112,24 +130,12 @@ def _solve_dense(
         "table": found.table[:, :width],
         "shifts": None if found.shifts is None else values[:width],
     }
-    return Solution(values, extension, width)
+    return Solution(values, extension, embedder_for(affinity, settings.laplacian, extension), width)
 
 
 def _count(width: int | None) -> int:
     """How many eigenpairs to find."""
-    return max(SPECTRUM_LENGTH, _with_spares(width or 0))
-
-
-def _with_spares(k: int) -> int:
-    return k + max(1, min(k, 32))
-
-
-def _spare_scales(values: np.ndarray, k: int) -> np.ndarray:
-    """Without a clear gap, the k-th eigenvector is no better than the next: fade them instead,
-    as a diffusion map does (Coifman and Lafon 2006)."""
-    if len(values) > k and 0 < values[k] <= 30 * values[k - 1]:
-        return np.exp(-1.5 * values[: _with_spares(k)] / values[k])
-    return np.ones(k)
+    return max(SPECTRUM_LENGTH, with_spares(width or 0))
 
 
 def _solve_graph(
@@ -149,7 +155,7 @@ def _solve_graph(
     extension: dict[str, Any] = {"table": vectors, "shifts": values}
     if normalized:
         extension = {"table": extension_table(values, vectors, shown.degrees), "shifts": None}
-    return Solution(shown.values, extension, width, exact=vectors)
+    return Solution(shown.values, extension, _GraphEmbedder(**extension), width, exact=vectors)
 
 
 @dataclass(frozen=True)
@@ -173,13 +179,6 @@ def embedder_for(affinity: Any, laplacian: str, extension: dict[str, Any]) -> Em
     similarity = nystrom.Similarity(affinity, extension["gamma"], extension["landmarks"])
     reach, table, shifts = (extension[name] for name in ("reach", "table", "shifts"))
     return nystrom.DenseEmbedder(similarity, reach, table, laplacian == "normalized", shifts)
-
-
-def directions(embedding: np.ndarray, scales: np.ndarray) -> np.ndarray:
-    """Rows scaled to length 1 (Ng, Jordan and Weiss 2001), as float32; zero rows stay zero."""
-    embedding = embedding * scales
-    lengths = np.sqrt(np.einsum("ij,ij->i", embedding, embedding))
-    return (embedding / np.where(lengths > 0, lengths, 1)[:, None]).astype(np.float32)
 
 
 def embedded_directions(embedder: Embedder, scales: np.ndarray, chunk: Chunk) -> np.ndarray:
