@@ -78,8 +78,9 @@ class SpectralEmbedding(
 class SpectralClustering(SpectralClusteringParameters, _Spectral, Clusterer):
     """Clusters of any shape: k-means on the directions of a `SpectralEmbedding`.
 
-    It takes that estimator's passes and, if the embedding does not fit `memory_limit`, about three
-    more. `predict` labels new rows.
+    Where the eigenvalues show no clear gap, a consensus of fine clusterings of the landmarks may
+    take the eigenvectors' place. It reads no rows. The fit takes the embedding's passes and, if the
+    embedding does not fit `memory_limit`, about three more. `predict` labels new rows.
 
     Parameters
     ----------
@@ -94,7 +95,8 @@ class SpectralClustering(SpectralClusteringParameters, _Spectral, Clusterer):
     eigenvalues_ : float64 array
         The Laplacian's, rising from 0: one more than the clusters, and at least 21 if there are.
     embedding_centers_, inertia_, n_iter_
-        Of the k-means in the embedding.
+        Of the k-means in the embedding, whose further columns are spare eigenvectors or each
+        row's shares in the consensus's clusters.
     """
 
     def _by_row(self, layout: Layout, fit: Fit, result: Result) -> dict[str, Any]:

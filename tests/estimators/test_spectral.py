@@ -222,9 +222,9 @@ def test_outliers_and_uneven_density():
 
 
 @pytest.mark.parametrize(
-    ("name", "least"), [("pendigits", 0.81), ("usps", 0.66), ("letters", 0.44)]
+    ("name", "least"), [("pendigits", 0.853), ("usps", 0.739), ("letters", 0.459)]
 )
-def test_real_data(name, least):
+def test_real_data_reaches_u_senc(name, least):
     X, y = labelled(f"uci_{name}")
     found = [SpectralClustering(len(set(y)), random_state=s).fit_predict(X) for s in range(5)]
     assert (

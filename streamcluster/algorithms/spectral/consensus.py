@@ -29,7 +29,8 @@ from streamcluster.sources.base import Chunk
 
 _MEMBERS = 30  # more gain little
 _FEWEST_PIECES, _MOST_PIECES = 20, 60  # as in U-SENC
-_LANDMARKS_A_PIECE = 8  # with fewer, pieces follow the gaps between single rows
+_LANDMARKS_A_PIECE = 8  # with fewer, the members can hardly differ
+_ROWS_A_PIECE = 50  # with fewer, the members agree on chance gaps between single rows
 _GRAPH_SHARE = 0.25  # of the plain links, which join what no member happens to join
 _FADE = 0.5  # of spare eigenvectors: gentle, as the consensus has already widened the gaps
 _TRIES = 8  # of k-means, for a clustering that must stand alone
@@ -40,7 +41,8 @@ def memberships(graph: Graph, k: int, loop: Loop) -> np.ndarray | None:
     """Each landmark's share in each of k clusters, or None if the eigenvectors serve better."""
     links, masses, own = graph.links, graph.masses, graph.spectrum
     most = max(_MOST_PIECES, with_spares(k))
-    if k == 1 or len(masses) < _LANDMARKS_A_PIECE * most or has_clear_gap(own.values, k):
+    too_few = len(masses) < _LANDMARKS_A_PIECE * most or graph.n_sampled < _ROWS_A_PIECE * most
+    if k == 1 or too_few or has_clear_gap(own.values, k):
         return None
     vectors = spectrum(links, most, True).vectors
     counts = np.linspace(max(_FEWEST_PIECES, k), most, _MEMBERS).astype(int)

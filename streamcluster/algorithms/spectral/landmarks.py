@@ -94,6 +94,7 @@ def _products(ties: Ties, unit: float, chunk: Chunk) -> Any:
 
 class Graph(NamedTuple):
     landmarks: np.ndarray
+    n_sampled: int
     masses: np.ndarray  # of the sampled rows nearest each landmark
     ties: Ties
     links: Any  # Z' R Z, sparse
@@ -131,7 +132,7 @@ def solve(
 
     half = sparse.csr_array(tuple(loop.once("graph", graph)), shape=(len(landmarks),) * 2)
     links = half + half.T
-    return Graph(landmarks, masses, ties, links, spectrum(links, count, True))
+    return Graph(landmarks, len(sample.X), masses, ties, links, spectrum(links, count, True))
 
 
 def landmark_table(found: Spectrum, landmarks: np.ndarray, count: int) -> np.ndarray:
