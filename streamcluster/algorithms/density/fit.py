@@ -97,14 +97,14 @@ class DensityModel(ClusterModel):
             inertia=max(0.0, float(spreads.sum())),
             n_iter=1,
         )
-        labels, strengths = (
-            joined([numbers[own] for own in totals.labels]),
-            joined(totals.strengths),
-        )
-        if labels is not None and strengths is not None:
-            strengths[labels < 0] = 0
+        by_row = ByRow(joined(totals.strengths), None if summary.step else tree)
+        for tile, own in enumerate(totals.labels):  # one at a time, which spares a copy of all
+            totals.labels[tile] = numbers[own]
+        labels = joined(totals.labels)
+        if labels is not None and by_row.strengths is not None:
+            by_row.strengths[labels < 0] = 0
         model = model._with_centers(settings.store_centers, summary.masses)
-        return Result(model, labels, ByRow(strengths, None if summary.step else tree))  # type: ignore[arg-type]
+        return Result(model, labels, by_row)  # type: ignore[arg-type]
 
     def _with_centers(self, wanted: str | None, masses: np.ndarray) -> Self:
         if wanted is None:
