@@ -11,7 +11,12 @@ from streamcluster.algorithms.groups import largest_first
 from streamcluster.algorithms.mixtures.choosing import bic_of, check_size, ladder
 from streamcluster.algorithms.mixtures.em import Family, em, em_on_sample, index_of, sum_over
 from streamcluster.algorithms.mixtures.sample import Sample, sample_for
-from streamcluster.algorithms.mixtures.search import Candidate, improved, settled
+from streamcluster.algorithms.mixtures.search import (
+    Candidate,
+    has_faint_components,
+    improved,
+    settled,
+)
 from streamcluster.algorithms.mixtures.start import (
     as_shown,
     completed,
@@ -32,6 +37,7 @@ from streamcluster.storage.shapes import Shapes, need
 _USUAL_TOL = 1e-3  # scikit-learn's
 _FINE_TOL, _POLISH_STEPS = 2e-5, 100  # on the sample, where iterations are cheap
 _POLISH_WORK = 2e10  # multiply-adds: about a second
+_LARGER = 5  # times the rows, for a second search
 _STEPS_ON_ALL = 2  # with the sample and the labels, four passes
 
 
@@ -137,7 +143,9 @@ def _start(
         best = min(found, key=partial(bic_of, sample=sample))
     else:
         best = max(found, key=lambda own: own.merit)
-    start = loop.once("polishing", partial(_polished, sample, best.mixture))
+    again = partial(_searched_again, sample, best.mixture, loop.inner("larger search"))
+    mixture = Mixture(*loop.once("larger search", again)) if settings.local_search else best.mixture
+    start = loop.once("polishing", partial(_polished, sample, mixture))
     return Mixture(*start), family, not sample.complete
 
 
@@ -146,6 +154,16 @@ def _searched(sample: Sample, k: int, settings: MixtureParameters, loop: Loop) -
         return min(ladder(sample, k, settings, loop), key=partial(bic_of, sample=sample))
     found = settled(sample, seeded(sample, k, settings.init_params, loop))
     return improved(sample, found, loop) if settings.local_search else found
+
+
+def _searched_again(sample: Sample, mixture: Mixture, loop: Loop) -> Mixture:
+    n = len(sample.few.X)
+    if n == len(sample.rows.X) or not has_faint_components(sample, mixture):
+        return mixture
+    larger = sample.with_few(_LARGER * n, len(mixture.weights), loop.stream("thinning"))
+    if len(larger.few.X) < 2 * n:
+        return mixture
+    return improved(larger, settled(larger, mixture), loop).mixture
 
 
 def _polished(sample: Sample, mixture: Mixture) -> Mixture:

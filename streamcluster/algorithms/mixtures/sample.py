@@ -38,6 +38,13 @@ class Sample(NamedTuple):
         scaled = ((X - self.center) / self.scales).clip(-_FARTHEST, _FARTHEST)
         return scaled.astype(self.rows.X.dtype)
 
+    def with_few(self, size: int, k: int, seed: int) -> "Sample":
+        """With about `size` rows for a search of k components, if their table can be held."""
+        size = max(8 * k, min(size, _MOST_RESPONSIBILITIES // max(k, len(self.scales))))
+        if len(self.rows.X) <= 1.5 * size:
+            return self._replace(few=self.rows)
+        return self._replace(few=_as_evidence(draw(self.rows, size, k, seed), False))
+
 
 def draw(block: Chunk, size: float, k: int, seed: int) -> Chunk:
     """About `size` weighted rows: most by weight, and some by squared distance from the mean.
@@ -90,11 +97,7 @@ def sample_for(rows: Rows, k: int, settings: MixtureParameters, loop: Loop) -> S
     wanted = n_parameters(settings.covariance_type, k, d)
     size = max(8 * k, min(max(_ROWS_A_PARAMETER * wanted, _LEAST_ROWS), SAMPLE_VALUES // (d + 4)))
     summary = summarize(rows, k, size, loop, draw)
-    sample, few = summary.sample, None
-    size = max(_SEARCH_ROWS_A_PARAMETER * wanted, _LEAST_SEARCH_ROWS)
-    size = max(8 * k, min(size, _MOST_RESPONSIBILITIES // max(k, d)))
-    if len(sample.X) > 1.5 * size:
-        few = _as_evidence(draw(sample, size, k, loop.stream("thinning")), False)
+    sample = summary.sample
     center, scales = _center_and_scales(sample)
     if settings.covariance_type == "spherical":  # whose columns share their unit
         scales[:] = np.sqrt(np.square(scales).mean())
@@ -105,4 +108,6 @@ def sample_for(rows: Rows, k: int, settings: MixtureParameters, loop: Loop) -> S
     # Whatever is given, a trial component that collapses must not end the search.
     floor = floor if given is None else np.maximum(given, _FLOOR * floor)
     family = Family(settings.covariance_type, floor)
-    return Sample(sample, sample if few is None else few, summary.complete, center, scales, family)
+    size = max(_SEARCH_ROWS_A_PARAMETER * wanted, _LEAST_SEARCH_ROWS)
+    whole = Sample(sample, sample, summary.complete, center, scales, family)
+    return whole.with_few(size, k, loop.stream("thinning"))

@@ -18,9 +18,12 @@ from streamcluster.kernels.scatter import add_overlaps
 _SETTLED = 2e-4  # a change in mean log-likelihood, below which EM has told us enough
 _WORTHWHILE = 1e-3  # a gain in it that earns further cycles
 _STEPS, _GROWN_STEPS = 20, 8  # of EM: to judge a mixture, and to let split halves move apart
-_PATIENCE, _MOST_CYCLES = 4, 24  # cycles without such a gain, and in all
+_SAME = 5e-5  # a difference in it, between two visits to one optimum
+_PATIENCE, _MOST_CYCLES = 4.0, 24  # cycles without such a gain, and in all
 _WORK = 1.5e11  # multiply-adds for all cycles: some seconds
 _PARTNERS = 4  # of each component, whose merging is priced exactly
+# A component is faint if it has fewer rows for each of its parameters, and shares more of its rows.
+_FAINT_ROWS, _FAINT_DOUBT = 3, 0.05
 _COLLAPSE = 10.0  # what a row gains for each column in which its component shrinks to the floor
 
 
@@ -30,15 +33,19 @@ class Candidate(NamedTuple):
     merit: float  # that, less what is owed to overfitting
 
 
+def _own_parameters(sample: Sample) -> int:
+    kind, d = sample.family.covariance_type, len(sample.scales)
+    return n_parameters(kind, 2, d) - n_parameters(kind, 1, d)
+
+
 def _optimism(counts: np.ndarray, sample: Sample) -> np.ndarray:
     """How much likelier a component makes its own rows than new ones (Hurvich and Tsai 1989).
 
     It keeps the search from the spurious maxima in which a component collapses on a few rows.
     """
     kind, d = sample.family.covariance_type, len(sample.scales)
-    own = n_parameters(kind, 2, d) - n_parameters(kind, 1, d)
     spare = counts - {"full": d + 2, "diag": 3, "spherical": 2, "tied": 0}[kind]
-    return counts * np.minimum(own / np.maximum(spare, 1e-9), _COLLAPSE * d)
+    return counts * np.minimum(_own_parameters(sample) / np.maximum(spare, 1e-9), _COLLAPSE * d)
 
 
 def settled(sample: Sample, start: Mixture, steps: int = _STEPS) -> Candidate:
@@ -67,15 +74,35 @@ def _halves(X: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> np.
     return leaving
 
 
-def _split(sample: Sample, mixture: Mixture, count: int, rng: np.random.Generator) -> Mixture:
+def _shells(Z: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Likewise for whitened rows, where no plane parts two clusters that cross or share a mean.
+
+    Power iteration finds the quadratic form that varies most beyond what it would on a Gaussian.
+    """
+    shares, form = weights / weights.sum(), np.diag(rng.random(Z.shape[1]))
+    for _ in range(6):
+        values = np.einsum("ij,ij->i", Z @ form, Z)
+        values -= shares @ values
+        form = (Z.T * (shares * values)) @ Z - 2 * form
+        form /= np.abs(form).max() or 1
+    values *= np.sign(shares @ values**3)  # so that a small cluster, in the long tail, leaves
+    return values > rng.uniform(0, 1.5) * np.sqrt(shares @ values**2)
+
+
+def _split(
+    sample: Sample, mixture: Mixture, count: int, by_shape: bool, rng: np.random.Generator
+) -> Mixture:
     few, masses = sample.few, sample.few.masses()
     table = index_of(mixture, few.X.dtype).table(few)
     lines, parents = [], list(range(len(table)))
     for j in rng.permutation(len(table))[:count]:
         own = np.flatnonzero(table[j] > 0.01)
-        X = (few.X[own] - mixture.means[j]) / sample.scales
-        X /= np.abs(X).max(initial=0) or 1
-        leaving = own[_halves(X, table[j, own] * masses[own], rng)]
+        X, weights = few.X[own] - mixture.means[j], table[j, own] * masses[own]
+        if by_shape and len(own):
+            leaving = own[_shells(X @ mixture.take(np.array([j])).factors()[0], weights, rng)]
+        else:
+            X /= sample.scales
+            leaving = own[_halves(X / (np.abs(X).max(initial=0) or 1), weights, rng)]
         if 0 < len(leaving) < len(own):
             lines.append(np.zeros_like(table[j]))
             lines[-1][leaving], table[j, leaving] = table[j, leaving], 0
@@ -156,13 +183,27 @@ def improved(sample: Sample, best: Candidate, loop: Loop) -> Candidate:
     patience = _PATIENCE
     for cycle in range(min(max(affordable, 1), _MOST_CYCLES) if k > 1 else 0):
         # All at once finds gross faults soonest, but a few at a time disturb less.
-        count = k if cycle % 2 == 0 else max(2, k // 3)
-        mixture = settled(sample, _split(sample, best.mixture, count, rng), _GROWN_STEPS).mixture
+        count = max(2, k // 3) if cycle % 3 == 2 else k
+        by_shape = cycle % 3 == 1 and sample.family.covariance_type == "full"
+        grown = _split(sample, best.mixture, count, by_shape, rng)
+        mixture = settled(sample, grown, _GROWN_STEPS).mixture
         while len(mixture.weights) > k:
             mixture = merged(sample, mixture, len(mixture.weights) - k)
         found = settled(sample, mixture)
-        patience = _PATIENCE if found.merit > best.merit + _WORTHWHILE else patience - 1
+        gain = found.merit - best.merit
+        # Coming back to the same optimum says more than ending near it, where EM is still creeping.
+        patience -= 1 if abs(gain) < _SAME else 0.5
+        patience = _PATIENCE if gain > _WORTHWHILE else patience
         best = found if found.merit > best.merit + _SETTLED else best
-        if not patience:
+        if patience <= 0:
             break
     return best
+
+
+def has_faint_components(sample: Sample, mixture: Mixture) -> bool:
+    """Such a one clings to whichever rows it was given, so only a larger sample can place it."""
+    few = sample.few
+    table = index_of(mixture, few.X.dtype).table(few)
+    counts, doubts = table @ few.masses(), (table * (1 - table)) @ few.masses()
+    small = counts < _FAINT_ROWS * _own_parameters(sample)
+    return bool((small & (doubts > _FAINT_DOUBT * counts)).any())
