@@ -25,10 +25,10 @@ def test_bic_chooses_and_the_report_says_so(job):
 
 
 def test_the_earlier_k_stays_unless_another_is_clearly_better(job):
-    X = four_blobs(4000)[0]
+    X = four_blobs(16_000)[0]
     job(X, n_clusters=3)
     assert job(X)["n_clusters"] == 4
-    X[:12] = X[:12] % 1 / 4 + 2.5  # a faint fifth cluster, on the flank of one
+    X[:14] = X[:14] % 1 / 4 + 2.5  # a faint fifth cluster, on the flank of one
     summary = job(X)
     assert (summary["choice"]["best_k"], summary["n_clusters"]) == (5, 4)
     assert "earlier k=4, which stays" in Path(summary["path"], "report.html").read_text()

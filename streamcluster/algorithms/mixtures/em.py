@@ -16,7 +16,9 @@ from streamcluster.sources.base import Chunk
 # Of a component's own mean squares, added to its variances by default: far above the rounding of
 # float64 sums, so that no covariance can fail to be positive definite.
 _GUARD = 1e-10
-_TILE_ROWS, _TILE_VALUES = 1 << 14, 1 << 20  # rows that are summed together for any chunking
+# A tile is summed as one, whatever the chunking. It is large enough to repay its own sums, and
+# small beside a chunk, as one that spans two chunks is copied.
+_TILE_VALUES, _TILE_ROWS = 1 << 18, (1024, 16_384)
 
 
 class Family(NamedTuple):
@@ -107,7 +109,7 @@ def sum_over(
     rows: Rows, function: Callable[[Chunk], Any], loop: Loop, name: str, mixture: Mixture
 ) -> Any:
     """One pass of a named function of the mixture. Its sums have the same bits for any chunking."""
-    size = max(256, min(_TILE_ROWS, _TILE_VALUES // rows.n_features))
+    size = int(np.clip(_TILE_VALUES // rows.n_features, *_TILE_ROWS))
 
     def work(*shaping: Any) -> Any:
         return sum_in_tiles(rows, function, size)
