@@ -28,10 +28,10 @@ def test_the_earlier_k_stays_unless_another_is_clearly_better(job):
     X = four_blobs(16_000)[0]
     job(X, n_clusters=3)
     assert job(X)["n_clusters"] == 4
-    X[:14] = X[:14] % 1 / 4 + 2.5  # a faint fifth cluster, on the flank of one
+    job(X, n_clusters=5)  # one too many, which costs a row next to nothing
     summary = job(X)
-    assert (summary["choice"]["best_k"], summary["n_clusters"]) == (5, 4)
-    assert "earlier k=4, which stays" in Path(summary["path"], "report.html").read_text()
+    assert (summary["choice"]["best_k"], summary["n_clusters"]) == (4, 5)
+    assert "earlier k=5, which stays" in Path(summary["path"], "report.html").read_text()
 
 
 def test_one_gaussian_has_no_structure(job):
