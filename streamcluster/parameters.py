@@ -332,7 +332,9 @@ class MixtureParameters(Parameters):
         "1e-3 for small input or a whole given start, and else whatever four passes allow.",
     )
     reg_covar: Annotated[float, Ge(0)] | None = parameter(
-        None, "Added to every variance. By default it is 1e-9 of each column's own squared scale."
+        None,
+        "Added to every variance. By default it is 1e-9 of each column's own squared scale, and "
+        "more in a prepared table, so that categories do not decide the clusters.",
     )
     max_iter: Annotated[int, Ge(0)] = parameter(100, "Most iterations over all rows.")
     n_init: Count = parameter(1, "Restarts of the search on the sample. The likeliest wins.")

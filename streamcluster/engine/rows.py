@@ -213,6 +213,11 @@ class Rows:
         running: Any = Running(function)
         return self.reduce(running, merge)
 
+    @property
+    def merges_once(self) -> bool:
+        """If so, a merge may change what it is given. A cluster may run one twice."""
+        return self.client is None
+
     @contextmanager
     def in_few_tasks(self, nbytes: int) -> Iterator[None]:
         """For a pass in which each task adds to sums of this size, which wait for their merge."""

@@ -65,9 +65,10 @@ def _can_carry(settings: Any) -> bool:
     return isinstance(settings, CenterParameters) and isinstance(settings.init, str)
 
 
-def _cost_of(model: Any) -> float:
+def _cost_of(fit: Fit) -> float:
     """A mixture's is the variance of a round Gaussian that is as likely, up to a factor."""
-    if not hasattr(model, "lower_bound"):
+    model = fit.model
+    if not isinstance(fit.settings, MixtureParameters):
         return model.inertia
     return float(np.exp(-2 * model.lower_bound / model.means.shape[1]))
 
@@ -117,7 +118,7 @@ def retrain(
                 carried, costs = _on_sample(opened, fit, centers, Chunk(sample.X, weights, 0))
             else:
                 carried = fitted_from(centers)
-                costs = _cost_of(carried.model), _cost_of(fit.model)
+                costs = _cost_of(carried), _cost_of(fit)
             log.info("Cost %.6g from the earlier centres, %.6g afresh.", *costs)
             if costs[1] >= _CLEARLY_BETTER * costs[0]:
                 fit, start = replace(carried, resumed=carried.resumed or fit.resumed), "carried"

@@ -66,7 +66,7 @@ class _Labelling:
         self.by_column = self.features is not None and segments.fences is not None
         # Noise has no segment to lie outside of.
         self.fences = None if segments.fences is None else np.append(segments.fences, np.inf)
-        self.in_place = layout.rows.client is None  # on a cluster, a merge may run twice
+        self.in_place = layout.rows.merges_once
         categories = self.features.of_kind("category") if self.by_column else ()
         self.widths = [2 + column.width for column in categories]
 

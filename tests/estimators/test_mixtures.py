@@ -14,6 +14,7 @@ from benchmarks.mixtures import TYPES, planted
 from streamcluster import GaussianMixture, InputError, load_model
 from streamcluster.errors import FewerClustersWarning
 from streamcluster.indexes.gaussians import Gaussians
+from tests.customers import customers
 from tests.helpers import blobs, column, four_blobs, labelled, write_store
 
 each_type = pytest.mark.parametrize("kind", TYPES)
@@ -233,3 +234,23 @@ def test_covariances_must_fit():
         GaussianMixture(2).fit(np.eye(10, 3000))
     with pytest.raises(InputError, match="memory_limit is"):
         GaussianMixture(8, memory_limit="10MB").fit(np.eye(10, 1000))
+
+
+@pytest.mark.parametrize("kind", ["full", "tied"])
+@pytest.mark.parametrize("seed", range(4))
+def test_long_clusters_side_by_side_are_not_cut_across(kind, seed):
+    rng = np.random.default_rng(seed)
+    d, truth = 2 + 2 * seed, rng.integers(3, size=4000)
+    X = rng.normal(size=(4000, d)) * np.r_[0.3, np.full(d - 1, 3.0)]
+    X[:, 0] += 2.5 * truth
+    X = X @ np.linalg.qr(rng.normal(size=(d, d)))[0]
+    model = GaussianMixture(3, covariance_type=kind, random_state=0).fit(X)
+    assert adjusted_rand_score(truth, model.labels_) > 0.98
+
+
+@pytest.mark.parametrize("kind", ["full", "diag"])
+def test_a_random_category_or_rating_does_not_decide_a_table(kind):
+    frame, truth = customers()
+    frame["stars"] = np.random.default_rng(0).integers(1, 6, len(frame))
+    model = GaussianMixture(4, covariance_type=kind, random_state=0).fit(frame)
+    assert adjusted_rand_score(truth, model.labels_) > 0.95

@@ -112,7 +112,7 @@ def _merge_each(in_place: bool, earlier: list[Swept], later: list[Swept]) -> lis
 def sweep_sparse(rows: Rows, indexes: list[Euclidean], labels: bool) -> list[Swept]:
     """One pass for several sets of centres, in which a chunk costs only its stored values."""
     nbytes = 8 * rows.n_features * sum(index.n_clusters for index in indexes)
-    merge = partial(_merge_each, rows.client is None)  # a cluster may run a merge twice
+    merge = partial(_merge_each, rows.merges_once)
     with rows.in_few_tasks(0 if rows.in_memory else nbytes):
         totals = rows.accumulate(partial(_add_sparse, indexes, labels), merge)
     for index, total in zip(indexes, totals, strict=True):

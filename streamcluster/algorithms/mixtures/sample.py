@@ -15,6 +15,7 @@ from streamcluster.sources.base import Chunk
 
 # Of a column's squared scale: a component may be 30,000 times narrower than the column.
 _FLOOR = 1e-9
+_TABLE_FLOOR = 0.01  # of its variance, where one value such as 0 may be common among many others
 # Parameters fitted to r rows each lose about 1 / 2r a row in log-likelihood. EM on all rows wins
 # most of that back; the search only has to tell good optima from poor ones.
 _ROWS_A_PARAMETER, _LEAST_ROWS = 60, 100_000
@@ -82,6 +83,30 @@ def _center_and_scales(sample: Chunk) -> tuple[np.ndarray, np.ndarray]:
     return center, scales
 
 
+def _is_prepared_table(rows: Rows) -> bool:
+    table = rows.origin.featured()
+    columns = [] if table is None else table.features.columns
+    return any(column.kind == "category" or column.limit for column in columns)
+
+
+def _table_floor(sample: Chunk) -> np.ndarray:
+    """Variances at which a component gains nothing by shrinking onto one value of a column.
+
+    Else it would, and categories, ratings and filled gaps would decide the clusters. A Gaussian of
+    variance step² / 2π gives one value a probability of 1. A category says the same thing in
+    several columns of two values each, which step² / 2 makes up for.
+    """
+    floor = _TABLE_FLOOR * sample.X.var(axis=0, dtype=np.float64)
+    for f, column in enumerate(sample.select(scattered(len(sample.X), _SCALE_ROWS)).X.T):
+        values, counts = np.unique(column.astype(np.float64), return_counts=True)
+        if len(values) > 1:
+            step = weighted_quantile(
+                np.diff(values), 1.0 * np.minimum(counts[1:], counts[:-1]), 0.5
+            )
+            floor[f] = max(floor[f], step**2 / (2 if len(values) == 2 else 2 * np.pi))
+    return floor
+
+
 def _as_evidence(sample: Chunk, complete: bool) -> Chunk:
     """Whole weights count rows. Others are worth Kish's effective sample size."""
     weights = sample.weights
@@ -105,6 +130,8 @@ def sample_for(rows: Rows, k: int, settings: MixtureParameters, loop: Loop) -> S
     scales = np.where(scales > 0, scales, np.maximum(np.abs(center), 1))
     sample = _as_evidence(sample, summary.complete)
     floor, given = np.maximum(_FLOOR * scales**2, 1e-280), settings.reg_covar
+    if given is None and _is_prepared_table(rows):
+        floor = np.maximum(floor, _table_floor(sample))
     # Whatever is given, a trial component that collapses must not end the search.
     floor = floor if given is None else np.maximum(given, _FLOOR * floor)
     family = Family(settings.covariance_type, floor)

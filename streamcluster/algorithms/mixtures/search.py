@@ -21,6 +21,9 @@ _STEPS, _GROWN_STEPS = 20, 8  # of EM: to judge a mixture, and to let split halv
 _SAME = 5e-5  # a difference in it, between two visits to one optimum
 _PATIENCE, _MOST_CYCLES = 4.0, 24  # cycles without such a gain, and in all
 _WORK = 1.5e11  # multiply-adds for all cycles: some seconds
+# Cycles take turns. Splitting all finds gross faults soonest, but halving a few disturbs less.
+_PLAIN_WAYS = ("halves", "halves", "few")
+_WAYS = {"full": ("halves", "shells", "sides", "few"), "tied": ("halves", "sides", "few")}
 _PARTNERS = 4  # of each component, whose merging is priced exactly
 # A component is faint if it has fewer rows for each of its parameters, and shares more of its rows.
 _FAINT_ROWS, _FAINT_DOUBT = 3, 0.05
@@ -89,8 +92,21 @@ def _shells(Z: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> np.
     return values > rng.uniform(0, 1.5) * np.sqrt(shares @ values**2)
 
 
+def _sides(Z: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Likewise across the gap between two clusters that lie side by side, however long they are.
+
+    That is the direction of least kurtosis (Peña and Prieto 2001).
+    """
+    weighted = Z.T * (weights / weights.sum())
+    spread = weighted @ Z
+    excess = (weighted * np.einsum("ij,ij->i", Z, Z)) @ Z
+    excess -= np.trace(spread) * spread + 2 * spread @ spread  # what a Gaussian would have
+    direction = np.linalg.eigh(excess)[1][:, 0]
+    return Z @ (direction * np.sign(direction[np.abs(direction).argmax()])) > 0
+
+
 def _split(
-    sample: Sample, mixture: Mixture, count: int, by_shape: bool, rng: np.random.Generator
+    sample: Sample, mixture: Mixture, count: int, way: str, rng: np.random.Generator
 ) -> Mixture:
     few, masses = sample.few, sample.few.masses()
     table = index_of(mixture, few.X.dtype).table(few)
@@ -98,8 +114,9 @@ def _split(
     for j in rng.permutation(len(table))[:count]:
         own = np.flatnonzero(table[j] > 0.01)
         X, weights = few.X[own] - mixture.means[j], table[j, own] * masses[own]
-        if by_shape and len(own):
-            leaving = own[_shells(X @ mixture.take(np.array([j])).factors()[0], weights, rng)]
+        if way in ("shells", "sides") and weights.any():
+            Z = X @ mixture.take(np.array([j])).factors()[0]
+            leaving = own[_shells(Z, weights, rng) if way == "shells" else _sides(Z, weights)]
         else:
             X /= sample.scales
             leaving = own[_halves(X / (np.abs(X).max(initial=0) or 1), weights, rng)]
@@ -180,12 +197,10 @@ def improved(sample: Sample, best: Candidate, loop: Loop) -> Candidate:
     k, (n, d), rng = len(best.mixture.weights), sample.few.X.shape, loop.rng("splits")
     a_step = n * k * (32 + (3 * d if sample.family.diagonal else d * d // 2))
     affordable = int(_WORK // (a_step * (_STEPS + 2 * _GROWN_STEPS)))
-    patience = _PATIENCE
+    patience, ways = _PATIENCE, _WAYS.get(sample.family.covariance_type, _PLAIN_WAYS)
     for cycle in range(min(max(affordable, 1), _MOST_CYCLES) if k > 1 else 0):
-        # All at once finds gross faults soonest, but a few at a time disturb less.
-        count = max(2, k // 3) if cycle % 3 == 2 else k
-        by_shape = cycle % 3 == 1 and sample.family.covariance_type == "full"
-        grown = _split(sample, best.mixture, count, by_shape, rng)
+        way = ways[cycle % len(ways)]
+        grown = _split(sample, best.mixture, max(2, k // 3) if way == "few" else k, way, rng)
         mixture = settled(sample, grown, _GROWN_STEPS).mixture
         while len(mixture.weights) > k:
             mixture = merged(sample, mixture, len(mixture.weights) - k)
