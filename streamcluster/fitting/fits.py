@@ -148,8 +148,8 @@ def shortfall(settings: Any, found: int) -> str | None:
     what = "the spectral embedding" if isinstance(settings, SpectralParameters) else "the data"
     few = "1 distinct row" if found == 1 else f"{found} distinct rows"
     return (
-        f"{settings.k_name}={wanted}, but {what} has only {few} (rows of zero weight aside), which is as "
-        "many clusters as it can have."
+        f"{settings.k_name}={wanted}, but {what} has only {few} (rows of zero weight aside), "
+        "which is as many clusters as it can have."
     )
 
 
