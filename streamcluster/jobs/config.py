@@ -9,7 +9,7 @@ from dataclasses import fields
 from datetime import date, timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from streamcluster.engine.cluster import connected
 from streamcluster.engine.memory import Budget
@@ -31,6 +31,14 @@ _DEEPEST = 8  # twice what any setting needs; an alias of itself has no end
 _TOP_LEVEL = ("feature_dims", "variables", "standardize", "pca", "assign")  # parameters
 _PLACEHOLDER = re.compile(r"\$\$(?=\{)|\$\{([^}]*)(\}?)")
 _RUN_DATE = re.compile(r"run_date([-+]\d{1,4})?(?::(.+))?")
+
+
+def as_day(given: Any) -> date:
+    """A time of day may follow, as schedulers give one."""
+    try:
+        return date.fromisoformat(str(given)[:10])
+    except ValueError:
+        raise InputError(f"The run date must look like 2027-01-31; got {given!r}.") from None
 
 
 class ClusterOptions(Settings):
@@ -72,6 +80,7 @@ class JobConfig(TableOptions, ClusterOptions):
     names: dict[int, str] = {}
     gates: Gates = Gates()
     keep_runs: Annotated[int, Field(ge=1)] | None = None
+    run_date: Annotated[date, BeforeValidator(as_day), Field(default_factory=date.today)]
 
     @model_validator(mode="before")
     @classmethod
@@ -159,16 +168,16 @@ class JobConfig(TableOptions, ClusterOptions):
 
 
 def load_config(config: Any, run_date: date | str | None = None) -> JobConfig:
-    """From a dict, or from a YAML file, whose placeholders are filled in."""
+    """From a dict, or from a YAML file, whose placeholders are filled in.
+
+    A `run_date` that is given here comes before the config's own.
+    """
+    dated = {"run_date": as_day(run_date)} if run_date else {}
     if isinstance(config, dict | JobConfig):
-        return JobConfig.parse(config, "Settings")
+        return JobConfig.parse(config, "Settings").model_copy(update=dated)
     import yaml
 
     where = Location.of(config)
-    try:
-        day = date.fromisoformat(str(run_date or date.today())[:10])
-    except ValueError:
-        raise InputError(f"The run date must look like 2027-01-31; got {run_date!r}.") from None
     try:
         text = where.head(_LARGEST_CONFIG)
     except StorageError:
@@ -192,7 +201,9 @@ def load_config(config: Any, run_date: date | str | None = None) -> JobConfig:
             f"{where} must hold keys and values, such as input, output and n_clusters."
         )
     _check_keys(tree, where)
-    settings = JobConfig.parse(_filled(content, day, where), str(where))
+    today = date.today()
+    day = as_day(run_date or _filled(content.get("run_date"), today, where) or today)
+    settings = JobConfig.parse(_filled(content | {"run_date": day}, day, where), str(where))
     if not isinstance(settings.input, str | list) or not settings.input:
         raise InputError(f"{where}: input must be a path, pattern or URL.")
     return settings

@@ -72,6 +72,7 @@ def run_job(config: Any, *, run_date: date | str | None = None) -> dict[str, Any
             request = None  # it changed before it was opened
         if given and (named := RUN_NAME.findall(str(Location.of(settings.model)))):
             summary["model_run"] = named[-1]
+        summary["run_date"] = settings.run_date.isoformat()
         summary |= {"request": request, "seconds": round(time.monotonic() - began, 3)}
         (draft / "summary.json").write(_as_json(summary))
         held = summary["held_back"]
@@ -104,7 +105,7 @@ def _request(settings: JobConfig, stamp: str | None, model: Fit | None) -> str |
     if stamp is None or any(map(callable, settings.parameters.values())):
         return None
     incidental = {"input", "output", "model", "memory_limit", "keep_runs", *CLUSTER_HELP}
-    shaping = settings.model_dump(exclude=incidental)
+    shaping = settings.model_dump(exclude={*incidental, "run_date"})
     fitted = None
     if model is not None:  # all but what differs between two saves of one model
         same = replace(model.settings, memory_limit=None, random_state=model.seed)
