@@ -40,6 +40,9 @@ Input = Annotated[
     ),
 ]
 Output = Annotated[str, Option("-o", "--output", help="The folder or URL for runs.")]
+RunDate = Annotated[
+    str | None, Option(metavar="YYYY-MM-DD", help="The day that the run is for; by default today.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print the summary to stdout.")]
 LogFormat = Annotated[
     Literal["text", "json"],
@@ -110,6 +113,7 @@ def fit(
     name: Annotated[
         list[str] | None, Option(metavar="N=NAME", help="Name a segment. May be repeated.")
     ] = None,
+    run_date: RunDate = None,
     as_json: AsJson = False,
     log_format: LogFormat = "text",
     **options: Any,
@@ -128,7 +132,7 @@ def fit(
         "algorithm": algorithm,
         "n_clusters": n_clusters,
     }
-    _run(own | {"names": names} | job_settings(options), as_json, log_format)
+    _run(own | {"names": names} | job_settings(options), as_json, log_format, run_date)
 
 
 @app.command()
@@ -137,21 +141,20 @@ def predict(
     model: Annotated[str, Argument(metavar="MODEL", help="A model.npz, or a fit's output folder.")],
     source: Input,
     output: Output,
+    run_date: RunDate = None,
     as_json: AsJson = False,
     log_format: LogFormat = "text",
     **options: Any,
 ) -> None:
     """Label the rows of INPUT with a saved model."""
     own = {"input": _input(source), "output": output, "mode": "score", "model": model}
-    _run(own | job_settings(options), as_json, log_format)
+    _run(own | job_settings(options), as_json, log_format, run_date)
 
 
 @app.command()
 def run(
     config: Annotated[str, Argument(metavar="CONFIG.yaml", help="The job's settings.")],
-    run_date: Annotated[
-        str | None, Option(metavar="YYYY-MM-DD", help="For ${run_date}; by default today.")
-    ] = None,
+    run_date: RunDate = None,
     as_json: AsJson = False,
     log_format: LogFormat = "text",
 ) -> None:
