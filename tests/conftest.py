@@ -7,6 +7,7 @@ from distributed import Client, LocalCluster
 from typer.testing import CliRunner
 
 from streamcluster.cli.commands import app
+from tests.postgres import postgres, postgres_server  # noqa: F401
 
 
 @pytest.fixture(scope="session")
