@@ -422,6 +422,7 @@ TABLE_HELP = {
     "id": "The column that identifies each row.",
     "columns": "Use these columns only.",
     "exclude": "Columns to leave out.",
+    "rename": "Columns that have another name than in the model or the last run: OLD=NEW,OLD=NEW.",
     "prepare": "true or false: whether columns are imputed, scaled and encoded.",
     "missing_values": "More spellings of a missing value.",
     "gaps": "What becomes of a row with a missing value: skip, fill or error.",

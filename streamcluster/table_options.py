@@ -3,17 +3,14 @@
 from collections.abc import Iterable
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from streamcluster.errors import InputError, reason_of, suggestion
+from streamcluster.renaming import Renaming
+from streamcluster.renaming import name_key as name_key
 
 CSV_SETTINGS = ("delimiter", "encoding", "header_row", "closing_rows")
 TEXT_SETTINGS = ("decimal", "date_order")
-
-
-def name_key(name: str) -> str:
-    """Columns match whatever their letter case and surrounding spaces."""
-    return name.strip().casefold()
 
 
 class Settings(BaseModel):
@@ -64,6 +61,7 @@ class TableOptions(Settings):
     id: str | None = None
     columns: list[str] | None = None
     exclude: list[str] = []
+    rename: dict[str, str] = {}
     prepare: bool = True
     missing_values: list[str] = []
     gaps: Literal["skip", "fill", "error"] | None = None
@@ -74,6 +72,16 @@ class TableOptions(Settings):
     decimal: Literal[".", ","] | None = None
     date_order: Literal["dmy", "mdy"] | None = None
     features: dict[str, ColumnOptions] = {}
+
+    @field_validator("rename")
+    @classmethod
+    def _can_be_followed(cls, rename: dict[str, str]) -> dict[str, str]:
+        Renaming(rename)
+        return rename
+
+    @property
+    def renaming(self) -> Renaming:
+        return Renaming(self.rename)
 
     def as_given(self) -> dict[str, Any]:
         """Without defaults, but for a `prepare` that was asked for: an array must refuse that."""
@@ -91,7 +99,7 @@ class TableOptions(Settings):
     def check_for_array(self, name: str) -> None:
         """Refuse what only a table has a use for. An array meets `prepare: false` as it is."""
         given = self.changed(
-            ("id", "columns", "exclude", "features", *CSV_SETTINGS, *TEXT_SETTINGS)
+            ("id", "columns", "exclude", "rename", "features", *CSV_SETTINGS, *TEXT_SETTINGS)
         )
         if self.prepare and "prepare" in self.model_fields_set:
             given.append("prepare")

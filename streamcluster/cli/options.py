@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from streamcluster.errors import InputError
 from streamcluster.parameters import ALGORITHMS, CLUSTER_HELP, TABLE_HELP
 
 _GAPS = ("missing_chunks", "missing_values", "gaps")
@@ -84,9 +85,18 @@ def sort_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any
     table = {name: given.pop(name) for name in (*TABLE_HELP, *OUTPUTS) if name in given}
     for name in set(_LISTS) & set(table):
         table[name] = [item.strip() for item in table[name].split(",") if item.strip()]
+    if "rename" in table:
+        table["rename"] = _pairs(table["rename"])
     if table.get("delimiter") in ("\\t", "tab"):
         table["delimiter"] = "\t"
     return table, given
+
+
+def _pairs(text: str) -> dict[str, str]:
+    pairs = [[name.strip() for name in pair.split("=")] for pair in text.split(",")]
+    if not all(len(pair) == 2 and all(pair) for pair in pairs) or len(dict(pairs)) < len(pairs):
+        raise InputError(f"--rename must look like OLD=NEW,OLD=NEW, each name once; got {text!r}.")
+    return dict(pairs)
 
 
 def cluster_of(parameters: dict[str, Any]) -> Any:

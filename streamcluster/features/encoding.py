@@ -1,8 +1,8 @@
 """Fitted features, and their application to a table's chunks."""
 
 import unicodedata
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from collections.abc import Collection, Iterable
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any, Literal, NamedTuple
@@ -17,6 +17,7 @@ from streamcluster.features.values import fits_float32, gaps_in, numbers_in, vec
 from streamcluster.features.vectors import NO_VECTOR, as_lists
 from streamcluster.kernels.assemble import assemble
 from streamcluster.kernels.rowwise import sum_of_squares
+from streamcluster.renaming import Renaming
 from streamcluster.sources.base import LARGEST_VALUE, Chunk, Given, checked_chunk, describe_value
 from streamcluster.sources.derived import Derived
 from streamcluster.sources.gaps import Gaps
@@ -116,6 +117,24 @@ class Features:
     def of(cls, stored: dict[str, Any]) -> "Features":
         columns = [Feature(**column) for column in stored["columns"]]
         return cls(**{**stored, "columns": columns, "dropped": dict(stored["dropped"])})
+
+    def following(self, renaming: Renaming, present: Collection[str]) -> "Features":
+        """Under the names that a table with the `present` columns has for them."""
+        if not (moves := renaming.moves(self.given, present)):
+            return self
+
+        def new(name: Any) -> Any:
+            return moves.get(name, name)
+
+        return replace(
+            self,
+            columns=[replace(column, name=new(column.name)) for column in self.columns],
+            dropped={new(name): why for name, why in self.dropped.items()},
+            given=[*map(new, self.given)],
+            id=new(self.id),
+            constants={new(name): values for name, values in self.constants.items()},
+            considered=[*map(new, self.considered)],
+        )
 
     def of_kind(self, *kinds: str) -> list[Feature]:
         return [column for column in self.columns if column.kind in kinds]

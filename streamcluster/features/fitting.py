@@ -13,7 +13,7 @@ from streamcluster.features import text
 from streamcluster.features.columns import Column
 from streamcluster.features.deciding import AS_IT_IS, decide
 from streamcluster.features.encoding import Feature, Featured, Features, level_key
-from streamcluster.features.scope import check_settings, considered_columns
+from streamcluster.features.scope import check_renamed, check_settings, considered_columns
 from streamcluster.features.survey import Survey, may_leave_out, spelling_of, survey
 from streamcluster.features.values import fits_float32, gaps_in, holds_numbers, kind_of
 from streamcluster.sources.base import Place
@@ -43,6 +43,8 @@ def fit_features(
     """
     listener.get().stage("surveying columns")
     check_settings(table, options)
+    check_renamed(table, options, earlier)
+    earlier = earlier and earlier.following(options.renaming, table.types)
     _charge(table, budget)
     id_column = find_id(options, table.types, table.name)
     table.wanted = considered_columns(table, options, id_column, earlier)
@@ -143,6 +145,7 @@ def apply_features(
 ) -> Featured:
     """Match columns by name. Numbers and dates that arrive as text cost a pass to check."""
     _charge(table, budget)
+    features = features.following(options.renaming, table.types)
     pairs = [(column, table.find(column.name)) for column in features.columns]
     if more := set(options.missing_values).difference(features.missing_values):
         features = replace(features, missing_values=[*features.missing_values, *sorted(more)])
@@ -224,6 +227,7 @@ def check_no_late_columns(
     table: Table, features: Features, options: TableOptions, budget: Budget
 ) -> None:
     """For learning from more rows: a column that the first rows hid must not be lost unsaid."""
+    features = features.following(options.renaming, table.types)
     expected = set(map(name_key, [*features.given, *options.exclude, options.id or ""]))
     for name in () if options.columns else table.types:
         if name_key(name) not in expected:

@@ -4,7 +4,7 @@ import difflib
 import logging
 import re
 
-from streamcluster.errors import InputError
+from streamcluster.errors import InputError, suggestion
 from streamcluster.features import text
 from streamcluster.features.encoding import Features
 from streamcluster.features.values import kind_of
@@ -46,9 +46,10 @@ def considered_columns(
 def _excluded(table: Table, options: TableOptions, earlier: Features | None) -> set[str]:
     """A column that is gone may be excluded. A name that is nearly another's is a slip."""
     keys = {name_key(name): name for name in table.types}
-    found = {table.find(name) for name in options.exclude if name_key(name) in keys}
+    exclude = [table.renaming.among(name, table.types) for name in options.exclude]
+    found = {table.find(name) for name in exclude if name_key(name) in keys}
     known = set(map(name_key, [*earlier.given, *earlier.excluded] if earlier else []))
-    for name in options.exclude:
+    for name in exclude:
         if (key := name_key(name)) in keys or key in known:
             continue
         others = [
@@ -62,6 +63,18 @@ def _excluded(table: Table, options: TableOptions, earlier: Features | None) -> 
             )
         log.warning("%s has no column %r, so there is nothing to exclude.", table.name, name)
     return found
+
+
+def check_renamed(table: Table, options: TableOptions, earlier: Features | None) -> None:
+    """A pair may be done already, or yet to come. One that names no column is a slip."""
+    sides = [(table.name, list(table.types))]
+    sides += [("The earlier run", [*earlier.given, earlier.id or ""])] if earlier else []
+    for where, names in sides if options.rename else ():
+        keys, renaming = set(map(name_key, names)), options.renaming
+        for old, new in options.rename.items():
+            if keys.isdisjoint(renaming.names_of(old)):
+                advice = suggestion(old, names) or suggestion(new, names)
+                raise InputError(f"{where} has neither {old!r} nor {new!r} to rename.{advice}")
 
 
 def check_settings(table: Table, options: TableOptions) -> None:

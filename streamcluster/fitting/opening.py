@@ -67,6 +67,8 @@ def open_input(
         wanted,
         weights,
     )
+    if source.is_table and options:
+        source.renaming = options.renaming
     check_applied(wanted, source, preparation)
     if inspect is not None:
         inspect(source)

@@ -3,6 +3,7 @@
 import itertools
 import json
 import logging
+from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, PositiveInt
@@ -11,6 +12,7 @@ from streamcluster.errors import InputError
 from streamcluster.fitting.fits import Fit
 from streamcluster.fitting.saving import FunctionsNeededError, load_fit
 from streamcluster.layouts.base import Extras
+from streamcluster.renaming import Renaming
 from streamcluster.storage.location import Location
 from streamcluster.storage.runs import map_arrays, optional_files
 
@@ -70,6 +72,14 @@ def model_of(run: Location, parameters: dict[str, Any]) -> Fit:
     if model.segments is None:
         raise damaged(run, "its model.npz is not a job's")
     return model
+
+
+def renamed(fit: Fit, renaming: Renaming, today: Any) -> Fit:
+    """A model under the column names of `today`'s features, if both are of tables."""
+    if today is None or (features := fit.preparation.features) is None:
+        return fit
+    features = features.following(renaming, today.given)
+    return replace(fit, preparation=fit.preparation.with_features(features))
 
 
 def has_every_row(run: Location, summary: dict[str, Any]) -> bool:

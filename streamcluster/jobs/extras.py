@@ -51,6 +51,7 @@ def mark_carried(settings: JobConfig, extras: Extras, model_id: str | None, sour
     import pyarrow.parquet as pq
 
     source.carry(settings.carry)
+    id_key = name_key(source.renaming.among(id_key, source.types))
     has_id = id_key in map(name_key, source.types)
     ours = {*_OURS, *(_TOP if settings.top else ()), *(() if has_id else ("row",))} - {id_key}
     ours |= {"probability"} if extras.probabilities else set()

@@ -156,6 +156,11 @@ def _write_run(
         opened = opening(frozen.settings, frozen.preparation)
         scoring.check_weights(frozen, opened.rows.origin, settings)
     choice, layout = None, opened.layout.with_extras(extras)
+    earlier = earlier and last_run.renamed(earlier, settings.renaming, layout.features)
+    if frozen is not None and layout.features is not None:
+        frozen = last_run.renamed(
+            frozen, opened.rows.origin.featured().table.renaming, layout.features
+        )
     with opened.rows as rows:
         _check_reading(settings, layout)
         if rows.client is not None:
@@ -170,7 +175,9 @@ def _write_run(
             next_id = last["next_segment"] if last else 0
             weighted = settings.weight is not None
             fitted = fitting.retrain(opened, parameters, earlier, next_id, saving, weighted)
-            lost = findings.lost_columns(features, layout.features, settings)
+            lost = findings.lost_columns(
+                earlier and earlier.preparation.features, layout.features, settings
+            )
             fitted = fitted._replace(lost_columns=lost, choice=choice)
         # Under the same name, so that centres which the labelling reorders are not held twice.
         fitted, totals, sample = write_rows(settings, fitted, layout, draft, saving)

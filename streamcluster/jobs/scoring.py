@@ -13,7 +13,7 @@ from streamcluster.fitting.settings import listed_names, validated
 from streamcluster.jobs.config import JobConfig
 from streamcluster.parameters import ALGORITHMS, algorithm_named, checked_value, estimator_name
 from streamcluster.sources.base import Source
-from streamcluster.table_options import TableOptions, name_key
+from streamcluster.table_options import TableOptions
 
 _READING = {"missing_chunks", "missing_values", "gaps"}
 
@@ -47,6 +47,8 @@ def prepare(fit: Fit, settings: JobConfig) -> Fit:
             applied.setdefault(name, None)
         elif name in applied:
             anew[name] = TableOptions.model_fields[name].default
+    if "rename" in anew:  # the model's other settings may rest on its own pairs
+        anew["rename"] = fitted.rename | anew["rename"]
     merged = TableOptions.parse(fitted.model_dump() | anew, "table")
     table = merged.model_dump(exclude_defaults=True) or (fit.settings.table and {})
     changes = {"memory_limit": settings.memory_limit, "table": table, **applied}
@@ -87,19 +89,24 @@ def _frozen_settings(
         yield "n_clusters", str(settings.n_clusters), str(len(fit.ids))
     if "seed" in given:
         yield "seed", settings.seed, fit.seed
+    both = TableOptions.parse({"rename": fitted.rename | settings.rename}, "Settings")
+    key = both.renaming.latest
     if "features" in given:
-        asked, found = (own.model_dump(exclude_defaults=True) for own in (settings, fitted))
-        yield "features", asked.get("features", {}), found.get("features", {})
+        asked, found = (
+            {key(name): own.model_dump(exclude_defaults=True) for name, own in by_name.items()}
+            for by_name in (settings.features, fitted.features)
+        )
+        yield "features", asked, found
     if features is None:  # an array's model takes a table's numbers as they are
         if "prepare" in given and settings.prepare:
             yield "prepare", True, False
         return
     if "prepare" in given:
         yield "prepare", settings.prepare, fitted.prepare
-    used = {name_key(column.name) for column in features.columns}
+    used = {key(column.name) for column in features.columns}
     if settings.columns is not None:
-        named = set(map(name_key, settings.columns)) - set(map(name_key, settings.exclude))
-        if not used <= named <= set(map(name_key, [*features.given, *(fitted.columns or [])])):
+        named = set(map(key, settings.columns)) - set(map(key, settings.exclude))
+        if not used <= named <= set(map(key, [*features.given, *(fitted.columns or [])])):
             yield "columns", settings.columns, [column.name for column in features.columns]
-    if used & set(map(name_key, settings.exclude)):
+    if used & set(map(key, settings.exclude)):
         yield "exclude", settings.exclude, fitted.exclude

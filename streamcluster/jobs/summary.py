@@ -108,9 +108,14 @@ def lost_columns(earlier: Any, today: Any, settings: JobConfig) -> list[str]:
     if earlier is None or today is None:
         return []
     retyped = [name for name, own in settings.features.items() if own.type]
-    spared = set(map(name_key, (*settings.exclude, *retyped, settings.id or "")))
-    spared |= set(map(name_key, () if settings.columns else settings.carry))
-    wanted = set(map(name_key, settings.columns or earlier.given)) - spared
+    renaming = settings.renaming
+
+    def key(name: str) -> str:
+        return name_key(renaming.among(name, earlier.given))
+
+    spared = set(map(key, (*settings.exclude, *retyped, settings.id or "")))
+    spared |= set(map(key, () if settings.columns else settings.carry))
+    wanted = set(map(key, settings.columns or earlier.given)) - spared
     present = {
         (name_key(column.name), column.kind) for column in today.columns if not column.constant
     }

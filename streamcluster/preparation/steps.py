@@ -105,6 +105,9 @@ class Preparation(NamedTuple):
         own, theirs = self.column_titles(), earlier.column_titles()
         return None if own is None or theirs is None else positions_of(theirs, own)
 
+    def with_features(self, features: Any) -> "Preparation":
+        return Preparation((TableColumns(features), *self.steps[1:]))
+
     def after_columns(self) -> "Preparation":
         return Preparation(self.steps[1:])
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcluster.errors import InputError, suggestion
+from streamcluster.renaming import Renaming
 from streamcluster.sources.base import Chunk, Given, Place, Source, changed
 from streamcluster.storage.scratch import Scratch
 from streamcluster.table_options import TableOptions, name_key
@@ -38,6 +39,7 @@ class Table(Source):
     from_index: Collection[str] = ()  # an id that the user holds as an index, not as a column
     carried: Collection[str] = ()  # into a job's results; features only if they are named so
     part_rows, scratch_bytes = PART_ROWS, 2 * TABLE_BYTES
+    renaming = Renaming({})  # lets settings name a column as it was, or will be, called
     memory_limit = 0  # if known; near it, freed memory is returned at once
     held_bytes = 0  # of a temporary file that is in memory
     semicolons = False  # between the cells of some file, which goes with decimal commas
@@ -79,7 +81,7 @@ class Table(Source):
         """Refuse files that show, unread, that a `wanted` column of vectors differs among them."""
 
     def find(self, name: str) -> str:
-        return find_column(name, self.types, self.name)
+        return find_column(self.renaming.among(name, self.types), self.types, self.name)
 
     def locate(self, row: int) -> str:
         """Where a user finds a row."""
@@ -155,9 +157,10 @@ def find_column(name: str, names: Collection[str], where: str) -> str:
 
 
 def find_id(options: TableOptions, names: Collection[str], where: str) -> str | None:
-    if not options.id or not (options.id_needed or name_key(options.id) in map(name_key, names)):
+    name = options.id and options.renaming.among(options.id, names)
+    if not name or not (options.id_needed or name_key(name) in map(name_key, names)):
         return None
-    return find_column(options.id, names, where)
+    return find_column(name, names, where)
 
 
 class SpilledTable(Table):
