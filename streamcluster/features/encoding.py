@@ -214,6 +214,8 @@ class Records(NamedTuple):
 class Featured(Derived):
     """A table as rows of features. `found` has the table's name and spelling of each column."""
 
+    drawn: pa.Table | None = None  # the survey's random rows, of a large table that keeps all
+
     def __init__(
         self,
         table: Table,
@@ -242,6 +244,9 @@ class Featured(Derived):
         if self.part_rows * row_bytes > PART_BYTES:
             self.part_rows = max(1, CUT_BYTES // row_bytes)
         self.scratch_bytes += passing * self.part_rows
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "drawn": None}
 
     def parts(self, index: int, given: Given) -> Iterable[Chunk]:
         """Narrow records can make wide rows, so they are cut by their size as features."""

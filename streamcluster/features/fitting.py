@@ -51,11 +51,12 @@ def fit_features(
     table.check_widths()
     fills = medians or options.gaps == "fill"
     constants: dict[str, list[str]] = {}
+    drawn = None
     numeric = all(holds_numbers(table.types[name]) for name in table.wanted)
     if numeric and not (options.prepare or options.features or fills):  # nothing to learn
         found: dict[str, Feature | str] = {n: Feature(n, "number", AS_IT_IS) for n in table.wanted}
     else:
-        found, constants = _surveyed(table, options, budget, earlier, fills)
+        found, constants, drawn = _surveyed(table, options, budget, earlier, fills)
 
     columns = [own for own in found.values() if isinstance(own, Feature)]
     dropped = {name: why for name, why in found.items() if isinstance(why, str)}
@@ -84,7 +85,9 @@ def fit_features(
     for name, note in features.notes().items():
         surprising = dropped.get(name, "empty") not in _STILL
         log.log(logging.WARNING if surprising else logging.INFO, "  Column %s: %s", name, note)
-    return _as_surveyed(table, features)
+    featured = _as_surveyed(table, features)
+    featured.drawn = drawn
+    return featured
 
 
 def _charge(table: Table, budget: Budget) -> None:
@@ -99,8 +102,8 @@ def _as_surveyed(table: Table, features: Features) -> Featured:
 
 def _surveyed(
     table: Table, options: TableOptions, budget: Budget, earlier: Features | None, fills: bool
-) -> tuple[dict[str, Feature | str], dict[str, list[str]]]:
-    """Each column's feature or the reason to drop it, and the values of constant columns."""
+) -> tuple[dict[str, Feature | str], dict[str, list[str]], pa.Table | None]:
+    """Each column's feature or the reason to drop it, the values of constant ones, and `drawn`."""
     overrides = {table.find(name): own for name, own in options.features.items()}
     chosen = set(table.wanted if options.columns else overrides)
     categories = {name for name, own in overrides.items() if own.type == "category"}
@@ -137,7 +140,9 @@ def _surveyed(
         again = survey(table, budget, categories, missing, gaps, size)
         if again.n_rows < seen.n_rows:
             found |= decided(again)
-    return found, constants
+            return found, constants, None
+    drawn = seen.drawn if seen.n_rows == table.n_rows else None
+    return found, constants, drawn and drawn.records
 
 
 def apply_features(

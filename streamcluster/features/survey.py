@@ -34,6 +34,8 @@ _LONG = 200  # bytes of text, more than any number, date or usual category has
 _LONG_ROWS = 5000  # of longer text that are sampled: enough for the mean of written vectors
 _LEVELS_BYTES = 8 << 20  # of a column's distinct values; more is free text
 _SAMPLE_BYTES = 128 << 20  # holds the usual sample, 5 million cells, even as text of 17 digits
+_DRAWN_BYTES = 48 << 20  # of text in the whole rows that are kept, which holds numbers as text
+_DRAWN_SHARE = 0.1  # of a table; a sample of more spares too little to be worth keeping whole
 _VECTOR_COPIES = 4  # that finding the mean of the sample's vectors makes
 _TEXT_COPIES = 6  # that counting a column of text makes
 _SLIPS = 0.005  # the share of odd values up to which they are mistakes, and not codes
@@ -210,20 +212,45 @@ def _tally_text(column: Any, missing: list[str], as_category: bool) -> Tally:
     return tally
 
 
+class Drawn(NamedTuple):
+    """Whole rows at random, which are the same for any chunking. A job may be fitted to them."""
+
+    records: pa.Table
+    text_bytes: int
+
+    @staticmethod
+    def of(records: pa.Table) -> "Drawn":
+        texts = (c for c in records.columns if text.is_text(c.type) or text.is_binary(c.type))
+        return Drawn(records, sum(pc.sum(pc.binary_length(c)).as_py() or 0 for c in texts))
+
+    def merged(self, later: "Drawn") -> "Drawn | None":
+        nbytes = self.text_bytes + later.text_bytes
+        if nbytes > _DRAWN_BYTES:
+            return None
+        return Drawn(_joined(self.records, later.records), nbytes)
+
+
+def _joined(first: pa.Table, later: pa.Table) -> pa.Table:
+    both = pa.concat_tables([first, later], promote_options="permissive")
+    pieces = sum(column.num_chunks for column in both.columns)
+    if pieces > 4 * both.num_columns and 8 * ARRAY_BYTES * pieces > both.get_total_buffer_size():
+        return both.combine_chunks()  # pieces so short cost more than their values
+    return both
+
+
 class Survey(NamedTuple):
     """Of the rows that are not left out."""
 
     n_rows: int
     tallies: dict[str, Tally]
     sample: pa.Table
+    drawn: Drawn | None = None
 
     def merged(self, later: "Survey") -> "Survey":
         tallies = {name: tally + later.tallies[name] for name, tally in self.tallies.items()}
-        sample = pa.concat_tables([self.sample, later.sample], promote_options="permissive")
-        pieces = sum(column.num_chunks for column in sample.columns)
-        if pieces > 4 * len(tallies) and 8 * ARRAY_BYTES * pieces > sample.get_total_buffer_size():
-            sample = sample.combine_chunks()  # pieces so short cost more than their values
-        return Survey(self.n_rows + later.n_rows, tallies, sample)
+        sample = _joined(self.sample, later.sample)
+        drawn = self.drawn and later.drawn and self.drawn.merged(later.drawn)
+        return Survey(self.n_rows + later.n_rows, tallies, sample, drawn)
 
 
 def _few_values(column: Any) -> bool:
@@ -293,7 +320,12 @@ def _survey_chunk(
             topic: (chunk.start + int(kept[row]), value)
             for topic, (row, value) in tally.examples.items()
         }
-    return Survey(len(kept), tallies, _sampled(records, tallies, draws, rates, missing))
+    picked = np.flatnonzero(draws < rates.rows)
+    records, drawn = records.take(picked), None
+    if 0 < rates.rows <= _DRAWN_SHARE and all(t.kind != "vector" for t in tallies.values()):
+        drawn = Drawn.of(records := plain(records))
+    sample = _sampled(records, tallies, draws[picked], rates, missing)
+    return Survey(len(kept), tallies, sample, drawn)
 
 
 def _only_counted(tally: Tally, missing: list[str]) -> bool:
@@ -309,22 +341,21 @@ def _sampled(
     rates: _Rates,
     missing: list[str],
 ) -> pa.Table:
-    """The `plain` rows with the lowest draws; fewer of them if they are large."""
-    picked = np.flatnonzero(draws < rates.rows)
-    draws, columns, nbytes = draws[picked], {}, 0
+    """What deciding needs of some `plain` rows; those with the lowest draws if they are large."""
+    columns, nbytes = {}, 0
     for (name, tally), whole in zip(tallies.items(), records.columns, strict=True):
         kind = value_type(whole.type)
         if text.is_text(kind) and _only_counted(tally, missing):
-            columns[name] = pa.nulls(len(picked), kind)
+            columns[name] = pa.nulls(len(draws), kind)
             continue
-        column = whole.take(picked).cast(kind)
+        column = whole.cast(kind)
         if text.is_text(kind):
             spared = pc.and_(pc.greater(pc.binary_length(column), _LONG), draws >= rates.long_rows)
             column = pc.if_else(spared, None, column) if pc.any(spared).as_py() else column
         columns[name] = column
         nbytes += column.nbytes * (_VECTOR_COPIES if tally.kind == "vector" or tally.lists else 1)
     sample = pa.table(columns)
-    rate = rates.nbytes * len(picked) / (nbytes or 1)
+    rate = rates.nbytes * len(draws) / (nbytes or 1)
     return sample.filter(draws < rate) if nbytes and rate < min(1, rates.rows) else sample
 
 

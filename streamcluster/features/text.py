@@ -47,7 +47,8 @@ def coded(column: Any) -> tuple[pa.Array, np.ndarray]:
         decoded = [(raw or b"").decode(errors="backslashreplace") for raw in values.to_pylist()]
         values = pa.array(decoded, pa.string())
     values = pc.utf8_trim_whitespace(values.cast(pa.string())).fill_null("")
-    places = column.indices.cast(pa.int32()).fill_null(len(values)).to_numpy()
+    places = column.indices.cast(pa.int32())
+    places = (places.fill_null(len(values)) if places.null_count else places).to_numpy()
     return pa.concat_arrays([values, pa.array([""])]), places
 
 

@@ -1,5 +1,7 @@
 """Questions about the ids in written assignments, answered by an external sort.
 
+Dense integers are spared it: each has its place in an array.
+
 An id becomes a *key*: one word for an integer, which is exact, or else a 128-bit hash. Keys are
 spread evenly, so that equal ranges of their first word make partitions of equal size.
 """
@@ -17,6 +19,7 @@ import pyarrow.parquet as pq
 
 from streamcluster.errors import raise_if_outage
 from streamcluster.indexes.base import NOISE
+from streamcluster.indexes.tiled import spans
 from streamcluster.kernels.hashing import hash_strings
 from streamcluster.sources.base import runs_within
 from streamcluster.storage.location import Location
@@ -30,6 +33,10 @@ _ABSENT = 2**32 - 1  # in place of a segment, and above them all
 _NOISE = _ABSENT - 1  # likewise
 _SPREAD = np.uint64(0x9E3779B97F4A7C15)  # odd, so that no two integers have the same product
 
+# Integer ids need no sorting if an array with a place for each value is small and not too empty.
+_MOST_PLACES, _PLACES_A_ROW = _DISKLESS_BYTES // 2, 16
+
+Moves = dict[tuple[int, ...], int]  # ids, by their earlier and present segment
 Reader = Callable[[Location], np.ndarray]  # from a file to rows of words: a key, then any segments
 
 
@@ -190,18 +197,48 @@ def _by_partition(
             yield from pool.map(partial(merge, scratch, starts), range(each))
 
 
+def _dense_range(files: list[Location]) -> range | None:
+    """That of integer ids, if it is short enough to give each value a place in an array."""
+    ends, n_rows = [], 0
+    for file in files:
+        with opened(file) as parquet:
+            kind, footer = parquet.schema_arrow.types[0], parquet.metadata
+        if not pa.types.is_signed_integer(kind):
+            return None
+        for group in map(footer.row_group, range(footer.num_row_groups)):
+            known = group.column(0).statistics
+            if not (known and known.has_min_max):
+                return None
+            ends += [known.min, known.max]
+        n_rows += footer.num_rows
+    if not ends or max(ends) - min(ends) >= min(_MOST_PLACES, _PLACES_A_ROW * n_rows):
+        return None
+    return range(min(ends), max(ends) + 1)
+
+
+def _places(ids: pa.Array, span: range) -> np.ndarray:
+    return np.subtract(ids.to_numpy(), span.start, dtype=np.int64)
+
+
 def id_problems(run: Location) -> dict[str, int]:
     """Rows without an id, and rows that repeat an earlier row's."""
     files = _files(run)
     words = 1 if pa.types.is_integer(_id_type(files)) else 2
     counts = {}  # of each file's rows, and of its ids
 
-    def read(file: Location) -> np.ndarray:
+    def read(file: Location) -> pa.Array:
         (ids,) = _with_ids(table := _columns(file))
         counts[file.path] = len(table), len(ids)
-        return _keys(ids, words, mixed=False)
+        return ids
 
-    distinct = sum(_by_partition([(files, read)], words, words, len))
+    if span := _dense_range(files):
+        seen = np.zeros(len(span), bool)
+        with ThreadPoolExecutor(_THREADS) as pool:
+            list(pool.map(lambda file: seen.put(_places(read(file), span), True), files))
+        distinct = int(np.count_nonzero(seen))
+    else:
+        inputs: Any = [(files, lambda file: _keys(read(file), words, mixed=False))]
+        distinct = sum(_by_partition(inputs, words, words, len))
     n_rows, given = map(sum, zip((0, 0), *counts.values(), strict=True))
     return {"missing_ids": n_rows - given, "duplicate_ids": given - distinct}
 
@@ -209,6 +246,43 @@ def id_problems(run: Location) -> dict[str, int]:
 def migration(earlier: Location, run: Location, has_noise: bool = False) -> list[dict[str, Any]]:
     """Ids by their earlier and present segment; -1 is noise, and None absent or left out."""
     sides = [_files(earlier), _files(run)]
+    moves = _moves_in_place(sides, has_noise) or _moves_by_sorting(sides, has_noise)
+    shown = {_ABSENT: None, _NOISE: NOISE}
+    return [
+        {"from": shown.get(a, a), "to": shown.get(b, b), "rows": rows}
+        for (a, b), rows in sorted(moves.items())
+    ]
+
+
+def _moves_in_place(sides: list[list[Location]], has_noise: bool) -> Moves | None:
+    """For dense integer ids, with a byte for each on each side. None if that is too little."""
+    if not (span := _dense_range([*sides[0], *sides[1]])):
+        return None
+    named = np.r_[:254, _NOISE, _ABSENT]  # by their lowest byte
+
+    def lowest_segments(files: list[Location]) -> np.ndarray | None:
+        lowest = np.full(len(span), 255, np.uint8)
+        for file in files:
+            ids, column = _with_ids(_with_segments(file, has_noise))
+            segments = column.to_numpy()
+            if segments.view(np.int32).max(initial=0) >= 254:
+                return None
+            np.minimum.at(lowest, _places(ids, span), segments.astype(np.uint8))
+        return lowest
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        before, after = pool.map(lowest_segments, sides)
+    if before is None or after is None:
+        return None
+    counts = np.zeros((256, 256), np.int64)
+    for own in spans(len(span), 1):
+        pairs = before[own].astype(np.uint16) << 8 | after[own]
+        counts += np.bincount(pairs, minlength=counts.size).reshape(counts.shape)
+    counts[255, 255] = 0  # values that are no id
+    return {(int(named[a]), int(named[b])): int(counts[a, b]) for a, b in np.argwhere(counts)}
+
+
+def _moves_by_sorting(sides: list[list[Location]], has_noise: bool) -> Moves:
     kinds = set(map(_id_type, sides))
     mixed = len(kinds) > 1 and not all(map(_is_text, kinds))
     # The largest unsigned integers have the bits of negative ones.
@@ -231,8 +305,4 @@ def migration(earlier: Location, run: Location, has_noise: bool = False) -> list
     inputs: Any = [(files, partial(read, side)) for side, files in enumerate(sides)]
     for own in _by_partition(inputs, words, words + 1, count):
         moves.update(own)
-    shown = {_ABSENT: None, _NOISE: NOISE}
-    return [
-        {"from": shown.get(a, a), "to": shown.get(b, b), "rows": rows}
-        for (a, b), rows in sorted(moves.items())
-    ]
+    return moves

@@ -49,6 +49,7 @@ class Past(NamedTuple):
     X: np.ndarray  # today's sample in its features
     labels: np.ndarray  # positions among `ids`; noise comes after them
     shapes: Index | None = None  # what gave the labels, if segments are more than their centres
+    whole: Any = None  # `X` with NaN for the features that today lacks, if it lacks any
 
 
 def segments_of(fit: Fit) -> Segments:
@@ -114,9 +115,9 @@ def look_back(
         index = by_group(earlier.model, earlier.model.index(X.dtype))
         shapes = None if isinstance(earlier.model, CenterModel) else index
         return Past(earlier.ids, means, X, index.labels(Chunk(X, None, 0)), shapes)
-    means = view.without_the_rest(means)
+    whole, means = view.with_the_rest(X, means.shape[1]), view.without_the_rest(means)
     if not later_steps.steps:
-        return Past(earlier.ids, means, X, nearest(X, means))
+        return Past(earlier.ids, means, X, nearest(X, means), whole=whole)
     # Unit rows of fewer columns: only the directions of the means still hold.
     directions = on_sphere(means, means)
     labels = nearest(X, directions)
@@ -174,9 +175,12 @@ def _pairs(means: np.ndarray, earlier: np.ndarray, apart: np.ndarray) -> Any:
         return np.sqrt(np.minimum(distances, 2 * apart)) + 1e-3 * np.sqrt(distances)
 
     if len(means) * len(earlier) <= _MOST_PAIRS:
+        table = costs(distances_between(means, earlier), apart)
+        if len(set(cheapest := table.argmin(axis=1))) == len(means):  # spares a slow import
+            return np.arange(len(means)), cheapest
         from scipy.optimize import linear_sum_assignment
 
-        return linear_sum_assignment(costs(distances_between(means, earlier), apart))
+        return linear_sum_assignment(table)
     # Under such a cost, taking the cheapest pairs first is close to the best assignment.
     near, squares = nearest_few(means, earlier, min(_CANDIDATES, len(earlier)))
     order = np.argsort(costs(np.sqrt(squares), apart[near]), axis=None, kind="stable")

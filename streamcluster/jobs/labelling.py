@@ -42,14 +42,22 @@ class Totals(NamedTuple):
     ends: Any  # rows that wait for the rest of their stored chunk
     given: Any = None  # sums of the `profiled` columns before their projection, if they have one
     nearest: Any = None  # the exemplars
+    described: Any = None  # as `Described.totals` gives them
 
     def reordered(self, order: np.ndarray) -> "Totals":
-        """Of an array, which has no outliers or columns. The sums are moved in place."""
+        """Without noise. The sums are moved in place."""
         for own in spans(self.sums.shape[1], len(order)):
             self.sums[:, own] = self.sums[order, own]
         given = None if self.given is None else self.given[order]
         nearest = self.nearest.renumbered(np.argsort(order).astype(np.int32))
-        return self._replace(sizes=self.sizes[order], given=given, nearest=nearest)
+        moved = self._replace(sizes=self.sizes[order], given=given, nearest=nearest)
+        columns = [column[order] for column in self.columns]
+        described = self.described and [column[order] for column in self.described]
+        return moved._replace(outliers=self.outliers[order], columns=columns, described=described)
+
+
+def _added(a: list[np.ndarray] | None, b: list[np.ndarray] | None) -> list[np.ndarray] | None:
+    return list(map(operator.add, a, b)) if a and b else b
 
 
 class _Labelling:
@@ -84,6 +92,12 @@ class _Labelling:
             far = distances > self.fences[places]
             total_columns(chunk.records.numbers, chunk.records.codes, labels, *total.columns)
             sample = sample._replace(extra=chunk.records.numbers[:, which].T)
+        described, shown = total.described, self._shown(chunk)
+        if columns := self.extras.described:
+            values = columns.values(chunk)
+            described = _added(described, columns.totals(values, labels, len(self.ids)))
+            sample, shown = sample._replace(described=values[:, which].T), [*shown, values]
+        nearest = self.exemplars.pick(chunk, found, shown)
         results = [self.ids[places], distances, far]
         if self.extras.probabilities:
             results.append(np.asarray(probabilities, np.float64))
@@ -96,8 +110,17 @@ class _Labelling:
             left_out=total.left_out + count_reasons(given),
             sample=self.strata.merge(total.sample, [sample]),
             ends=ends if total.ends is None else self.writer.merge(total.ends, ends),
-            nearest=self.exemplars.merge(total.nearest, self.exemplars.pick(chunk, found)),
+            nearest=self.exemplars.merge(total.nearest, nearest),
+            described=described,
         )
+
+    def _shown(self, chunk: Chunk) -> list[np.ndarray]:
+        """The rows in the input's units, as blocks of (columns, rows)."""
+        if self.by_column:
+            return [chunk.records.numbers, chunk.records.codes]
+        rows = chunk.X if self.view is None or chunk.given is None else chunk.given
+        is_whole = self.view is None or self.view.positions is None
+        return [rows.T] if isinstance(rows, np.ndarray) and is_whole else []
 
     def _write(self, given: Chunk, results: RowResults) -> tuple[Any, int]:
         """What waits for `Writer.merge`, and how many ties the order in `top` rests on."""
@@ -136,7 +159,8 @@ class _Labelling:
         rest = columns, sample, ends, given, self.exemplars.merge(a.nearest, b.nearest)
         sums = np.add(a.sums, b.sums, out=a.sums if self.in_place else None)
         counts = map(operator.add, a[3:6], b[3:6])
-        return Totals._make([a.sizes + b.sizes, a.cost + b.cost, sums, *counts, *rest])
+        described = _added(a.described, b.described)
+        return Totals._make([a.sizes + b.sizes, a.cost + b.cost, sums, *counts, *rest, described])
 
     def finished(self, totals: Totals) -> Totals:
         totals = totals._replace(nearest=self.exemplars.finish(totals.nearest))

@@ -11,20 +11,25 @@ from streamcluster.engine.left_out import by_reason, warn_of
 from streamcluster.engine.progress import listener
 from streamcluster.fitting.fits import Fit
 from streamcluster.fitting.saving import save_fit
-from streamcluster.jobs import identity, profiles
+from streamcluster.jobs import identity, profiles, splits
 from streamcluster.jobs import summary as findings
 from streamcluster.jobs.centers import write_centers
 from streamcluster.jobs.config import JobConfig
+from streamcluster.jobs.described import for_summary
 from streamcluster.jobs.exemplars import Examples, exemplars_each, write_exemplars
 from streamcluster.jobs.fitting import Segmentation
+from streamcluster.jobs.history import history_after
 from streamcluster.jobs.labelling import Totals, label_rows
-from streamcluster.jobs.measuring import label_and_measure
+from streamcluster.jobs.measuring import label_and_measure, label_table
 from streamcluster.jobs.saving import Saving
 from streamcluster.jobs.strata import Sample
+from streamcluster.jobs.tails import tails_of
 from streamcluster.layouts.base import Layout
 from streamcluster.parameters import estimator_name
+from streamcluster.report.cards import Profiles
 from streamcluster.report.page import render_report
 from streamcluster.report.signatures import Averages
+from streamcluster.report.wording import what_sets_apart
 from streamcluster.sources.base import Source
 from streamcluster.storage.location import Location
 
@@ -41,7 +46,16 @@ def write_rows(
     for unknown in sorted(set(settings.names) - set(names)):
         log.warning("There is no segment %s to name %r.", unknown, settings.names[unknown])
     fit = replace(fit, segments=known._replace(names=list(names.items())))
-    if fitted.finish is None:
+    if doubt := fitted.doubt:
+        numbered = fitted.drifts is not None
+        if not (found := label_table(layout, fit, doubt.most_cost, draft, saving, numbered)):
+            log.info("Some rows are unlike any that were drawn, so all rows are fitted.")
+            again = doubt.thorough()
+            choice = fitted.choice and fitted.choice | (again.choice or {})
+            again = again._replace(lost_columns=fitted.lost_columns, choice=choice)
+            return write_rows(settings, again, layout, draft, saving)
+        fit, totals, sample = found
+    elif fitted.finish is None:
         totals, sample = label_rows(layout, fit, draft, saving, fitted.start == "frozen")
     else:
         fit, totals, sample = label_and_measure(
@@ -66,8 +80,9 @@ def write_results(
     names, k = dict(known.names), len(ids)
     group_means = totals.sums / np.maximum(totals.sizes, 1)[:, None]
     means, sizes, weights = group_means[:k], totals.sizes[:k], sample.weights(totals.sizes)
+    details = splits.when_scoring(fit, sample, weights) if scoring else fitted.splits or {}
     if known.means is None:
-        known = known._replace(means=means)
+        known = known._replace(means=means, **tails_of(sample, k, fit.preparation))
     else:  # a job's model that is scored with
         origins = np.r_[known.means, group_means[k:]] if fit.model.has_noise else known.means
         moved = identity.drift_of(sample.X, sample.labels, weights, group_means, origins)[:k]
@@ -78,20 +93,30 @@ def write_results(
     write_exemplars(totals.nearest, ids, layout, draft / "exemplars.parquet")
     embedded = profiles.is_embedding(fit.preparation, rows.n_features)
     carried = list(layout.copied.carried) if layout.copied else []
-    examples = Examples(totals.nearest, layout, len(ids)) if embedded or carried else None
+    examples = Examples(totals.nearest, layout, len(ids))
     telling = [] if embedded and layout.features is None else traits  # x17 tells nobody anything
-    phrases = profiles.what_sets_apart(telling, len(totals.sizes), examples if embedded else None)
+    otherwise = examples.phrase if embedded else None
+    phrases = what_sets_apart(telling, len(totals.sizes), settings.run_date, otherwise)
     groups = findings.describe_segments(ids, totals, names, phrases, drifts, last)
     segments, noise = groups[:k], groups[k] if fit.model.has_noise else None
+    for position, item in enumerate(segments):
+        item |= {"split": position in details, "split_detail": details.get(position)}
+        if item["split"]:
+            log.warning("%s.", splits.in_words(item).replace("segment", "Segment", 1))
     for key, values in fit.model.describe().items():
         for item, value in zip(segments, values, strict=True):
             item[key] = value
-    (draft / "profile.csv").write(profiles.profile_csv(groups, traits))
+    described = profiles.described_traits(totals, sample, layout.extras.described)
+    *by_group, overall = for_summary(described, len(groups))
+    for item, own in zip(groups, by_group, strict=True):
+        item |= {"described": own} if own else {}
+    (draft / "profile.csv").write(profiles.profile_csv(groups, traits + described))
 
     n_rows, left_out = int(totals.sizes.sum()), by_reason(totals.left_out, rows.origin)
     warn_of(left_out)
     summary = {
         "run": draft.name,
+        "run_date": settings.run_date.isoformat(),
         "written_by": f"streamcluster {__version__}",
         "input": rows.origin.name,
         "mode": settings.mode,
@@ -111,6 +136,7 @@ def write_results(
         "resumed": not scoring and fit.resumed,
         "start": fitted.start,
         "choice": fitted.choice,
+        "watches_splits": known.tails is not None,
         "segments": segments,
         **({"noise": noise} if noise else {}),
         "next_segment": max(int(ids.max()) + 1, last["next_segment"] if last else 0),
@@ -119,6 +145,7 @@ def write_results(
         "top": settings.top,
         "probabilities": layout.extras.probabilities,
         "carried": carried,
+        **({"described": overall} if overall else {}),
         **layout.finish(draft, ids, names),
         **findings.describe_preparation(fit.preparation, settings),
         **findings.describe_table(layout, totals, draft),
@@ -128,14 +155,14 @@ def write_results(
     if fitted.lost_columns:
         summary["lost_columns"] = fitted.lost_columns
     comparable = last if drifts is not None else None
+    summary["history"] = history_after(comparable)
     summary |= findings.describe_changes(
         summary, comparable, fitted.migration, draft, Location.of(settings.output)
     )
     summary["held_back"] = list(settings.gates.failures(summary, last))
     cube = layout.overview(draft, summary), _averages(fit, totals, rows.origin)
-    page = render_report(
-        summary, telling, sample.X, sample.labels, weights, fit.attributes(), *cube, examples
-    )
+    shown = Profiles(telling, described, examples)
+    page = render_report(summary, shown, sample.X, sample.labels, weights, fit.attributes(), *cube)
     (draft / "report.html").write(page.encode())
     return summary
 

@@ -6,25 +6,42 @@ from streamcluster.kernels.jit import inline, kernel
 
 SOFT_LIMIT = 4.0  # deviations, beyond which a value grows only logarithmically
 _BLOCK = 96  # rows that stay in the cache while each column is written
+_ROOT_HALF_BITS, _LOG_2 = int(np.sqrt(0.5).view(np.int64)), float(np.log(2))
 
 
 @inline
-def _signed_log1p(value: float, knee: float) -> float:
-    log = np.log(np.float32(min(abs(value) * (1 / knee) + 1, 1e38)))  # float32's is faster
-    return -np.log1p(log) if value < 0 else log
+def _log(value: float) -> float:
+    """Of a value of at least 1, within 1e-10. Unlike the library's, it becomes vector code."""
+    bits = np.float64(value).view(np.int64)
+    exponent = (bits - _ROOT_HALF_BITS) >> 52
+    near_one = np.int64(bits - (exponent << 52)).view(np.float64)
+    s = (near_one - 1) / (near_one + 1)  # the logarithm is 2 artanh(s)
+    t = s * s
+    series = 1 + t * (1 / 3 + t * (1 / 5 + t * (1 / 7 + t * (1 / 9 + t * (1 / 11)))))
+    return 2 * s * series + np.int32(exponent) * _LOG_2
+
+
+@inline
+def _take_logs(values: np.ndarray, knee: float, out: np.ndarray, count: int) -> None:
+    """`signed_log1p` of the first `count` values, but anything for NaN."""
+    factor, negatives = 1 / knee, 0
+    for i in range(count):
+        out[i] = _log(min(abs(values[i]) * factor + 1, 1e38))
+        negatives += values[i] < 0
+    for i in range(count if negatives else 0):
+        out[i] = -_log(1 + out[i]) if values[i] < 0 else out[i]
 
 
 def signed_log1p(values: np.ndarray, knee: float) -> np.ndarray:
     """log1p(|x| / knee), with the sign of x. Refunds and other negatives take log1p twice."""
-    out = np.array(values, np.float64)
-    _signed_log1p_all(out, float(knee))
-    return out
+    values, out = np.ascontiguousarray(values, np.float64), np.empty(len(values))
+    _signed_log1p(values, float(knee), out)
+    return np.where(np.isnan(values), np.nan, out)
 
 
-@kernel("values")
-def _signed_log1p_all(values: np.ndarray, knee: float) -> None:
-    for i in range(len(values)):
-        values[i] = _signed_log1p(values[i], knee)
+@kernel("out")
+def _signed_log1p(values: np.ndarray, knee: float, out: np.ndarray) -> None:
+    _take_logs(values, knee, out, len(values))
 
 
 @kernel("out")
@@ -57,8 +74,8 @@ def assemble(
             for i in range(count):
                 scores[i] = values[i]
                 too_large += abs(values[i]) > largest
-            for i in range(count if knee else 0):
-                scores[i] = _signed_log1p(scores[i], knee)
+            if knee:
+                _take_logs(values, knee, scores, count)
             for i in range(count):
                 scores[i] = ((scores[i] if values[i] == values[i] else fill) - center) * factor
                 beyond += abs(scores[i]) > limit

@@ -26,6 +26,7 @@ ARRAY_BYTES = 1 << 10  # what Arrow spends on a piece of a column, however short
 MOST_COLUMNS = 20_000  # each is examined on its own, in Python
 _TIGHT = 320 << 20  # beyond the limit: the interpreter and libraries, and nothing to spare
 _UNCOMPRESSED_BYTES = 128 << 20  # of a spilled table
+_SHORT_BYTES = 32  # values up to this size all count as the longest, which spares adding them up
 _STRINGS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 GAP_MARKS = ["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "\\n"]
@@ -102,7 +103,11 @@ def decoded_bytes(records: pa.Table) -> int:
     for piece in chain.from_iterable(records[i].chunks for i in coded):
         nbytes += piece.indices.nbytes
         if piece.type.value_type in _STRINGS:
-            nbytes += pc.sum(pc.binary_length(piece.dictionary).take(piece.indices)).as_py() or 0
+            lengths = pc.binary_length(piece.dictionary)
+            if (longest := pc.max(lengths).as_py() or 0) <= _SHORT_BYTES:
+                nbytes += longest * len(piece)
+            else:
+                nbytes += pc.sum(lengths.take(piece.indices)).as_py() or 0
     return nbytes
 
 
