@@ -32,9 +32,13 @@ class Segments(NamedTuple):
     fences: np.ndarray | None = None  # the distance beyond which a row of a table is an outlier
     means: Any = None  # of their rows, once those are labelled
     names: Any = ()  # pairs of id and name
+    tails: Any = None  # quantiles of their rows, as `jobs.tails` has them
+    tail_rows: Any = None  # how many rows those come from
 
     def attributes(self) -> dict[str, Any]:
         rest = {"means": self.means, "fences": self.fences, "names": list(self.names)}
+        if self.tails is not None:
+            rest |= {"tails": self.tails, "tail_rows": self.tail_rows}
         return {"segment_ids_": self.ids, "segments_": rest}
 
 

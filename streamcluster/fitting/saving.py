@@ -102,7 +102,9 @@ def _segments(content: dict[str, Any], shapes: Shapes) -> Segments | None:
         return None
     ids = content.get("segment_ids_", np.arange(shapes["k"], dtype=np.int32))
     segments = Segments(ids, **content["segments_"])
-    shapes.check("segments_", segments, ("i k", "?f k", "f k d", "list names"))
+    tails = "?f k 2 11 tails", "?i k"
+    shapes.check("segments_", segments, ("i k", "?f k", "f k d", "list names", *tails))
+    need((segments.tails is None) == (segments.tail_rows is None), "segments_")
     named = all(type(n) is int and type(name) is str for n, name in segments.names)
     need(named and (np.diff(ids, prepend=-1) > 0).all(), "segments_")
     return segments

@@ -3,8 +3,11 @@
 import logging
 from typing import Any
 
+import numpy as np
+
 from streamcluster.fitting.fits import Fit, fit_model
 from streamcluster.fitting.opening import Opened
+from streamcluster.jobs.identity import DRIFT_FLAG, Past
 from streamcluster.parameters import (
     USUAL_KS,
     ChoosingParameters,
@@ -15,6 +18,7 @@ from streamcluster.storage.location import Location
 
 log = logging.getLogger(__name__)
 _CLEARLY_BETTER = 1.05  # in variance ratio
+_MOSTLY = 0.8  # the share of their rows that two segments have in common if they are the same
 
 
 def settle_k(
@@ -39,6 +43,39 @@ def settle_k(
         log.info("Keeping k=%s: k=%s is not clearly better.", before, k)
         k = before
     return k, {**choice.as_dict(fit.n_passes), "kept_earlier_k": k != best}
+
+
+def added_before(last: dict[str, Any] | None) -> list[int]:
+    """The segments that earlier runs made for new groups. Later ones do not merge them again."""
+    return list(((last or {}).get("choice") or {}).get("added_segments", []))
+
+
+def with_segments_for(groups: list[np.ndarray], past: Past) -> Past:
+    """As if each group of rows had been a segment, after the others and before any noise."""
+    k = len(past.ids)
+    labels = np.where(past.labels < k, past.labels, k + len(groups))
+    for position, rows in enumerate(groups, k):
+        labels[rows] = position
+    return past._replace(ids=np.r_[past.ids, np.full(len(groups), -1)], labels=labels)
+
+
+def keeps(added: list[int], past: Past, labels: np.ndarray, weights: np.ndarray) -> bool:
+    """Whether each of these earlier segments that still has rows is a cluster among `labels`."""
+    for position in np.flatnonzero(np.isin(past.ids, added)):
+        if (own := past.labels == position).any():
+            shared = np.bincount(labels[own], weights[own])
+            if shared.max() < _MOSTLY * weights[labels == shared.argmax()].sum():
+                return False
+    return True
+
+
+def additions(
+    added: list[int], groups: list[np.ndarray], segments: np.ndarray, drifts: dict[int, float]
+) -> dict[str, Any]:
+    """For the summary's `choice`: the earlier additions that stayed in place, and today's."""
+    stayed = {segment for segment in added if drifts.get(segment, np.inf) <= DRIFT_FLAG}
+    homes = {int(np.bincount(segments[rows]).argmax()) for rows in groups}
+    return {"added_segments": sorted(stayed | (homes - set(drifts)))}
 
 
 def _by_bic(opened: Opened, settings: Any, before: int) -> tuple[int, dict[str, Any]]:

@@ -17,6 +17,7 @@ class Gates(Settings):
     min_segment_share: Share | None = None
     max_drift: Annotated[float, Field(ge=0)] | None = None  # in deviations
     max_noise_share: Share | None = None
+    max_splits: Annotated[int, Field(ge=0)] | None = None  # segments that hold two groups
 
     def failures(self, run: Summary, last: Summary | None) -> Iterator[str]:
         drop = 1 - run["n_rows"] / last["n_rows"] if last else 0
@@ -37,6 +38,18 @@ class Gates(Settings):
             )
         if self.max_drift is not None:
             yield from _drifts(self.max_drift, run, last)
+        if self.max_splits is not None:
+            yield from _splits(self.max_splits, run)
+
+
+def _splits(limit: int, run: Summary) -> Iterator[str]:
+    from streamcluster.jobs.splits import in_words  # a config is read without NumPy
+
+    split = [item for item in run["segments"] if item["split"]]
+    if len(split) > limit:
+        yield from _first_few([f"{in_words(item)}, beyond max_splits {limit}" for item in split])
+    if not run["watches_splits"]:
+        yield "its model keeps no record of the segments' tails, so max_splits cannot be checked"
 
 
 def _first_few(failures: list[str]) -> list[str]:

@@ -25,6 +25,8 @@ def prepare(fit: Fit, settings: JobConfig) -> Fit:
         raise InputError(f"A {estimator} has no segments to score with.")
     if settings.gates.max_drift is not None and fit.segments is None:
         raise InputError("max_drift needs the model of a job; this one was saved from Python.")
+    if settings.gates.max_splits is not None and fit.segments is None:
+        raise InputError("max_splits needs the model of a job; this one was saved from Python.")
     fitted = TableOptions.parse(fit.settings.table, "The model's table")
     kind = algorithm_named(algorithm, settings.parameters)[1]
     given = {name: checked_value(kind, name, value) for name, value in settings.parameters.items()}
@@ -47,8 +49,11 @@ def prepare(fit: Fit, settings: JobConfig) -> Fit:
             applied.setdefault(name, None)
         elif name in applied:
             anew[name] = TableOptions.model_fields[name].default
+    anew["run_date"] = None  # the job gives its own when it reads, and the model keeps none
     if "rename" in anew:  # the model's other settings may rest on its own pairs
         anew["rename"] = fitted.rename | anew["rename"]
+    if settings.describe:  # an array's model takes every column that is not excluded
+        anew["exclude"] = [*anew.get("exclude", fitted.exclude), *settings.describe]
     merged = TableOptions.parse(fitted.model_dump() | anew, "table")
     table = merged.model_dump(exclude_defaults=True) or (fit.settings.table and {})
     changes = {"memory_limit": settings.memory_limit, "table": table, **applied}

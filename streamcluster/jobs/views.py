@@ -83,6 +83,14 @@ class EarlierView:
         """Whether today has every column of the earlier model, whose centres are this wide."""
         return len(self._shared) == (width if self._step is None else self._step.n_given)
 
+    def with_the_rest(self, X: np.ndarray, width: int) -> np.ndarray:
+        """Rows of this view, with NaN in the earlier model's features that today lacks."""
+        if not isinstance(X, np.ndarray) or X.shape[1] == width:
+            return X
+        full = np.full((len(X), width), np.nan, X.dtype)
+        full[:, self._shared] = X
+        return full
+
     def without_the_rest(self, means: np.ndarray) -> np.ndarray:
         """The earlier model's own points, had it lacked the columns that today lacks."""
         if self._step is None:

@@ -1,0 +1,87 @@
+"""How far each segment reaches, so that a later run can tell which rows are beyond it.
+
+A model keeps quantiles of each column, and no rows.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamcluster.jobs.strata import Sample
+from streamcluster.preparation.steps import Preparation
+
+# The share of a segment's rows beyond each stored quantile, from the median outwards.
+LEVELS = 0.5 ** np.arange(1, 12)
+_USUAL = 3  # the level, a sixteenth, between whose two quantiles a column's usual range lies
+_MOST_SEGMENTS, _MOST_COLUMNS = 200, 20_000  # columns of all segments: 3.5 MB of a model
+_MOST_ROWS, _MOST_VALUES = 10_000, 600_000  # of a segment, and of all: some 20 ms
+
+
+class Tails(NamedTuple):
+    """A segment's. The last column is the `remoteness` of rows."""
+
+    quantiles: np.ndarray  # (2, levels, columns + 1): of the values, and of their negatives
+    n_rows: int  # from which they come
+
+    def sides(self, X: np.ndarray) -> np.ndarray:
+        """(2, columns + 1, rows), to compare with the quantiles."""
+        values = np.vstack([X.T, remoteness(X, self.quantiles[..., :-1])])
+        return np.stack([values, -values])
+
+    def share_beyond(self, side: int, column: int, value: float) -> float:
+        """At most."""
+        passed = LEVELS[self.quantiles[side, :, column] < value]
+        return float(passed.min(initial=1))
+
+
+def remoteness(X: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
+    """From the median, in each column's usual range. It shows what no one column does."""
+    ranges = quantiles[0, _USUAL] + quantiles[1, _USUAL]
+    scores = (X - quantiles[0, 0]) / np.where(ranges > 0, ranges, np.inf)
+    return np.sqrt(np.einsum("ij,ij->i", scores, scores))
+
+
+def measurements(preparation: Preparation, width: int) -> np.ndarray:
+    """The features that are not categories, whose values are apart by their nature."""
+    if preparation.features is None or preparation.projection is not None:
+        return np.arange(width)
+    columns = preparation.features.columns
+    wanted = [column.kind != "category" for column in columns]
+    return np.flatnonzero(np.repeat(wanted, [column.width for column in columns]))
+
+
+def members(
+    labels: np.ndarray, draws: np.ndarray, k: int, width: int
+) -> Iterator[tuple[np.ndarray, float]]:
+    """As many of each segment's sampled rows as there is time for, and how many each stands for."""
+    most = min(_MOST_ROWS, _MOST_VALUES // (k * width))
+    for segment in range(k):
+        own = np.flatnonzero(labels == segment)
+        if len(own) <= most:
+            yield own, 1.0
+        else:  # a draw's last digits do not depend on the rate at which its stratum was sampled
+            first = np.argpartition(draws[own] * 2**24 % 1, most)[:most]
+            yield own[np.sort(first)], len(own) / most
+
+
+def tails_of(sample: Sample, k: int, preparation: Preparation) -> dict[str, Any]:
+    """As fields of `Segments`; none for sparse rows or very many columns and segments."""
+    columns = measurements(preparation, sample.X.shape[1])
+    too_many = k > _MOST_SEGMENTS or k * len(columns) > _MOST_COLUMNS
+    if too_many or not len(columns) or not isinstance(sample.X, np.ndarray):
+        return {}
+    tails, counts = np.zeros((k, 2, len(LEVELS), len(columns) + 1)), np.zeros(k, np.int64)
+    for segment, (rows, _) in enumerate(members(sample.labels, sample.draws, k, len(columns))):
+        if len(rows):
+            X, own = sample.X[rows][:, columns], tails[segment]
+            own[..., :-1] = _quantiles(X)
+            own[..., -1:] = _quantiles(remoteness(X, own[..., :-1])[:, None])
+            counts[segment] = len(rows)
+    return {"tails": tails, "tail_rows": counts}
+
+
+def _quantiles(X: np.ndarray) -> np.ndarray:
+    ordered, places = X.T.copy(), (LEVELS * len(X)).astype(int)
+    ordered.sort()
+    return np.stack([ordered[:, -1 - places].T, -ordered[:, places].T])
