@@ -14,6 +14,7 @@ from streamcluster.storage.location import Location
 _USUAL, _USUAL_IN_ALL = 10, 300_000  # of a segment; and of all, which is 6 MB without columns
 _COPIES = 5  # of the kept columns, while twice as many candidates are joined and thinned
 _ALWAYS_FITS = 32 << 20  # bytes of kept columns
+_MOST_VALUES = 1 << 20  # of all exemplars, beyond which the report shows only their ids
 _SHOWN, _BRIEF, _LONG = 3, 60, 240  # rows; characters of each in a description and in the report
 
 
@@ -24,10 +25,12 @@ class Nearest(NamedTuple):
     distances: np.ndarray
     rows: np.ndarray
     columns: Any  # an Arrow table of the id and the carried columns, or None
+    values: Any = None  # (rows, columns) in the input's units, for the report
 
     def take(self, which: np.ndarray) -> "Nearest":
         columns = None if self.columns is None else self.columns.take(which)
-        return Nearest(self.labels[which], self.distances[which], self.rows[which], columns)
+        values = None if self.values is None else self.values[which]
+        return Nearest(self.labels[which], self.distances[which], self.rows[which], columns, values)
 
     def renumbered(self, numbers: np.ndarray) -> "Nearest":
         labels = numbers[self.labels]
@@ -51,12 +54,16 @@ class Exemplars:
         carries = self._copied is not None and self._copied.carried
         self._room = max(_ALWAYS_FITS, layout.rows.budget.limit // _COPIES) if carries else np.inf
 
-    def pick(self, chunk: Chunk, found: Assignment) -> list[Nearest]:
+    def pick(self, chunk: Chunk, found: Assignment, shown: list[np.ndarray]) -> list[Nearest]:
+        """`shown` are blocks of (columns, rows), whose values the exemplars keep."""
         which = least_by_label(found.labels, found.distances, self.k + 1, self.each)
         which = which[found.labels[which] < self.k]  # noise has no exemplars
         rows = chunk.start + which if chunk.numbers is None else chunk.numbers[which]
         columns = self._copied.of(chunk.records.raw, which) if self._copied else None
-        return [Nearest(found.labels[which], found.distances[which], rows, columns)]
+        values = None
+        if 0 < sum(map(len, shown)) * self._most <= _MOST_VALUES:
+            values = np.hstack([block[:, which].T for block in shown], dtype=np.float64)
+        return [Nearest(found.labels[which], found.distances[which], rows, columns, values)]
 
     def merge(self, a: list[Nearest], b: list[Nearest]) -> list[Nearest]:
         both = a + b
@@ -65,7 +72,7 @@ class Exemplars:
         return both if is_small and nbytes <= 2 * self._room else [self.finish(both)]
 
     def finish(self, parts: list[Nearest]) -> Nearest:
-        *arrays, tables = zip(*parts, strict=True)
+        *arrays, tables, blocks = zip(*parts, strict=True)
         labels, distances, rows = map(np.concatenate, arrays)
         columns = None
         if self._copied:
@@ -73,7 +80,8 @@ class Exemplars:
 
             columns = pa.concat_tables(tables, promote_options="permissive")
         which = least_by_label(labels, distances, self.k, self.each)
-        kept = Nearest(labels, distances, rows, columns).take(which)
+        values = None if blocks[0] is None else np.concatenate(blocks)
+        kept = Nearest(labels, distances, rows, columns, values).take(which)
         if kept.columns is not None and kept.columns.nbytes > self._room:
             raise InputError(
                 f"The carried columns of {self._most:,} exemplars do not fit in memory: lower "
@@ -115,11 +123,11 @@ class Examples:
         self._starts = own.labels.searchsorted(np.arange(k + 1)).tolist()
         self.key = layout.id_column or "row"
         keys = own.columns[self.key].to_pylist() if layout.id_column else own.rows.tolist()
-        self._keys, self._distances = [_cut(str(key), _BRIEF) for key in keys], own.distances
+        self._keys = [_cut(str(key), _BRIEF) for key in keys]
         self._texts = layout.copied.texts(own.columns, _LONG + 1) if layout.copied else {}
         # Of a title and a language, say, the longer tells more.
         self._telling = max(self._texts.values(), key=lambda t: sum(map(len, t)), default=None)
-        self.text_columns = list(self._texts)
+        self.text_columns, self._values = list(self._texts), own.values
 
     def _span(self, label: int) -> range:
         return range(self._starts[label], self._starts[label + 1])
@@ -132,10 +140,14 @@ class Examples:
             return f"like {'; '.join(dict.fromkeys(said))}"
         return f"like {self.key} {', '.join(self._keys[i] for i in span)}" if span else "no rows"
 
-    def rows(self, label: int) -> list[tuple[str, float, list[str]]]:
-        """The id, distance and texts of each."""
+    def rows(self, label: int) -> list[tuple[str, list[str], Any]]:
+        """The id, the texts and any values of each."""
         return [
-            (self._keys[i], self._distances[i], [_cut(t[i], _LONG) for t in self._texts.values()])
+            (
+                self._keys[i],
+                [_cut(texts[i], _LONG) for texts in self._texts.values()],
+                None if self._values is None else self._values[i],
+            )
             for i in self._span(label)
         ]
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from streamcluster.indexes.tiled import spans
-from streamcluster.jobs.exemplars import Examples
+from streamcluster.jobs.described import figures_of
 from streamcluster.jobs.labelling import Totals
 from streamcluster.jobs.sparse import dense_part, telling_columns
 from streamcluster.jobs.strata import Sample, by_size
 from streamcluster.jobs.views import profiled
 from streamcluster.preparation.steps import Preparation
-from streamcluster.report.page import Trait
+from streamcluster.report.traits import Trait, unit_of
 from streamcluster.sources.sparse.rows import SparseRows
 
 _MOST_ARRAY_COLUMNS = 200  # the most telling are profiled
@@ -36,25 +36,43 @@ def _medians(values: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
     return medians.T
 
 
+def _evenly(sample: Sample, weights: np.ndarray) -> np.ndarray:
+    """Rows of the sample that stand for the whole: each segment at the rate of the largest."""
+    return np.flatnonzero(sample.draws * weights.max(initial=0) <= 1)
+
+
+def _medians_of_all(values: np.ndarray) -> np.ndarray:
+    return _medians(values, np.zeros(len(values), np.intp), 1)[:, 0]
+
+
 def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     return part / np.where(whole > 0, whole, np.nan)
 
 
-def _agreeing(
-    lifts: np.ndarray, differences: np.ndarray, values: np.ndarray, weights: np.ndarray
-) -> np.ndarray:
-    """Lifts on the side of the whole that the means shown are on.
+def _number_trait(
+    column: Any, sums: np.ndarray, values: np.ndarray, sample: Sample, weights: np.ndarray
+) -> Trait:
+    """Of a table's number or date, from each segment's sum and count, and the sample's values."""
+    means, overall = _ratio(*sums.T), float(_ratio(*sums.sum(axis=0)))
+    medians = _medians(values[:, None], sample.labels, len(sums))[0]
+    median = _medians_of_all(values[_evenly(sample, weights), None])[0]
+    lifts, unit = _in_deviations(means - overall, values, weights), unit_of(column.name, values)
+    return Trait(column.name, column.kind, means, medians, overall, lifts, median, unit)
 
-    After a logarithm, or with gaps filled, a feature's mean can be above the whole's while the
-    column's is below. The lift is then that of the column as it is.
-    """
+
+def _share_trait(name: str, level: str, counts: np.ndarray, sizes: np.ndarray) -> Trait:
+    shares, overall = _ratio(counts, sizes), counts.sum() / sizes.sum()
+    lifts = np.nan_to_num(_ratio(shares - overall, np.sqrt(overall * (1 - overall))))
+    return Trait(name, "share", shares, None, overall, lifts, level=level)
+
+
+def _in_deviations(differences: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     present, spread = np.isfinite(values) & (weights > 0), 0.0
     if present.any():
         values, weights = values[present].astype(np.float64), weights[present]
         deviations = values - np.average(values, weights=weights)
         spread = np.sqrt(np.average(deviations**2, weights=weights))
-    plain = np.nan_to_num(_ratio(differences, np.array(spread)))
-    return np.where(np.sign(lifts) == np.sign(differences), lifts, plain)
+    return np.nan_to_num(_ratio(differences, np.array(spread)))
 
 
 def _lifts(
@@ -100,14 +118,23 @@ def traits_of(
         if isinstance(sample.X, SparseRows):
             columns = telling_columns(totals.sums, sizes, min(most, max(count, 3 * k)))
             rows, X = dense_part(sample.X, sample.labels, columns)
-            sample, count = sample._replace(X=X, labels=sample.labels[rows]), len(columns)
+            sample, count = (
+                sample._replace(X=X, labels=sample.labels[rows], draws=sample.draws[rows]),
+                len(columns),
+            )
             totals, weights = totals._replace(sums=totals.sums[:, columns]), sample.weights(sizes)
         lifts = _lifts(totals, sample.X, weights, np.arange(len(columns)), count)
-        medians = _medians(sample.X.take(list(lifts), axis=1), sample.labels, k)
+        values = sample.X.take(list(lifts), axis=1)
+        medians = _medians(values, sample.labels, k)
+        middles = _medians_of_all(values[_evenly(sample, weights)])
         sums, titles = totals.sums.T, _titles(preparation, columns[list(lifts)].tolist())
         return [
-            Trait(title, "number", _ratio(sums[f], sizes), own, sums[f].sum() / sizes.sum(), lift)
-            for (f, lift), title, own in zip(lifts.items(), titles, medians, strict=True)
+            Trait(
+                title, "number", _ratio(sums[f], sizes), own, sums[f].sum() / sizes.sum(), lift
+            )._replace(median=middle, place=f)
+            for (f, lift), title, own, middle in zip(
+                lifts.items(), titles, medians, middles, strict=True
+            )
         ]
     starts = np.cumsum([0, *(column.width for column in features.columns)]).tolist()
     slots = [
@@ -122,17 +149,38 @@ def traits_of(
         if column.kind == "category":
             for code, level in enumerate(column.levels):
                 if slot + code in lifts:
-                    counts, name = sums[:, code + 2], f"{column.name}={level or '(missing)'}"
-                    shares, overall = _ratio(counts, sizes), counts.sum() / sizes.sum()
-                    traits.append(Trait(name, "share", shares, None, overall, lifts[slot + code]))
+                    trait = _share_trait(column.name, level, sums[:, code + 2], sizes)
+                    traits.append(trait._replace(place=number, levels=column.levels))
         elif slot in lifts:
-            values, own = sample.extra[:, number], _ratio(*sums.T)
-            mean, medians = (
-                float(_ratio(*sums.sum(axis=0))),
-                _medians(values[:, None], sample.labels, k),
-            )
-            lift = _agreeing(lifts[slot], own - mean, values, weights)
-            traits.append(Trait(column.name, column.kind, own, medians[0], mean, lift))
+            trait = _number_trait(column, sums, sample.extra[:, number], sample, weights)
+            # After a logarithm, or with gaps filled, a feature's mean can be above the whole's
+            # while the column's is below. The lift is then that of the column as it is.
+            agree = np.sign(lifts[slot]) == np.sign(trait.lifts)
+            own = np.where(agree, lifts[slot], trait.lifts)
+            traits.append(trait._replace(lifts=own, place=number))
+    return traits
+
+
+def described_traits(totals: Totals, sample: Sample, described: Any) -> list[Trait]:
+    """Of the columns in `describe`. Exemplars keep their values last."""
+    if described is None:
+        return []
+    traits, sizes, weights = [], totals.sizes, sample.weights(totals.sizes)
+    for number, (column, sums) in enumerate(zip(described.columns, totals.described, strict=True)):
+        place = number - len(described.columns)
+        if column.kind == "category":
+            levels = [*column.levels, "(other)"]
+            for level, counts in zip(levels, sums.T, strict=True):
+                if counts.any():
+                    trait = _share_trait(column.name, level, counts, sizes)
+                    traits.append(trait._replace(place=place, levels=levels, totals=counts))
+            continue
+        trait = _number_trait(column, sums[:, :2], sample.described[:, number], sample, weights)
+        if sums[:, 2].any():  # which the sample may have missed
+            trait = trait._replace(unit="amount" if trait.unit == "yes/no" else trait.unit)
+        elif sums[:, 1].any():
+            trait = trait._replace(unit="yes/no")
+        traits.append(trait._replace(place=place, totals=sums[:, 0], counts=sums[:, 1]))
     return traits
 
 
@@ -143,28 +191,6 @@ def is_embedding(preparation: Preparation, width: int) -> bool:
     if preparation.cube is not None or preparation.column_titles():
         return False
     return preparation.attributes().get("n_features_in_", width) >= _NARROWEST_EMBEDDING
-
-
-def what_sets_apart(traits: list[Trait], k: int, examples: Examples | None = None) -> list[str]:
-    """For each segment, its three largest departures from the whole, one a column.
-
-    One that has none is described by its `examples`.
-    """
-    words = {"number": ("low", "high"), "date": ("early", "late"), "share": ("seldom", "often")}
-    columns = [t.name.partition("=")[0] if t.kind == "share" else t.name for t in traits]
-    said = [[f"{word} {trait.name}" for word in words[trait.kind]] for trait in traits]
-    lifts, found = np.array([trait.lifts for trait in traits]).reshape(-1, k).T, []
-    orders = np.argsort(-np.abs(lifts) - 1e-6 * (lifts > 0))[:, :12]
-    for order, own in zip(orders, np.take_along_axis(lifts, orders, 1), strict=True):
-        phrases: dict[str, str] = {}
-        for i, lift in zip(order.tolist(), own.tolist(), strict=True):
-            if abs(lift) >= 0.25:
-                phrases.setdefault(columns[i], said[i][lift > 0])
-        found.append("; ".join(list(phrases.values())[:3]))
-    return [
-        own or (examples.phrase(label) if examples else "close to the average")
-        for label, own in enumerate(found)
-    ]
 
 
 def _as_text(text: str) -> str:
@@ -179,6 +205,9 @@ def profile_csv(segments: list[dict[str, Any]], traits: list[Trait]) -> bytes:
         for key in ("segment", "name", "size", "share", "sets_apart")
     }
     for trait in traits:
+        if trait.counts is not None:
+            columns |= {f"{trait.name}_{key}": own[:-1] for key, own in figures_of(trait)}
+            continue
         kinds = (
             {"share": trait.means}
             if trait.medians is None

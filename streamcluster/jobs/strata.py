@@ -39,6 +39,7 @@ class Sample(NamedTuple):
     X: np.ndarray
     extra: Any  # an array or Arrow table with a row for each, or None
     given: Any = None  # a view of the rows as they were before their projection, if they have one
+    described: Any = None  # (rows, columns) of `describe`
 
     def weights(self, sizes: np.ndarray) -> np.ndarray:
         """How many rows each stands for."""
@@ -82,7 +83,7 @@ class Strata:
         return both if sum(len(part.X) for part in both) <= self._most else [self.finish(both)]
 
     def finish(self, parts: list[Sample]) -> Sample:
-        *columns, blocks, extras, views = zip(*parts, strict=True)
+        *columns, blocks, extras, views, described = zip(*parts, strict=True)
         draws, labels, distances = map(np.concatenate, columns)
         kept = np.ones(len(draws), bool)
         for _, rows in by_size(labels):
@@ -97,7 +98,8 @@ class Strata:
             import pyarrow as pa
 
             extra = pa.concat_tables(extras, promote_options="permissive").take(which)
-        return Sample(draws[which], labels[which], distances[which], X, extra, given)
+        more = None if described[0] is None else _taken(described, which)
+        return Sample(draws[which], labels[which], distances[which], X, extra, given, more)
 
 
 def _taken(blocks: tuple[np.ndarray, ...], which: np.ndarray) -> np.ndarray:

@@ -49,6 +49,7 @@ class Extras(NamedTuple):
     top: int = 0
     exemplars: int | None = None
     probabilities: bool = False
+    described: Any = None  # a table's columns that are only totalled
 
     @property
     def arrays(self) -> list[str]:

@@ -10,6 +10,7 @@ from streamcluster.sources.sparse.rows import SparseRows
 WIDTH, HEIGHT, _MARGIN = 640, 400, 16
 _POINTS, _MOST_VALUES = 2500, 4_000_000  # on the map; fewer points if rows are very wide
 _SPARSE_COLUMNS = 500  # those with the most in them, which stand for all
+_LEAST_FALL = 0.001  # of the cost; a curve of less would only magnify rounding
 NOISE_COLOR = "#9aa5b1"
 _COLORS = (
     "#3b6fb6",
@@ -98,13 +99,13 @@ def scatter(
 
 
 def curve(history: Any) -> dict[str, Any] | None:
-    """The cost at each iteration."""
+    """The cost at each iteration, if it fell."""
     costs = np.asarray(history, float)
-    if not len(costs):
+    if not len(costs) or costs[0] - costs[-1] <= _LEAST_FALL * abs(costs[0]):
         return None
     x = _fitted(np.arange(len(costs)), WIDTH, 0, len(costs) - 1)
     y = _fitted(-costs, HEIGHT // 3, -costs.max(), -costs.min())
-    fall = 1 - costs[-1] / costs[0] if costs[0] else 0
+    fall = (costs[0] - costs[-1]) / abs(costs[0]) if costs[0] else 0
     return {
         "points": list(zip(x, y, strict=True)),
         "first": costs[0],

@@ -1,9 +1,8 @@
 """A run's report: one HTML file with no scripts and nothing to fetch."""
 
-import math
-from datetime import datetime
+from datetime import date
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -11,38 +10,15 @@ import numpy as np
 from streamcluster.indexes.base import NOISE
 from streamcluster.layouts.overviews import Plane
 from streamcluster.report import figures
+from streamcluster.report.cards import Profiles, card_of, flags_of
+from streamcluster.report.history import sizes_over_runs
 from streamcluster.report.maps import map_figure
 from streamcluster.report.signatures import Averages, signatures
+from streamcluster.report.traits import Trait, amount, percent
+from streamcluster.report.wording import TELLING
 
-_MOST_SEGMENTS, _MOST_TRAITS = 40, 30
-_LAST_DAY = 2_932_896  # 9999-12-31, in days from 1970
-
-
-class Trait(NamedTuple):
-    """One line of the profiles: a numeric column, or one value of a category."""
-
-    name: str
-    kind: str  # number, date or share
-    means: np.ndarray  # by segment
-    medians: np.ndarray | None
-    overall: float
-    lifts: np.ndarray  # how far each segment is from the whole, in deviations of the whole
-
-    def exactly(self, value: float) -> float | str | None:
-        if math.isnan(value):
-            return None
-        if self.kind == "date":
-            # The last microsecond of 9999, a usual "no end", rounds up to the next year in days.
-            day = _LAST_DAY if 0 <= value - _LAST_DAY < 1.001 else np.floor(value)
-            return str(np.datetime64(int(day), "D"))
-        return float(f"{value:.12g}")
-
-    def briefly(self, value: float) -> str:
-        if np.isnan(value) or self.kind == "date":
-            return str(self.exactly(value) or "")
-        if self.kind == "share":
-            return f"{value:.0%}"
-        return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
+_MOST_SEGMENTS, _MOST_TRAITS, _MOST_LEVELS = 40, 40, 8  # that are shown in full
+_MOST_LISTED = 1000  # further segments, with a line each
 
 
 @cache
@@ -54,6 +30,8 @@ def _template() -> jinja2.Template:
     environment.filters |= {
         "count": "{:,}".format,
         "percent": "{:.1%}".format,
+        "rate": percent,
+        "amount": amount,
         "heat": figures.heat,
     }
     return environment.get_template("report.html")
@@ -71,46 +49,78 @@ def _spread(sizes: np.ndarray) -> dict[str, Any]:
     return {"marks": dict(zip(names, marks, strict=True)), "path": f"M0 100{path}V100Z"}
 
 
+def _most_notable(segments: list[dict[str, Any]]) -> list[int]:
+    """Places of those that are shown in full: the largest, and before them some with a flag."""
+    by_size = np.argsort([-item["size"] for item in segments], kind="stable").tolist()
+    flagged = [i for i in by_size if flags_of(segments[i])][: _MOST_SEGMENTS // 4]
+    return sorted(list(dict.fromkeys(flagged + by_size))[:_MOST_SEGMENTS])
+
+
+def _sorted_out(traits: list[Trait], shares: np.ndarray) -> dict[str, Any]:
+    """The most telling first, with a category's values together; and those that tell nothing."""
+    worth: dict[str, float] = {}
+    for trait in traits:
+        worth[trait.column] = max(worth.get(trait.column, 0), float(shares @ trait.lifts**2))
+    telling, quiet = [], []
+    for trait in sorted(traits, key=lambda trait: -worth[trait.column]):
+        (telling if np.abs(trait.lifts).max() >= TELLING else quiet).append(trait)
+    silent = worth.keys() - {trait.column for trait in telling}
+    return {
+        "telling": telling[:_MOST_TRAITS],
+        "n_more": len(telling[_MOST_TRAITS:]),
+        "quiet": [trait for trait in quiet if trait.column in silent][:_MOST_TRAITS],
+        "n_quiet": len(silent),
+    }
+
+
+def _described_lines(traits: list[Trait]) -> list[Trait]:
+    """Of a category, only the commonest values."""
+    return [t for t in traits if t.kind != "share" or t.level in t.levels[:_MOST_LEVELS]]
+
+
+def _in_words(day: str) -> str:
+    return date.fromisoformat(day).strftime("%d %B %Y").lstrip("0")
+
+
 def render_report(
     summary: dict[str, Any],
-    traits: list[Trait],
+    profiles: Profiles,
     X: np.ndarray,
     labels: np.ndarray,
     weights: np.ndarray,
     model: dict[str, Any],
     overview: Plane | None = None,
     averages: Averages | None = None,
-    examples: Any = None,
 ) -> str:
     """`X`, `labels` and `weights` are a sample of the rows. `model` has the attributes.
 
-    `overview` and `averages` are a cube's. `examples` has each segment's exemplars in words.
+    `overview` and `averages` are a cube's.
     """
     segments = summary["segments"]
-    largest = np.argsort([-item["size"] for item in segments], kind="stable")[:_MOST_SEGMENTS]
-    shown = [{**figures.colored(segments[i]), "at": i} for i in largest]
-    shown.sort(key=lambda item: item["segment"])
+    notable = _most_notable(segments)
+    shown = [{**figures.colored(segments[i]), "at": i} for i in notable]
     noise = [summary["noise"]] if "noise" in summary else []  # its label follows the segments'
     shown += [{**figures.colored(item), "at": len(segments), "name": None} for item in noise]
+    others = [item for i, item in enumerate(segments) if i not in notable]
     shares = np.array([item["share"] for item in segments + noise])
-    telling = sorted(traits, key=lambda trait: -float(shares @ trait.lifts**2))[:_MOST_TRAITS]
     moves = {(move["from"], move["to"]): move["rows"] for move in summary["migration"] or []}
     both = sum(rows for pair, rows in moves.items() if None not in pair)
     return _template().render(
         run=summary,
-        day=datetime.strptime(summary["run"][:13], "%Y%m%dT%H%M")
-        .strftime("%d %B %Y, %H:%M UTC")
-        .lstrip("0"),
+        day=_in_words(summary["run_date"]),
         segments=shown,
-        n_shown=len(largest),
-        widest=max(item["size"] for item in shown),
+        cards=[card_of(item, profiles) for item in shown if item["size"] or item["segment"] >= 0],
+        n_shown=len(notable),
+        others=sorted(others, key=lambda item: -item["size"])[:_MOST_LISTED],
         map=overview and map_figure(overview, segments),
         looks=averages and signatures(averages, shown),
-        traits=telling,
-        examples=examples,
-        spread=examples and _spread(np.array([item["size"] for item in segments])),
+        traits=_sorted_out(profiles.traits, shares),
+        described=_described_lines(profiles.described),
+        examples=profiles.examples,
+        spread=others and _spread(np.array([item["size"] for item in segments])),
+        history=sizes_over_runs(summary, shown[: len(notable)]),
         points=figures.scatter(X, labels, weights, segments + noise),
-        convergence=figures.curve(model.get("cost_history_", [])),
+        convergence=summary["mode"] != "score" and figures.curve(model.get("cost_history_", [])),
         tree=figures.dendrogram(model),
         moves=moves,
         origins=sorted({a for a, _ in moves if a not in (None, NOISE)})[:_MOST_SEGMENTS]

@@ -165,7 +165,7 @@ def test_words_and_colours_agree_with_the_means(fit):
     rows = profile(fit["output"])
     above = [float(row["spend_mean"]) > spend.mean() for row in rows]
     assert sum(above) == 1
-    assert ["high spend" in row["sets_apart"] for row in rows] == above
+    assert "times the median" in rows[above.index(True)]["sets_apart"]
     page = (fit["output"] / "latest/report.html").read_text()
     cells = re.search(r">spend</th>(.*?)</tr>", page, re.DOTALL)[1]
     assert [red == "232" for red in re.findall(r"rgb\((\d+)", cells)] == above

@@ -3,6 +3,7 @@
 import csv
 import io
 import tracemalloc
+from datetime import date
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from streamcluster.jobs.fitting import fences_of
 from streamcluster.jobs.gates import Gates
 from streamcluster.jobs.labelling import Totals
 from streamcluster.jobs.strata import Sample
+from streamcluster.report.wording import what_sets_apart
 
 
 def sample_of(labels, X):
@@ -51,7 +53,7 @@ def test_the_profile_of_many_segments_has_the_most_telling_columns_and_true_medi
     totals = Totals(np.bincount(labels), 0, sums, *[None] * (len(Totals._fields) - 3))
     traits = profiles.traits_of(totals, sample, None)
     assert len(traits) == 50
-    assert profiles.what_sets_apart(traits, k)[5].startswith("high x59")
+    assert what_sets_apart(traits, k, date.today())[5].startswith("high x59")
     segments = [dict.fromkeys(("segment", "name", "size", "share", "sets_apart"), 0)] * k
     table = list(csv.DictReader(io.StringIO(profiles.profile_csv(segments, traits[-1:]).decode())))
     fences = fences_of(sample, k)
