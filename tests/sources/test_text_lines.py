@@ -207,7 +207,7 @@ def test_random_files_are_read_as_pandas_reads_them_and_damage_is_refused(read):
 @pytest.mark.parametrize("closing_rows", ["detect", "keep"])
 @pytest.mark.parametrize("count", [3, 200])
 def test_separators_at_the_end_are_no_rows(read, monkeypatch, closing_rows, count):
-    monkeypatch.setattr("streamcluster.sources.tables.csv.BLOCK_BYTES", 256)
+    monkeypatch.setattr("streamcluster.sources.tables.parsing.BLOCK_BYTES", 256)
     source = read(HEADER + 2 * (BODY + ",,\n" * count), closing_rows=closing_rows)
     names = [f"c{i}" for i in range(60)]
     assert cells(source)["name"].to_pylist() == names + [None] * count + names

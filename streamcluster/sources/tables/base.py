@@ -1,11 +1,11 @@
 """What all tables share."""
 
 from abc import abstractmethod
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import psutil
@@ -18,6 +18,7 @@ from streamcluster.sources.base import Chunk, Given, Place, Source, changed
 from streamcluster.storage.scratch import Scratch
 from streamcluster.table_options import TableOptions, name_key
 
+T = TypeVar("T")
 TABLE_BYTES = 16 << 20  # the decoded size that small pieces of a table are grouped up to
 PART_BYTES = 24 << 20  # that no part exceeds; the margin spares cutting ordinary pieces
 CUT_BYTES = 12 << 20  # of the parts of a piece that has to be cut
@@ -26,6 +27,7 @@ ARRAY_BYTES = 1 << 10  # what Arrow spends on a piece of a column, however short
 MOST_COLUMNS = 20_000  # each is examined on its own, in Python
 _TIGHT = 320 << 20  # beyond the limit: the interpreter and libraries, and nothing to spare
 _UNCOMPRESSED_BYTES = 128 << 20  # of a spilled table
+_MOST_THREADS = 8  # that parse or store pieces, each of which holds some 25 MB
 _SHORT_BYTES = 32  # values up to this size all count as the longest, which spares adding them up
 _STRINGS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
@@ -175,21 +177,31 @@ class SpilledTable(Table):
 
     def spill(self, pieces: Iterable[pa.Table], limit: Callable[[], int] | None) -> list[int]:
         """Store the pieces as chunks, and return their sizes."""
-        self._scratch, sizes = Scratch(limit), []
-        stored: list[Future[tuple[int, int]]] = []
-        with ThreadPoolExecutor(1) as writer:  # while the next pieces are parsed
-            for chunk in grouped(pieces, TABLE_BYTES // 2):
-                for earlier in stored[-1:]:
-                    earlier.result()
-                stored.append(writer.submit(store, self._scratch, chunk))
-                sizes.append(len(chunk))
-        self._places = [future.result() for future in stored]
+        self._scratch = Scratch(limit)
+
+        def stored(chunk: pa.Table) -> tuple[tuple[int, int], int]:
+            return store(self._scratch, chunk), len(chunk)
+
+        found = list(on_all_cores(stored, grouped(pieces, TABLE_BYTES // 2)))
+        self._places = [place for place, _ in found]
         self.held_bytes = self._scratch.held_bytes
-        return sizes
+        return [size for _, size in found]
 
     def records(self, index: int, given: Given) -> Iterable[pa.Table]:
         schema = pa.schema([(name, self.types[name]) for name in self.wanted])
         return [load(self._scratch, self._places[index]).select(self.wanted).cast(schema)]
+
+
+def on_all_cores(function: Callable[[Any], T], items: Iterable[Any]) -> Generator[T, None, None]:
+    """As `map`, which takes only a few items ahead of the results that were asked for."""
+    threads, waiting = min(pa.cpu_count(), _MOST_THREADS), deque[Future[T]]()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            waiting.append(pool.submit(function, item))
+            if len(waiting) > threads:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
 
 
 def store(scratch: Scratch, records: pa.Table) -> tuple[int, int]:

@@ -10,8 +10,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 
 from streamcluster.errors import InputError, reading
 from streamcluster.sources.files import TableFiles
@@ -23,14 +21,8 @@ from streamcluster.sources.tables.files import (
     with_partitions,
 )
 from streamcluster.sources.tables.footers import filled_rows, without_empty_end, without_footer
-from streamcluster.sources.tables.layout import (
-    BLOCK_BYTES,
-    NOT_UNICODE,
-    Layout,
-    check_quotes,
-    layout_of,
-    opened,
-)
+from streamcluster.sources.tables.layout import NOT_UNICODE, Layout, layout_of
+from streamcluster.sources.tables.parsing import parse
 from streamcluster.storage.location import Location
 from streamcluster.table_options import TableOptions, name_key
 
@@ -87,11 +79,11 @@ class CsvTable(FileTable, SpilledTable):
         check_same_columns([*layout.names, *values], file, self._names, self._first)
         self._id = find_id(options, self._names, str(file))
         self._passed.update(layout.passed_over)
-        pieces = _parse(file, layout)
+        pieces = parse(file, layout)
         if self._id:
             pieces = (self._without_empty_rows(piece, gap_marks(options)) for piece in pieces)
         if options.closing_rows == "detect":
-            pieces = without_footer(pieces, lambda: _parse(file, layout), file, self._passed)
+            pieces = without_footer(pieces, lambda: parse(file, layout), file, self._passed)
         # Only after the last file's rows can lines go without changing a row's number.
         if not self._id and len(layout.names) > 1 and file == self.found.files[-1]:
             pieces = without_empty_end(pieces, self._passed)
@@ -118,65 +110,3 @@ def _prints_alike(text: Any) -> bool:
         return text.cast(pa.int64()).cast(pa.string()).equals(text)
     except pa.ArrowInvalid:
         return False
-
-
-def _spans_lines(batch: pa.RecordBatch) -> bool:
-    texts = (column.buffers()[2] for column in batch.columns)
-    return any(b"\n" in text or b"\r" in text for text in map(bytes, filter(None, texts)))
-
-
-def _parse(file: Location, layout: Layout) -> Iterator[pa.Table]:
-    """The rows that pandas reads: blank lines are none, but a line of separators is one."""
-    ragged, short, dropped = [], list[int](), 0
-
-    def on_ragged(row: Any) -> str:
-        nonlocal dropped
-        if row.text.strip(f" \t{layout.delimiter}"):
-            ragged.append(row)
-            return "error"
-        dropped += 1
-        if layout.delimiter in row.text.strip(" "):
-            short.append(row.number - layout.skipped - dropped)  # the parsed rows before it
-        return "skip"
-
-    options = pa.csv.ReadOptions(
-        use_threads=False,
-        block_size=BLOCK_BYTES,
-        skip_rows=layout.skipped,
-        column_names=layout.names,
-        encoding=layout.encoding,
-    )
-    parsing = pa.csv.ParseOptions(
-        delimiter=layout.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
-    )
-    types = dict.fromkeys(layout.names, pa.string())
-    as_text = pa.csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True)
-    done, spanning = 0, False
-    try:
-        with opened(file) as stream, pa.csv.open_csv(stream, options, parsing, as_text) as batches:
-            for batch in batches:
-                piece, spanning = pa.table(batch), spanning or _spans_lines(batch)
-                if due := [place - done for place in short if place <= done + len(batch)]:
-                    del short[: len(due)]
-                    order = np.insert(np.arange(len(batch)), due, -1)
-                    piece = piece.take(pa.array(order, mask=order < 0))
-                if len(layout.names) == 1:
-                    piece = piece.filter(pc.invert(pc.utf8_is_space(piece[0]).fill_null(False)))
-                done += len(batch)
-                yield piece
-    except pa.ArrowInvalid as error:
-        if ragged or "straddl" in str(error):
-            check_quotes(file, layout)
-        if ragged:
-            row = ragged[0]
-            raise InputError(
-                f"{file}: row {row.number} has {row.actual_columns} cells, but the header has "
-                f"{row.expected_columns}: {row.text[:80]!r}. If the separator is not "
-                f"{layout.delimiter!r}, set delimiter (--delimiter)."
-            ) from None
-        if "straddl" in str(error):
-            raise InputError(f"{file} has a row of over 2 MB. Keep it as Parquet.") from None
-        if not ("Empty CSV" in str(error) or "skip initial" in str(error)):  # a header alone
-            raise
-    if spanning:
-        check_quotes(file, layout)
