@@ -16,6 +16,8 @@ from .estimators.selection import silhouette_score as silhouette_score
 from .estimators.spectral import SpectralClustering as SpectralClustering
 from .estimators.spectral import SpectralEmbedding as SpectralEmbedding
 from .jobs.ingest import ingest as ingest
+from .jobs.promotion import list_runs as list_runs
+from .jobs.promotion import promote as promote
 from .jobs.run import run_job as run_job
 
 __version__: str

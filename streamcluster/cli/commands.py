@@ -36,10 +36,12 @@ Input = Annotated[
     list[str],
     Argument(
         metavar="INPUT...",
-        help="Zarr, .npy, NetCDF, HDF5, GeoTIFF, Parquet or CSV: paths, a pattern or a URL.",
+        help="Zarr, .npy, NetCDF, HDF5, GeoTIFF, Parquet, CSV, Excel, Delta or Iceberg: paths, a "
+        "pattern or a URL. With --query, a PostgreSQL or DuckDB database.",
     ),
 ]
 Output = Annotated[str, Option("-o", "--output", help="The folder or URL for runs.")]
+Folder = Annotated[str, Argument(metavar="OUTPUT", help="A job's output folder or URL.")]
 RunDate = Annotated[
     str | None, Option(metavar="YYYY-MM-DD", help="The day that the run is for; by default today.")
 ]
@@ -160,6 +162,45 @@ def run(
 ) -> None:
     """Run the job that a config describes."""
     _run(config, as_json, log_format, run_date)
+
+
+@app.command()
+def runs(
+    output: Folder,
+    as_json: Annotated[bool, Option("--json", help="Print the list as JSON.")] = False,
+    log_format: LogFormat = "text",
+) -> None:
+    """List the runs in OUTPUT by date: current, past, backfill or held."""
+    from streamcluster.cli.console import reporting
+
+    with reporting(log_format):
+        found = _imported("jobs.promotion").list_runs(output)
+    line = "{:<10}  {:<8}  {:>13}  {:>8}  {}".format
+    lines = [
+        line(run["run_date"], run["state"], f"{run['n_rows']:,}", run["n_clusters"], run["run"])
+        for run in found
+    ]
+    header = line("date", "state", "rows", "segments", "run")
+    print(json.dumps(found, indent=2) if as_json else "\n".join([header, *lines]))
+
+
+@app.command()
+@with_options("write_to", "write_table")
+def promote(
+    output: Folder,
+    run: Annotated[str, Argument(metavar="RUN", help="Its name, or a date that only it has.")],
+    log_format: LogFormat = "text",
+    **options: Any,
+) -> None:
+    """Make a held or older run current.
+
+    Its assignments also go to the table that was last written from OUTPUT, or to --write-to.
+    """
+    from streamcluster.cli.console import log, reporting
+
+    with reporting(log_format):
+        promoted = _imported("jobs.promotion").promote(output, run, **options)
+        log.info("The run of {run_date} is current. It is in {path}".format(**promoted))
 
 
 @app.command()

@@ -12,18 +12,23 @@ from streamcluster.parameters import ALGORITHMS, CLUSTER_HELP, TABLE_HELP
 
 _GAPS = ("missing_chunks", "missing_values", "gaps")
 _TEXT = ("closing_rows", "delimiter", "encoding", "header_row", "decimal", "date_order")
-READING = (*CLUSTER_HELP, "memory_limit", *_GAPS, *_TEXT)  # for every command that reads input
+_WAREHOUSE = ("sheet", "query", "table_version")
+# For every command that reads input.
+READING = (*CLUSTER_HELP, "memory_limit", *_GAPS, *_TEXT, *_WAREHOUSE)
 CUBE = ("feature_dims", "variables")
 PROJECTION = ("standardize", "pca")
 _WEIGHT_HELP = "What weights each row: a column, a cube's variable or coordinate, or 'cos(lat)'."
 OUTPUTS = {
     "carry": "Columns to copy to the results. Of these, only a sole vector stays a feature.",
+    "describe": "Columns to total for each segment and not to cluster on, such as revenue.",
     "top": "Also write this many nearest segments of each row, with their distances.",
     "exemplars": "How many of each segment's nearest rows to keep. [default: 10; fewer at large k]",
     "partition": "Write the assignments in a folder for each segment, sorted by distance.",
+    "write_to": "Also write the assignments to this PostgreSQL URL, .duckdb file or Delta folder.",
+    "write_table": "The table in that database: NAME or SCHEMA.NAME.",
 }
 _FLAGS = ("standardize", "partition")
-_LISTS = ("columns", "exclude", "missing_values", "carry")
+_LISTS = ("columns", "exclude", "missing_values", "carry", "describe")
 
 
 def _parameter_options() -> dict[str, Any]:

@@ -73,6 +73,7 @@ class JobConfig(TableOptions, ClusterOptions):
     memory_limit: int | str | None = None
     weight: Annotated[str, Field(min_length=1)] | None = None
     carry: list[Annotated[str, Field(min_length=1)]] = []
+    describe: list[Annotated[str, Field(min_length=1)]] = []
     top: Annotated[int, Field(ge=1)] | None = None
     exemplars: Annotated[int, Field(ge=1, le=1000)] | None = None  # of each segment
     partition: bool = False
@@ -80,6 +81,8 @@ class JobConfig(TableOptions, ClusterOptions):
     names: dict[int, str] = {}
     gates: Gates = Gates()
     keep_runs: Annotated[int, Field(ge=1)] | None = None
+    write_to: Any = Field(None, repr=False)  # it may hold a password
+    write_table: str | None = None
     run_date: Annotated[date, BeforeValidator(as_day), Field(default_factory=date.today)]
 
     @model_validator(mode="before")
@@ -148,9 +151,14 @@ class JobConfig(TableOptions, ClusterOptions):
             return " It belongs under parameters."
         return suggestion(key, [*cls.model_fields, *_TOP_LEVEL])
 
+    def as_given(self) -> dict[str, Any]:
+        """Without the run's date, which a model must not keep."""
+        return {key: value for key, value in super().as_given().items() if key != "run_date"}
+
     def estimator_parameters(self) -> dict[str, Any]:
         """For retraining. `table` is always a dict, so that a frame of numbers is prepared too."""
-        shared = {"memory_limit": self.memory_limit, "table": self.as_given()}
+        unused = {"exclude": [*self.exclude, *self.describe]} if self.describe else {}
+        shared = {"memory_limit": self.memory_limit, "table": self.as_given() | unused}
         k = {self._k_name: self.n_clusters} if self._k_name else {}
         return shared | k | {"random_state": self.seed} | self.parameters
 

@@ -13,6 +13,7 @@ from streamcluster.fitting.fits import Fit
 from streamcluster.fitting.saving import FunctionsNeededError, load_fit
 from streamcluster.layouts.base import Extras
 from streamcluster.renaming import Renaming
+from streamcluster.storage.history import StoredRun, date_of
 from streamcluster.storage.location import Location
 from streamcluster.storage.runs import map_arrays, optional_files
 
@@ -37,11 +38,12 @@ class _Summary(BaseModel):
     seconds: float
     next_segment: int
     segments: list[_Segment]
+    history: list[dict[str, Any]] = []
 
 
 def damaged(run: Location, problem: str) -> InputError:
     return InputError(
-        f"The current run {run} is damaged: {problem.rstrip('.')}. Restore it, write an earlier "
+        f"The run {run} is damaged: {problem.rstrip('.')}. Restore it, write an earlier "
         "run's name into CURRENT, or remove CURRENT to number the segments afresh."
     )
 
@@ -49,9 +51,9 @@ def damaged(run: Location, problem: str) -> InputError:
 def summary_of(run: Location) -> dict[str, Any]:
     try:
         summary = json.loads((run / "summary.json").read())
-        if _Summary.model_validate(summary).run == run.name:
+        if _Summary.model_validate(summary).run == run.name and date_of(summary):
             return summary
-    except (ValueError, IsADirectoryError):
+    except (TypeError, ValueError, IsADirectoryError):
         pass
     raise damaged(run, "its summary.json is not what streamcluster wrote")
 
@@ -129,6 +131,16 @@ def _is_whole_map(group: Location, arrays: list[str]) -> bool:
 def is_whole(run: Location, summary: dict[str, Any]) -> bool:
     names = {"model.npz", "profile.csv", "report.html", *optional_files(summary)}
     return names <= set(run.names()) and has_every_row(run, summary)
+
+
+def answering(request: str | None, runs: list[StoredRun]) -> dict[str, Any] | None:
+    """The summary and `path` of the latest of these that did this very job, and is still whole."""
+    for run in reversed(runs):
+        if request and run.request == request:
+            summary = summary_of(run.folder)
+            if is_whole(run.folder, summary):
+                return {**summary, "path": str(run.folder)}
+    return None
 
 
 def comparable(run: Location, summary: dict[str, Any]) -> dict[str, Any]:

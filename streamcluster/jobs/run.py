@@ -11,7 +11,7 @@ from typing import Any
 
 from streamcluster import __version__
 from streamcluster.engine.cluster import check_output
-from streamcluster.errors import HeldBackError, InputError
+from streamcluster.errors import HeldBackError, InputError, StorageError
 from streamcluster.fitting.fits import Fit
 from streamcluster.fitting.opening import open_input
 from streamcluster.fitting.saving import content_of, load_fit
@@ -19,15 +19,19 @@ from streamcluster.fitting.wanted import input_stamp
 from streamcluster.jobs import earlier as last_run
 from streamcluster.jobs import fitting, identity, scoring
 from streamcluster.jobs import summary as findings
-from streamcluster.jobs.choosing import settle_k
+from streamcluster.jobs.choosing import added_before, settle_k
 from streamcluster.jobs.config import JobConfig, load_config
+from streamcluster.jobs.destinations.delivery import check_columns, checked, deliver
+from streamcluster.jobs.described import check_described, with_described
 from streamcluster.jobs.extras import check_id, check_top, extras_of, mark_carried
+from streamcluster.jobs.history import first_free_number, nearest_run
 from streamcluster.jobs.results import write_results, write_rows
 from streamcluster.jobs.saving import Saving
 from streamcluster.layouts.base import Layout
 from streamcluster.parameters import CLUSTER_HELP
+from streamcluster.storage.history import RUN_NAME, date_of
 from streamcluster.storage.location import Location
-from streamcluster.storage.runs import RUN_NAME, RunFolder
+from streamcluster.storage.runs import RunFolder
 from streamcluster.storage.unfinished import content_digest
 
 log = logging.getLogger(__name__)
@@ -39,7 +43,8 @@ def run_job(config: Any, *, run_date: date | str | None = None) -> dict[str, Any
 
     In a dict, `input` may also be an array or frame. An interrupted job resumes, and a finished
     one whose input and settings are unchanged does nothing (`skipped` is then true). A run that
-    fails a gate raises `HeldBackError`, and the last good one stays current.
+    fails a gate raises `HeldBackError`, and the last good one stays current. A run whose
+    `run_date` is before the current run's is a backfill: it is stored, and does not become current.
     """
     began, settings = time.monotonic(), load_config(config, run_date)
     given = None if settings.model is None else scoring.prepare(load_fit(settings.model), settings)
@@ -50,33 +55,61 @@ def run_job(config: Any, *, run_date: date | str | None = None) -> dict[str, Any
     with folder.draft() as draft:
         current = folder.current()
         last = last_run.summary_of(current) if current else None
-        model = given or _current_model(settings, current)
+        runs, day = folder.stored(), settings.run_date
+        backfill = last is not None and day < date_of(last)
+        destination = checked(settings, folder, inputs, connect=not backfill)
+        base = current  # the run that this one builds on
+        if backfill:
+            log.warning("%s is before the current run's date, so this run is a backfill.", day)
+            base = nearest_run(runs, day).folder
+            last = last_run.summary_of(base)
+        model = given or _current_model(settings, base)
         stamp = _stamp(settings, model)
         request = _request(settings, stamp, model)
-        earlier = None
-        if current and last:
-            if request and last["request"] == request and last_run.is_whole(current, last):
-                log.info("Nothing to do: the input and settings are those of the current run.")
-                folder.settle()
-                folder.keep_newest(settings.keep_runs, in_use)
-                return {**last, "path": str(current), "skipped": True}
-            last = last_run.comparable(current, last)
+        same_day = [run for run in runs if run.run_date == day and run.state != "held"]
+        candidates = same_day if backfill else [run for run in runs if run.state == "current"]
+        if repeated := last_run.answering(request, candidates):
+            which = f"the run of {day}" if backfill else "the current run"
+            log.info("Nothing to do: the input and settings are those of %s.", which)
+            folder.settle()
+            if destination:
+                deliver(destination, folder)
+            folder.keep_newest(settings.keep_runs, in_use)
+            return {**repeated, "skipped": True}
+        earlier, free = None, first_free_number(runs)
+        if base and last:
+            last = last_run.comparable(base, last)
+            last |= {"next_segment": max(free, last["next_segment"])}
             if settings.mode == "retrain":
-                earlier = last_run.model_of(current, settings.parameters)
+                earlier = last_run.model_of(base, settings.parameters)
 
         folder.root.check_swapping()
+        compared = not (backfill and last and date_of(last) >= day)  # else nothing came before it
         with settings.connected():
-            summary = _write_run(settings, model, Saving(folder, request), draft, last, earlier)
+            saving = Saving(folder, request)
+            summary = _write_run(settings, model, saving, draft, last, earlier, compared)
         verified = summary["read"].get("version") == stamp  # which spares a server the questions
         if request and not verified and _stamp(settings, model) != stamp:
             request = None  # it changed before it was opened
         if given and (named := RUN_NAME.findall(str(Location.of(settings.model)))):
             summary["model_run"] = named[-1]
-        summary["run_date"] = settings.run_date.isoformat()
+        # Object stores have no lock, so a backfill may have run beside this job.
+        if last and summary["next_segment"] > free and first_free_number(folder.stored()) > free:
+            raise StorageError(
+                f"Another run finished first in {folder.root}; this one was dropped."
+            )
+        summary["backfill"] = backfill
         summary |= {"request": request, "seconds": round(time.monotonic() - began, 3)}
         (draft / "summary.json").write(_as_json(summary))
         held = summary["held_back"]
-        run = folder.hold(draft) if held else folder.publish(draft, after=current)
+        if held:
+            run = folder.hold(draft)
+        elif backfill:
+            run = folder.store(draft)
+        else:
+            run = folder.publish(draft, after=current)
+            if destination:
+                deliver(destination, folder)
         folder.keep_newest(settings.keep_runs, in_use)
     if held:
         raise HeldBackError({**summary, "path": str(run)})
@@ -100,12 +133,20 @@ def _stamp(settings: JobConfig, model: Fit | None) -> str | None:
     return input_stamp(settings.input, model.settings, model.preparation, settings.weight)
 
 
+def _date_used(settings: JobConfig, model: Fit | None) -> date | None:
+    """The run's date, if some column is measured back from it."""
+    features = model and model.preparation.features
+    asked = any(own.type == "days_ago" for own in settings.features.values())
+    return settings.run_date if asked or (features and features.of_kind("days_ago")) else None
+
+
 def _request(settings: JobConfig, stamp: str | None, model: Fit | None) -> str | None:
     """Identifies all that shapes the result; None where that cannot be known."""
     if stamp is None or any(map(callable, settings.parameters.values())):
         return None
     incidental = {"input", "output", "model", "memory_limit", "keep_runs", *CLUSTER_HELP}
-    shaping = settings.model_dump(exclude={*incidental, "run_date"})
+    shaping = settings.model_dump(exclude={*incidental, "run_date", "write_to", "write_table"})
+    shaping["run_date"] = str(_date_used(settings, model))
     fitted = None
     if model is not None:  # all but what differs between two saves of one model
         same = replace(model.settings, memory_limit=None, random_state=model.seed)
@@ -131,6 +172,8 @@ def _check_reading(settings: JobConfig, layout: Layout) -> None:
     if settings.id and not layout.id_column:
         raise InputError(f"{source.name} has no column {settings.id!r}.")
     check_id(layout.id_column, layout.extras)
+    if settings.write_to is not None:
+        check_columns(layout)
 
 
 def _write_run(
@@ -140,13 +183,20 @@ def _write_run(
     draft: Location,
     last: dict[str, Any] | None,
     earlier: Fit | None,
+    compared: bool,
 ) -> dict[str, Any]:
+    """Unless `compared`, the `last` run and its model `earlier` only give the segments' numbers."""
     features = earlier and earlier.preparation.features
     fitted_on = frozen and frozen.preparation.features
     parameters, must_choose = (frozen.settings, False) if frozen else settings.estimator_settings()
     extras = extras_of(settings, parameters)
-    inspect = partial(mark_carried, settings, extras, fitted_on.id if fitted_on else None)
+
+    def inspect(source: Any) -> None:
+        check_described(settings, fitted_on, source)
+        mark_carried(settings, extras, fitted_on.id if fitted_on else None, source)
+
     opening = partial(open_input, settings.input, inspect=inspect, weight=settings.weight)
+    opening = partial(opening, run_date=_date_used(settings, frozen))
     if frozen is None:
         k = None if must_choose else parameters.clusters_wanted
         check_top(settings.top, parameters, k)
@@ -163,25 +213,34 @@ def _write_run(
         )
     with opened.rows as rows:
         _check_reading(settings, layout)
+        layout = with_described(layout, settings, parameters)
         if rows.client is not None:
             check_output(rows.client, draft)
         if frozen is not None:
             fitted = fitting.frozen(opened, frozen, saving)
         else:
+            added = added_before(last) if must_choose else None
             if must_choose:
                 k, choice = settle_k(opened, parameters, earlier, saving.folder.choosing)
+                if added and earlier and k < len(earlier.ids):
+                    k, choice = len(earlier.ids), choice | {"kept_earlier_k": True}
                 parameters = replace(parameters, **{parameters.k_name: k})
                 check_top(settings.top, parameters, k)
             next_id = last["next_segment"] if last else 0
             weighted = settings.weight is not None
-            fitted = fitting.retrain(opened, parameters, earlier, next_id, saving, weighted)
+            fitted = fitting.retrain(opened, parameters, earlier, next_id, saving, weighted, added)
+            choice = choice and choice | (fitted.choice or {})
             lost = findings.lost_columns(
                 earlier and earlier.preparation.features, layout.features, settings
             )
             fitted = fitted._replace(lost_columns=lost, choice=choice)
         # Under the same name, so that centres which the labelling reorders are not held twice.
         fitted, totals, sample = write_rows(settings, fitted, layout, draft, saving)
+        numbered = last["next_segment"] if last else 0
+        if not compared:
+            fitted, last = fitted._replace(drifts=None, migration=None, lost_columns=None), None
         summary = write_results(settings, fitted, totals, sample, layout, draft, last)
+        summary["next_segment"] = max(summary["next_segment"], numbered)
         del totals, sample  # partitioning needs the room
         rows.origin.verify()
         if settings.partition:

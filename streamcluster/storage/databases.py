@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
-from urllib.parse import quote, unquote
+from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 from streamcluster.errors import InputError, StorageError, redact, require
 
@@ -49,6 +49,10 @@ class Database:
 
     def __str__(self) -> str:
         return self.name
+
+    def without_password(self) -> str:
+        """What `database_at` takes, with the user and other settings that `name` lacks."""
+        return f"{self.dialect}://{self.name}"
 
     @contextmanager
     def connect(self, doing: str, *, read_only: bool = False) -> Iterator[Any]:
@@ -126,13 +130,23 @@ class PostgreSQL(Database):
                 "A PostgreSQL connection string is made of key=value pairs. Put a value that has "
                 "spaces in single quotes."
             )
-        found = {key: re.sub(r"\\(.)", r"\1", a or b) for key, a, b in _PAIR.findall(text)}
+        found = _pairs_in(text)
         host = ":".join(found[key] for key in ("host", "port") if key in found)
         return cls(
             f"postgresql://{host}/{found.get('dbname', '')}",
             f"connect_timeout={_patience()} {text}",
             tuple(found[key] for key in _SECRET_KEYS if key in found),
         )
+
+    def without_password(self) -> str:
+        if self.address.startswith("postgresql://"):
+            place, _, query = self.address.rpartition("?")
+            found = dict(parse_qsl(query))
+        else:
+            found = _pairs_in(self.address)
+            place = f"postgresql:///{quote(found.get('dbname', ''), safe='')}"
+        kept = {k: v for k, v in found.items() if not k.endswith(("password", "secret", "_key"))}
+        return f"{place}?{urlencode(kept, quote_via=quote)}"
 
     def _open(self, read_only: bool) -> Any:
         from adbc_driver_postgresql import dbapi
@@ -151,6 +165,10 @@ class PostgreSQL(Database):
         for secret in filter(None, self.secrets):
             text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
         return text
+
+
+def _pairs_in(text: str) -> dict[str, str]:
+    return {key: re.sub(r"\\(.)", r"\1", a or b) for key, a, b in _PAIR.findall(text)}
 
 
 def _patience() -> str:

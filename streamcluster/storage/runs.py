@@ -16,12 +16,12 @@ from typing import Any
 
 from streamcluster.errors import InputError, StorageError
 from streamcluster.storage.checkpoints import clear_checkpoints
+from streamcluster.storage.history import RUN_NAME, StoredRun, own_summary, stored_runs
 from streamcluster.storage.location import Location, tidying, version_of, writing
 from streamcluster.storage.locks import lock
 from streamcluster.storage.unfinished import Unfinished
 
 log = logging.getLogger(__name__)
-RUN_NAME = re.compile(r"\d{8}T\d{6}\.\d{6}Z-[0-9a-f]{6}")
 ASSIGNMENTS_PART = re.compile(r"part-\d{13}\.parquet")
 IN_ASSIGNMENTS = re.compile(rf"(segment=(-1|\d+)/)?{ASSIGNMENTS_PART.pattern}")
 _DRAFTS = re.compile(rf"\.drafts-{RUN_NAME.pattern}(\.old)?")
@@ -120,10 +120,7 @@ class RunFolder:
         """The folder of the last finished run."""
         if not self._pointer.exists() and not self._pointer.is_link():
             return None
-        name = ""
-        with suppress(FileNotFoundError, IsADirectoryError):
-            if self._pointer.info()["type"] != "directory":
-                name = self._pointer.head(200).decode(errors="replace").strip()
+        name = self._named()
         run = self.root / "runs" / name
         if not RUN_NAME.fullmatch(name) or not (run / "summary.json").exists():
             raise InputError(
@@ -131,6 +128,15 @@ class RunFolder:
                 "to start afresh, or choose another output."
             )
         return run
+
+    def _named(self) -> str:
+        with suppress(FileNotFoundError, IsADirectoryError):
+            if self._pointer.info()["type"] != "directory":
+                return self._pointer.head(200).decode(errors="replace").strip()
+        return ""
+
+    def stored(self) -> list[StoredRun]:
+        return stored_runs(self.root, self.current())
 
     @contextmanager
     def draft(self) -> Iterator[Location]:
@@ -175,6 +181,7 @@ class RunFolder:
                 raise StorageError(overtaken)
             draft.move_folder(run)
         self._kept = run
+        self._forget_held(after)
         expected = after.name.encode() if after else None
         try:
             swapped = self._pointer.swap(expected, f"{run.name}\n".encode())
@@ -186,9 +193,53 @@ class RunFolder:
         self.settle()
         return run
 
+    def store(self, draft: Location) -> Location:
+        """Keep a backfill among the runs, without making it current."""
+        self._kept = run = self.root / "runs" / draft.name
+        if self.root.is_local:
+            draft.move_folder(run)
+        self._clear_checkpoints()
+        return run
+
+    def promote(
+        self, chosen: Location, summary: dict[str, Any], draft: Location, after: Location | None
+    ) -> Location:
+        """Make a stored run current, provided that `after` still is.
+
+        A held run is copied, and leaves `held/` last, so that after a kill it is held or current.
+        """
+        run = self.root / "runs" / chosen.name
+        if own_summary(run) is None:
+            copy = draft if self.root.is_local else run
+            ours = set(filter(_own_files(summary).fullmatch, chosen.files()))
+            with writing(run):
+                chosen.copy_files(sorted(ours - {"summary.json"}), copy)
+                chosen.copy_files(["summary.json"], copy)
+            if self.root.is_local:
+                draft.move_folder(run)
+        self._forget_held(after)
+        expected = after.name.encode() if after else None
+        if not self._pointer.swap(expected, f"{run.name}\n".encode()):
+            raise StorageError(f"Another run finished first in {self.root}; nothing was promoted.")
+        if after and not (run / "summary.json").exists():  # object stores have no lock
+            self._pointer.swap(run.name.encode(), f"{after.name}\n".encode())
+            raise StorageError(f"Another job's keep_runs deleted {run}; nothing was promoted.")
+        self._follow_pointer()
+        return run
+
+    def _forget_held(self, current: Location | None) -> None:
+        if current:
+            with tidying():
+                self._delete(self.root / "held" / current.name)
+
     def settle(self) -> None:
         """Do what follows publishing, which a kill may have cut short."""
-        if self.root.is_local and (run := self.current()):
+        self._follow_pointer()
+        self._clear_checkpoints()
+
+    def _follow_pointer(self) -> None:
+        self._forget_held(run := self.current())
+        if self.root.is_local and run:
             latest = self.root / "latest"
             target = Path(os.readlink(latest.path)).as_posix() if latest.is_link() else ""
             ours = re.fullmatch(f"runs/{RUN_NAME.pattern}", target)
@@ -199,7 +250,6 @@ class RunFolder:
                     link = (self._drafts / "latest").path
                     os.symlink(f"runs/{run.name}", link, target_is_directory=True)
                     os.replace(link, latest.path)
-        self._clear_checkpoints()
 
     def hold(self, draft: Location) -> Location:
         """Keep a run that failed a gate where people can inspect it, and no reader looks."""
@@ -222,33 +272,42 @@ class RunFolder:
                         os.rmdir(folder.path)
 
     def keep_newest(self, count: int | None, in_use: Iterable[Location] = ()) -> None:
-        """Delete older runs and held runs, and of those only the files that we wrote.
+        """Delete older runs, and of those only the files that we wrote.
 
-        The current run stays, as does one that holds a path `in_use` or a kept run's model.
+        Backfills and held runs are each counted apart, so that they displace no other run. The
+        current run stays, as does one that holds a path `in_use` or a kept run's model.
         """
         if count is None:
             return
         with tidying():
-            current, old = self.current(), {}
+            runs, old = self.stored(), []
+            for states in (("current", "past"), ("backfill",), ("held",)):
+                alike = [run for run in runs if run.state in states]
+                # The newest stays even if an older one is current: it knows which numbers are used.
+                spare = [run for run in alike[:-1] if run.state != "current"]
+                old += spare[: max(0, len(alike) - count)]
             needed = {name for place in in_use for name in RUN_NAME.findall(place.real_path)}
-            for parent in (self.root / "runs", self.root / "held"):
-                found = {parent / name: _own_summary(parent / name) for name in parent.names()}
-                ours = {run: summary for run, summary in found.items() if summary}
-                for run in [run for run in ours if run != current][: max(0, len(ours) - count)]:
-                    old[run] = ours.pop(run)
-                needed |= {str(summary.get("model_run")) for summary in ours.values()}
-            for run, summary in old.items():
-                if run.name not in needed:
-                    self._delete(run, _own_files(summary))
+            needed |= {run.model_run for run in set(runs) - set(old)}
+            for run in old:
+                if (name := run.folder.name) not in needed:
+                    if run.state == "held":
+                        self._delete(self.root / "runs" / name)  # of a promotion that was killed
+                    self._delete(run.folder)
 
-    def _delete(self, run: Location, pattern: re.Pattern[str]) -> None:
-        files = run.files()
+    def _delete(self, run: Location) -> None:
+        if (summary := own_summary(run)) is None:
+            return
+        files, pattern = run.files(), _own_files(summary)
         ours = [name for name in files if pattern.fullmatch(name) and not (run / name).is_link()]
         if run.is_local and ours == files:  # out of sight in one step
             with writing(run, "delete"):
-                os.rename(run.path, (self._drafts / run.name).path)
+                os.rename(run.path, (self._drafts / f"{run.name}-{uuid.uuid4().hex}").path)
             return
         run.remove_files(["summary.json"])  # first, so that the rest cannot pass for a run
+        # `promote` looks in the opposite order, so one of the two sees what the other has done.
+        if self._pointer.exists() and self.root / "runs" / self._named() == run:
+            (run / "summary.json").write(json.dumps(summary, indent=2).encode())
+            return
         run.remove_files(ours)
         if ours != files:
             log.warning("%s stays, with only the files that are not ours.", run)
@@ -301,13 +360,3 @@ def _discard(drafts: str) -> None:
     with suppress(OSError):
         os.rename(drafts, old)
     shutil.rmtree(old, ignore_errors=True)
-
-
-def _own_summary(run: Location) -> dict[str, Any] | None:
-    if not RUN_NAME.fullmatch(run.name) or run.is_link():
-        return None
-    with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
-        summary = json.loads((run / "summary.json").read())
-        if isinstance(summary, dict) and summary.get("run") == run.name:
-            return summary if str(summary.get("written_by")).startswith("streamcluster ") else None
-    return None

@@ -1,0 +1,1 @@
+"""A table in a warehouse that holds the current run's assignments."""
