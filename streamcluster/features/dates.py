@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from typing import Any
 
 import numpy as np
@@ -12,16 +12,16 @@ import pyarrow.compute as pc
 LAST_YEAR = 2068  # that two digits stand for, by POSIX
 _AHEAD = 15  # years: expiry dates centre no further in the future, nor births a century less this
 _BIRTH = re.compile(r"birth|born|(^|[\W_])dob($|[\W_])", re.IGNORECASE)
-_MONTHS = ["january", "february", "march", "april", "may", "june", "july", "august", "september"]
-_MONTHS += ["october", "november", "december"]
+MONTHS = ["january", "february", "march", "april", "may", "june", "july", "august", "september"]
+MONTHS += ["october", "november", "december"]
 _YEAR, _WEEKDAY = r"(?P<year>\d{4}|\d\d)", r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*, +)?"
-_DAYS = (
+DAYS = (
     r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
     *(rf"(?P<first>\d\d?){mark}(?P<second>\d\d?){mark}{_YEAR}" for mark in ("/", "-", r"\.")),
     rf"{_WEEKDAY}(?P<day>\d\d?)(?: +|[-/])?(?P<name>[a-z]{{3,9}})(?: +|[-/])?{_YEAR}",
     rf"{_WEEKDAY}(?P<name>[a-z]{{3,9}}) +(?P<day>\d\d?),? +{_YEAR}",
 )
-_CLOCK = (
+CLOCK = (
     r"(?:(?:t| +)(?P<hours>\d\d?)(?::(?P<minutes>\d\d?)(?::(?P<seconds>\d\d?(?:\.\d+)?))?)?"
     r" *(?P<half>[ap]m)? ?(?:z|utc|gmt|(?P<sign>[-+])(?P<east>\d\d):?(?P<more>[0-5]\d)?)?)?"
 )
@@ -37,12 +37,24 @@ def days_of(column: Any) -> np.ndarray:
     return whole.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) / a_day
 
 
-def read_dates(values: pa.Array, order: str, last_year: int = LAST_YEAR) -> np.ndarray:
-    """NaN where a value is no date. Two digits stand for a year no later than `last_year`."""
+def days_before(run_date: str | None, days: Any) -> Any:
+    """Whole days from each date to the run date, which by default is today."""
+    return np.datetime64(run_date or date.today(), "D").astype(float) - np.floor(days)
+
+
+def iso_dates(values: Any) -> np.ndarray | None:
+    """The quick way, if every value is null or a date as ISO 8601 writes it."""
     for zone in (None, "UTC"):  # Arrow is ten times as fast, but reads all values or none
         with suppress(pa.ArrowInvalid):
             values[:20].cast(pa.timestamp("us", zone))  # a cast that fails for many is slow
             return days_of(values.cast(pa.timestamp("us", zone)))
+    return None
+
+
+def read_dates(values: pa.Array, order: str, last_year: int = LAST_YEAR) -> np.ndarray:
+    """NaN where a value is no date. Two digits stand for a year no later than `last_year`."""
+    if (found := iso_dates(pc.if_else(pc.equal(values, ""), None, values))) is not None:
+        return found
     f = _fields(values, order)
     year = np.where(f["short"] > 0, last_year - (last_year - f["year"]) % 100, f["year"])
     months = np.nan_to_num((year - 1970) * 12 + f["month"] - 1).astype("i8").astype("M8[M]")
@@ -60,8 +72,8 @@ def _fields(values: pa.Array, order: str) -> dict[str, np.ndarray]:
     roles = ("day", "month") if order == "dmy" else ("month", "day")
     renamed = dict(zip(("first", "second"), roles, strict=True))
     values = pc.ascii_lower(values)
-    for day in _DAYS:
-        pattern = f"^{day}{_CLOCK}$"
+    for day in DAYS:
+        pattern = f"^{day}{CLOCK}$"
         rows = np.flatnonzero(pc.match_substring_regex(values, pattern).fill_null(False))
         if not len(rows):
             continue
@@ -70,7 +82,7 @@ def _fields(values: pa.Array, order: str) -> dict[str, np.ndarray]:
         for name in parts.keys() & fields.keys():
             fields[name][rows] = pc.ascii_lpad(parts[name], 1, "0").cast(pa.float64())
         if "name" in parts:
-            names = pa.array([*_MONTHS, *(month[:3] for month in _MONTHS)])
+            names = pa.array([*MONTHS, *(month[:3] for month in MONTHS)])
             places = pc.index_in(parts["name"], names).to_numpy(zero_copy_only=False)
             fields["month"][rows] = places % 12 + 1
         am, pm, west = (

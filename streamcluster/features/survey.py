@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from streamcluster.engine.memory import Budget
 from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
 from streamcluster.features import text
+from streamcluster.features.dates import iso_dates
 from streamcluster.features.values import gaps_in, kind_of, numbers_in, without_marks
 from streamcluster.features.vectors import written_lists
 from streamcluster.kernels.rowwise import uniform
@@ -44,6 +45,7 @@ _SETTINGS = {
     "number": "decimal (--decimal) to '.' or ','",
     "date": "date_order (--date-order) to dmy or mdy",
 }
+_SHORT_INTEGER = re.compile(r"-?[0-9]{1,5}")
 _LETTERED = re.compile(r"[A-Z]{1,2}[-_]?\d{5,}|\d{5,}[A-Z]{1,2}")
 # Whole numbers under such a name are labels, whose size means nothing.
 CODE_NAME = re.compile(
@@ -113,6 +115,8 @@ def _tally_numbers(kind: str, numbers: np.ndarray) -> Tally:
 @lru_cache(256)
 def _possible_spellings(some: frozenset[str]) -> set[str]:
     """Cached, since a category shows the same few values in every chunk."""
+    if all(map(_SHORT_INTEGER.fullmatch, some)):  # which differ in every chunk, and are no dates
+        return set(text.NUMBER_SPELLINGS)
     values = pa.array(sorted(some))
     return {s for s in SPELLINGS if not np.isnan(text.read_as(values, s)).all()}
 
@@ -122,12 +126,37 @@ def _first(column: Any, pattern: str) -> int:
     return pc.index(pc.match_substring_regex(column, pattern), True).as_py()
 
 
+def _are_plain_integers(column: Any) -> bool:
+    """Whether no value has a point or a leading zero."""
+    # Nearly all are digits alone, which is found much sooner than a pattern.
+    plain = pc.and_not(pc.ascii_is_decimal(column), pc.starts_with(column, "0"))
+    return _first(column.filter(pc.invert(plain)), r"\.|^0\d") < 0
+
+
+def _tally_dates(column: Any) -> Tally | None:
+    """For ISO dates that are too varied to be a category, which need no counting."""
+    days = iso_dates(column)
+    if days is None or _few_values(column):
+        return None
+    tally, row = _tally_numbers("text", days), int(np.isnan(days).argmin())
+    tally.misfits.update(dict.fromkeys(text.NUMBER_SPELLINGS, tally.present))
+    tally.examples = dict.fromkeys((*text.NUMBER_SPELLINGS, "number"), (row, column[row].as_py()))
+    tally.words = _hashes(column[:1000].drop_null().unique()[:2])
+    return tally
+
+
+def _hashes(words: pa.Array) -> frozenset[int]:
+    return frozenset(xxhash.xxh3_64_intdigest(word.encode()) for word in words.to_pylist())
+
+
 def _tally_varied(column: Any, missing: list[str]) -> Tally | None:
     """For bare numbers that are too varied to be a category, which need no counting."""
     head = column[:1000]
     if pa.types.is_dictionary(column.type) or len(head.unique()) <= 200:
         return None
     head = head.cast(pa.string())
+    if not missing and (dates := _tally_dates(column)):
+        return dates
     # A mark that cannot be between thousands settles the spelling.
     telling = _first(head, r"[.,](\d{1,2}|\d{4,})$|^-?0[.,]")
     if telling >= 0:
@@ -136,7 +165,7 @@ def _tally_varied(column: Any, missing: list[str]) -> Tally | None:
         fitting = list(text.NUMBER_SPELLINGS)
     else:
         return None
-    if _first(head, r"^0\d+$") >= 0 or (telling < 0 and _first(column, r"\.|^0\d") >= 0):
+    if _first(head, r"^0\d+$") >= 0 or (telling < 0 and not _are_plain_integers(column)):
         return None
     numbers = text.plain_numbers(column, fitting[0], missing)
     numbers = None if numbers is None else without_marks(numbers, missing, fitting[0])
@@ -182,11 +211,13 @@ def _tally_text(column: Any, missing: list[str], as_category: bool) -> Tally:
     values = values.take(present)
     tally.lists = int(counts[present] @ written_lists(values))
 
+    @cache
+    def example(value: int) -> tuple[int, str]:
+        return int((places == present[value]).argmax()), values[value].as_py()[:_LONG]
+
     def note(topic: str, which: np.ndarray) -> None:
         if which.any():
-            first = int(which.argmax())
-            row = int((places == present[first]).argmax())
-            tally.examples[topic] = row, values[first].as_py()[:_LONG]
+            tally.examples[topic] = example(int(which.argmax()))
 
     readings = {}
     some = values  # a few suffice to rule a spelling out
@@ -199,8 +230,7 @@ def _tally_text(column: Any, missing: list[str], as_category: bool) -> Tally:
         tally.misfits[spelling] = int(counts[present] @ np.isnan(readings[spelling]))
         note(spelling, np.isnan(readings[spelling]))
     no_number = np.flatnonzero(np.isnan(readings["."]) & np.isnan(readings[","]))
-    words = values.take(no_number[:2]).to_pylist()
-    tally.words = frozenset(xxhash.xxh3_64_intdigest(word.encode()) for word in words)
+    tally.words = _hashes(values.take(no_number[:2]))
     note("number", readings["."] != readings[","])
     note("date", readings["dmy"] != readings["mdy"])
     tally.padded = int(counts[present] @ text.to_numpy(pc.match_substring_regex(values, r"^0\d+$")))

@@ -95,6 +95,9 @@ def read_as(values: pa.Array, spelling: str, last_year: int = LAST_YEAR) -> np.n
 
 
 def _numbers(values: pa.Array, mark: str) -> np.ndarray:
+    # The patterns below take milliseconds to compile.
+    if pc.all(pc.match_substring_regex(values, r"^-?\d+$")).as_py():
+        return to_numpy(values.cast(pa.float64()))
     point = re.escape(mark)
     group = r"[%s'\x{2019} \x{a0}\x{202f}]" % ("," if mark == "." else ".")
     for pattern, replacement in (

@@ -24,6 +24,16 @@ def kind_of(kind: pa.DataType) -> str:
     return "number" if any(getattr(pa.types, f"is_{test}")(kind) for test in tests) else "other"
 
 
+def held_as(given: pa.DataType) -> str:
+    """What a query must know of a type: "truth", "time", "date", "list", or else nothing."""
+    if pa.types.is_boolean(given):
+        return "truth"
+    if pa.types.is_temporal(given):
+        return "date" if kind_of(given) == "date" else "time"
+    is_list = isinstance(given, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    return "list" if is_list else ""
+
+
 def is_numeric(kind: pa.DataType) -> bool:
     return pa.types.is_integer(kind) or pa.types.is_floating(kind)
 
@@ -59,6 +69,8 @@ def numbers_in(
         column = column.cast(column.type.value_type)
     if text.is_text(column.type):
         numbers = text.plain_numbers(column, spelling, missing) if spelling in (".", ",") else None
+        if spelling in text.DATE_SPELLINGS and not (missing or pa.types.is_dictionary(column.type)):
+            numbers = dates.iso_dates(column)
         if numbers is None:
             values, places = text.coded(column)
             read = text.read_as(values, spelling or ".", last_year)

@@ -32,6 +32,8 @@ def written_lists(column: Any) -> np.ndarray:
     if pa.types.is_dictionary(column.type):
         values, places = text.coded(column)
         return written_lists(values)[places]
+    if not pc.any(pc.match_substring_regex(column, r"^\s*[\[{(]")).as_py():
+        return np.zeros(len(column), bool)  # the whole pattern takes a millisecond to compile
     return text.to_numpy(pc.match_substring_regex(column, _WRITTEN).fill_null(False))
 
 

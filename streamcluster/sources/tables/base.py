@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from streamcluster.errors import InputError, suggestion
 from streamcluster.renaming import Renaming
 from streamcluster.sources.base import Chunk, Given, Place, Source, changed
-from streamcluster.storage.scratch import Scratch
+from streamcluster.storage.scratch import Scratch, scratch_can_hold
 from streamcluster.table_options import TableOptions, name_key
 
 T = TypeVar("T")
@@ -27,6 +27,7 @@ ARRAY_BYTES = 1 << 10  # what Arrow spends on a piece of a column, however short
 MOST_COLUMNS = 20_000  # each is examined on its own, in Python
 _TIGHT = 320 << 20  # beyond the limit: the interpreter and libraries, and nothing to spare
 _UNCOMPRESSED_BYTES = 128 << 20  # of a spilled table
+_ROOM = 4  # times its size so far, that the disk must have for it to stay so
 _MOST_THREADS = 8  # that parse or store pieces, each of which holds some 25 MB
 _SHORT_BYTES = 32  # values up to this size all count as the longest, which spares adding them up
 _STRINGS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
@@ -206,7 +207,9 @@ def on_all_cores(function: Callable[[Any], T], items: Iterable[Any]) -> Generato
 
 def store(scratch: Scratch, records: pa.Table) -> tuple[int, int]:
     """Returns the place that `load` takes."""
-    tight = scratch.size > _UNCOMPRESSED_BYTES or scratch.held_bytes
+    # Packing digits takes longer than parsing them, so it waits until room is short.
+    large = scratch.size > _UNCOMPRESSED_BYTES
+    tight = scratch.held_bytes or (large and not scratch_can_hold(_ROOM * scratch.size))
     options = pa.ipc.IpcWriteOptions(compression="lz4" if tight else None, use_threads=False)
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, records.schema, options=options) as writer:

@@ -67,6 +67,7 @@ class _Footer(NamedTuple):
     ranges: dict[str, range]  # the id, if pandas stored only its first and last value
     pages: Counter[str]  # the most that reading each column holds
     widths: dict[str, float]  # the mean length of each column of lists of floats or bytes
+    stored: pa.Schema  # as the file has it, with its field ids
 
 
 def _footer(file: Location, id_column: str | None) -> _Footer:
@@ -117,7 +118,7 @@ def _footer(file: Location, id_column: str | None) -> _Footer:
         for name, count in lists.items()
         if count > 0
     }
-    return _Footer(pa.schema(plain), groups, repeating - varied, ranges, pages, widths)
+    return _Footer(pa.schema(plain), groups, repeating - varied, ranges, pages, widths, schema)
 
 
 def _may_hold_embeddings(kind: pa.DataType) -> bool:
@@ -210,7 +211,10 @@ class ParquetTable(FileTable):
         self._starts = [np.cumsum([0, *(rows for rows, _ in own)]) for own in groups]
         self.file_sizes = [sum(rows for rows, _ in own) for own in groups]
         # Allocators keep several parts' worth. But each column of a part has a fixed cost too.
-        self._part_bytes = TABLE_BYTES // (1 if len(schema) > _MANY_COLUMNS else 3)
+        # Numbers and codes take no more room when decoded than the footer says.
+        flat = all(pa.types.is_primitive(f.type) or f.name in self._repeating for f in schema)
+        thirds = 3 if len(schema) > _MANY_COLUMNS else 2 if flat else 1
+        self._part_bytes = thirds * TABLE_BYTES // 3
         self.part_rows = int(np.clip((sizes * self._part_bytes // decoded).min(), 1, PART_ROWS))
         self._largest = int(decoded.max())
 
