@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
@@ -11,6 +12,7 @@ from streamcluster.storage.location import Location
 
 KINDS = {
     "integer": lambda ids: ids,
+    "sparse": lambda ids: pc.multiply(ids, 10**9),
     "narrow": lambda ids: ids.cast(pa.int16()),
     "float": lambda ids: ids.cast(pa.float64()),
     "decimal": lambda ids: ids.cast(pa.decimal128(24, 2)),
@@ -72,6 +74,12 @@ def test_integers_with_the_same_bits_are_different_ids(tmp_path):
     run = write(tmp_path / "b", pa.array([2**64 - 1, 5], pa.uint64()), [0, 1])
     moves = [(move["from"], move["to"]) for move in assignments.migration(earlier, run)]
     assert moves == [(0, None), (1, 1), (None, 0)]
+
+
+def test_high_segment_numbers_are_kept_apart(tmp_path):
+    earlier = write(tmp_path / "a", pa.array([1, 2, 3]), [0, 254, 256])
+    moves = [(move["from"], move["to"]) for move in assignments.migration(earlier, earlier)]
+    assert moves == [(0, 0), (254, 254), (256, 256)]
 
 
 def test_no_row_has_an_id(tmp_path):

@@ -219,3 +219,20 @@ def test_separators_between_files_keep_their_row_numbers(tmp_path):
         (tmp_path / f"{name}.csv").write_text(HEADER + BODY + ",,\n")
     source = open_source(tmp_path)
     assert (source.n_rows, source.passed_over()) == (121, {"empty": 1})
+
+
+@pytest.mark.parametrize(("stray", "ending"), [("", "\n"), ("", "\r\n"), ('12" pie,1,x\n', "\n")])
+def test_blocks_are_never_cut_within_quotes(read, monkeypatch, stray, ending):
+    monkeypatch.setattr("streamcluster.sources.tables.parsing.BLOCK_BYTES", 256)
+    if not stray:  # then every cut is right, and no single reader is needed
+        monkeypatch.delattr("streamcluster.sources.tables.parsing._in_one_go")
+    rows = "".join(f'c{i},{i},"one{ending}two,3,""four""{ending}five"{ending}' for i in range(200))
+    content = "name,spend,note\n" + stray + rows
+    expected = pd.read_csv(io.StringIO(content, newline=""), dtype=str)
+    assert cells(read(content)).to_pydict() == expected.to_dict("list")
+
+
+def test_a_ragged_row_in_a_late_block_is_named(read, monkeypatch):
+    monkeypatch.setattr("streamcluster.sources.tables.parsing.BLOCK_BYTES", 256)
+    with pytest.raises(InputError, match="row 122 has 4 cells"):
+        read(HEADER + 2 * BODY + "a,1,2,3\n" + BODY)
