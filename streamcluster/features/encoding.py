@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, field, replace
+from datetime import date
 from functools import cached_property
 from itertools import chain
 from typing import Any, Literal, NamedTuple
@@ -11,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from streamcluster.errors import InputError
-from streamcluster.features import text
-from streamcluster.features.dates import LAST_YEAR
-from streamcluster.features.values import fits_float32, gaps_in, numbers_in, vectors_in
+from streamcluster.features import angles, text
+from streamcluster.features.dates import LAST_YEAR, days_before
+from streamcluster.features.values import fits_float32, gaps_in, is_time, numbers_in, vectors_in
 from streamcluster.features.vectors import NO_VECTOR, as_lists
 from streamcluster.kernels.assemble import assemble
 from streamcluster.kernels.rowwise import sum_of_squares
@@ -22,8 +23,15 @@ from streamcluster.sources.base import LARGEST_VALUE, Chunk, Given, checked_chun
 from streamcluster.sources.derived import Derived
 from streamcluster.sources.gaps import Gaps
 from streamcluster.sources.tables.base import CUT_BYTES, PART_BYTES, Table
+from streamcluster.table_options import TableOptions
 
 INFREQUENT, UNSEEN = -1, -2  # codes of categories that have no feature of their own
+LINEAR = ("number", "date", "days_ago")  # the kinds that give one feature each
+ANGULAR = ("cycle", "latitude", "longitude")
+NUMERIC = (*LINEAR, *ANGULAR)  # those that `Records.numbers` holds
+HOLDS = {"days_ago": "date", "latitude": "number", "longitude": "number"}
+# A place has three coordinates. Its latitude holds the first, and its longitude the others.
+_PARTS = {"cycle": (":cos", ":sin"), "latitude": (":z",), "longitude": (":x", ":y")}
 
 
 @dataclass
@@ -31,7 +39,7 @@ class Feature:
     """What is done to one column."""
 
     name: str
-    kind: str  # number, date, category or vector
+    kind: str  # one of `NUMERIC`, or category or vector
     note: str = ""  # the same, in words
     weight: float = 1.0
     spelling: str | None = None  # if it was read from text
@@ -45,12 +53,31 @@ class Feature:
     rare: list[str] = field(default_factory=list)  # infrequent levels, which share one code
     last_year: int = field(default=LAST_YEAR, repr=False)  # that two digits can stand for
     constant: bool = field(default=False, repr=False)  # it is kept only because it was named
+    held_as: str = field(default="", repr=False)  # see `values.held_as`
+    unit: str | None = None  # of a cycle: hour, weekday (Monday is 1, if not given) or month
+    period: float = 0.0  # of a cycle or a longitude, whose values are shown from `start` on
+    start: float = 0.0
+    place: str = ""  # what a latitude and its longitude share, as they do `scale` and `middle`
+    middle: list[float] = field(default_factory=list, repr=False)  # the mean z, x and y
 
     @property
     def width(self) -> int:
         if self.kind == "vector":
             return len(self.fill)
-        return len(self.levels) if self.kind == "category" else 1
+        return len(self.levels) if self.kind == "category" else len(_PARTS.get(self.kind, [""]))
+
+    @property
+    def holds(self) -> str:
+        """What its column must hold."""
+        return HOLDS.get(self.kind, self.kind)
+
+    @property
+    def shown_as(self) -> str:
+        """How people read days ago and angles. A weekday that came as a number has no name."""
+        if self.kind != "cycle":
+            return "days ago" if self.kind == "days_ago" else "degrees"
+        is_named = self.held_as or self.spelling in (angles.NAMES, *text.DATE_SPELLINGS)
+        return self.unit if self.unit and (is_named or self.unit != "weekday") else "cycle"
 
     @property
     def usual_spelling(self) -> str | None:
@@ -64,12 +91,22 @@ class Feature:
         return self.knee, fill, self.center, 1 / self.scale, self.limit or np.inf, self.weight
 
     def undo(self, features: np.ndarray) -> Any:
-        """The values that give these (n, width) features; for a category, the likeliest."""
+        """The values that give these (n, width) features; for a category, the likeliest.
+
+        A latitude or longitude takes all three features of its place.
+        """
         scores = features / self.weight
         if self.kind == "category":
             return np.array(self.levels, object)[scores.argmax(axis=1)]
         if self.kind == "vector":
             return list(scores * self.scale)
+        if self.kind == "cycle":
+            return angles.off_circle(scores, self.start, self.period)
+        if self.kind in ANGULAR:
+            points = scores * self.scale + self.middle
+            if self.kind == "longitude":
+                return angles.off_circle(points[:, 1:], self.start, self.period)
+            return np.degrees(np.arctan2(points[:, 0], np.hypot(points[:, 1], points[:, 2])))
         scores = scores[:, 0]
         if self.limit:
             beyond = np.maximum(np.abs(scores) - self.limit, 0)
@@ -108,10 +145,15 @@ class Features:
     excluded: list[str] = field(default_factory=list)
     constants: dict[str, list[str]] = field(default_factory=dict)  # the value of such dropped ones
     considered: list[str] = field(default_factory=list)  # `given`, less the id and what is left out
+    run_date: str | None = None  # that days_ago counts back from; set anew for each table
 
     def __post_init__(self) -> None:
-        order = {"number": 0, "date": 0, "category": 1, "vector": 2}
-        self.columns = sorted(self.columns, key=lambda column: order[column.kind])
+        order = dict.fromkeys(LINEAR, 0) | {"cycle": 1, "latitude": 2, "longitude": 2}
+        order |= {"category": 3, "vector": 4}
+        # A longitude comes right after its latitude.
+        self.columns = sorted(
+            self.columns, key=lambda c: (order[c.kind], c.place, c.kind == "longitude")
+        )
 
     @classmethod
     def of(cls, stored: dict[str, Any]) -> "Features":
@@ -135,6 +177,35 @@ class Features:
             constants={new(name): values for name, values in self.constants.items()},
             considered=[*map(new, self.considered)],
         )
+
+    def read_with(self, options: TableOptions) -> "Features":
+        """With those settings that may differ from table to table."""
+        more = sorted(set(options.missing_values).difference(self.missing_values))
+        changes: dict[str, Any] = {"missing_values": [*self.missing_values, *more]} if more else {}
+        if options.gaps not in (None, self.gaps):
+            changes["gaps"] = options.gaps
+        if self.of_kind("days_ago"):
+            changes["run_date"] = str(options.run_date or date.today())
+        return replace(self, **changes) if changes else self
+
+    def numbers_of(self, feature: Feature, column: Any, spelling: str | None) -> np.ndarray:
+        """One of the `NUMERIC` kinds in its own units, such as days ago or hours; gaps are NaN."""
+        missing, unit = self.missing_values, feature.unit or ""
+        if spelling == angles.NAMES:  # a name that is not known becomes infinite, to be refused
+            distinct, places = text.coded(column)
+            read = np.nan_to_num(angles.read_names(distinct, unit), nan=np.inf)
+            values = np.where(text.is_missing(distinct, missing), np.nan, read)[places]
+        else:
+            values = numbers_in(
+                column, spelling, missing, feature.kind == "cycle", feature.last_year
+            )
+        if feature.kind == "days_ago":
+            return days_before(self.run_date, values)
+        if feature.kind != "cycle":
+            return values
+        if is_time(column.type, spelling):
+            values = angles.part_of_date(values, unit)
+        return angles.wrapped(values, feature.start, feature.period)
 
     def of_kind(self, *kinds: str) -> list[Feature]:
         return [column for column in self.columns if column.kind in kinds]
@@ -179,21 +250,27 @@ class Features:
         """Of the features."""
         names = []
         for c in self.columns:
-            parts = {
+            parts: dict[str, Any] = {
                 "category": [f"={level}" for level in c.levels],
                 "vector": [f"[{i}]" for i in range(c.width)],
             }
-            names += [c.name + part for part in parts.get(c.kind, [""])]
+            names += [c.name + part for part in (_PARTS | parts).get(c.kind, [""])]
         return names
 
     def inverse_transform(self, X: np.ndarray) -> Any:
         """Rows of features, such as `cluster_centers_`, as a pandas frame in the table's units."""
         import pandas as pd
 
-        ends = np.cumsum([column.width for column in self.columns])
-        parts = np.split(np.asarray(X, np.float64), ends[:-1], axis=1)
-        pairs = zip(self.columns, parts, strict=True)
-        return pd.DataFrame({column.name: column.undo(part) for column, part in pairs})
+        return pd.DataFrame(self.undo(X))
+
+    def undo(self, X: np.ndarray) -> dict[str, Any]:
+        """The same, by column."""
+        X, values, end = np.asarray(X, np.float64), {}, 0
+        for column in self.columns:
+            start, end = end, end + column.width
+            spans = {"latitude": (start, end + 2), "longitude": (start - 1, end)}
+            values[column.name] = column.undo(X[:, slice(*spans.get(column.kind, (start, end)))])
+        return values
 
     def notes(self) -> dict[str, str]:
         dropped = {name: f"dropped: {why}" for name, why in self.dropped.items()}
@@ -204,7 +281,7 @@ class Records(NamedTuple):
     """What a chunk of features keeps of its table."""
 
     raw: pa.Table
-    numbers: np.ndarray  # (numbers and dates, rows) in the table's units
+    numbers: np.ndarray  # (`NUMERIC` columns, rows), as `Features.numbers_of` gives them
     codes: np.ndarray  # (categories, rows)
 
     def take(self, which: np.ndarray) -> "Records":
@@ -231,7 +308,7 @@ class Featured(Derived):
         self._found = dict(zip((column.name for column in features.columns), found, strict=True))
         self._slots = np.cumsum([0, *(column.width for column in features.columns)])
         self._heights = np.array([column.weight / column.scale for column in features.columns])
-        self._recipes = np.array([c.recipe for c in features.of_kind("number", "date")], float)
+        self._recipes = np.array([c.recipe for c in features.of_kind(*LINEAR)], float)
         self.n_features = int(self._slots[-1])
         # Values that are used as they are need no more digits than they have.
         narrow = all(fits_float32(table.types[name]) for name, _ in found)
@@ -258,16 +335,20 @@ class Featured(Derived):
                 part = chunk.part(start, start + step)._replace(records=records)
                 yield self.change(part, index, given)
 
+    def type_of(self, feature: Feature) -> pa.DataType:
+        """That of its column in this table."""
+        return self.table.types[self._found[feature.name][0]]
+
     def featured(self) -> "Featured":
         return self
 
     def change(self, chunk: Chunk, index: int, given: Given) -> Chunk:
         raw, start, features = chunk.records, chunk.start, self.features
-        numeric, categories = features.of_kind("number", "date"), features.of_kind("category")
+        numeric, categories = features.of_kind(*NUMERIC), features.of_kind("category")
         numbers, missing = np.empty((len(numeric), len(raw))), features.missing_values
         for row, feature in zip(numbers, numeric, strict=True):
             name, spelling = self._found[feature.name]
-            row[:] = numbers_in(raw[name], spelling, missing, False, feature.last_year)
+            row[:] = features.numbers_of(feature, raw[name], spelling)
         codes = np.empty((len(categories), len(raw)), np.int32)
         blanks = []
         for j, feature in enumerate(categories):
@@ -285,8 +366,12 @@ class Featured(Derived):
         usable = numbers if left_out is None else np.where(left_out, 0.0, numbers)
 
         X, p = np.empty((len(raw), self.n_features), self.dtype), len(numeric)
-        recipes, slots, heights = self._recipes.reshape(p, 6), self._slots[p:], self._heights[p:]
-        too_large = assemble(usable, recipes, codes, slots, heights, LARGEST_VALUE, X)
+        recipes, slots, heights = self._recipes.reshape(-1, 6), self._slots[p:], self._heights[p:]
+        too_large = assemble(
+            usable[: len(recipes)], recipes, codes, slots, heights, LARGEST_VALUE, X
+        )
+        for i in range(len(recipes), p):
+            self._write_angle(i, usable, raw, start, X)
         for i, values in enumerate(vectors, p + len(categories)):
             band, height = X[:, self._slots[i] : self._slots[i + 1]], self._heights[i]
             if height == 1:
@@ -298,10 +383,29 @@ class Featured(Derived):
         if left_out is not None:
             X[left_out > 0] = 0
         if too_large or not sum_of_squares(X) < LARGEST_VALUE**2:
-            for feature, values in zip(numeric, usable, strict=True):
+            for feature, values in zip(features.of_kind(*LINEAR), usable, strict=False):
                 self._check_numbers(feature, values, start)
             checked_chunk(X, self, start)  # the fault is in a vector, if anywhere
         return Chunk(X, None, start, Records(raw, numbers, codes), left_out)
+
+    def _write_angle(
+        self, i: int, numbers: np.ndarray, raw: pa.Table, start: int, X: np.ndarray
+    ) -> None:
+        """The features of column `i`. A gap is 0: the circle's centre, or the mean place."""
+        feature = self.features.columns[i]
+        low, high = angles.RANGES.get(feature.kind, (-np.inf, np.inf))
+        if (bad := np.isinf(numbers[i]) | (numbers[i] < low) | (numbers[i] > high)).any():
+            value = raw[self._found[feature.name][0]][bad.argmax()].as_py()
+            what = f"is {value!r:.80}, which is no {feature.unit or feature.kind}"
+            raise self._refusal(feature, start + bad.argmax(), what)
+        if feature.kind == "cycle":
+            points = angles.on_circle(numbers[i], feature.period)
+        elif feature.kind == "longitude":
+            points = angles.on_sphere(numbers[i - 1], numbers[i]) - feature.middle
+        else:
+            return  # its longitude writes the whole place
+        end = self._slots[i + 1]
+        X[:, end - points.shape[1] : end] = np.nan_to_num(points) * self._heights[i]
 
     def _left_out(self, gaps: Iterable[np.ndarray], start: int) -> np.ndarray | None:
         """`gaps` marks the missing cells of each column in turn, and is read only as needed."""

@@ -38,7 +38,7 @@ class Totals(NamedTuple):
     ties: float  # above 0 if some row is equally near two centres
     left_out: np.ndarray  # by reason, not by segment
     columns: list[np.ndarray]  # of a table: (k, 2) sum and count, or (k, 2 + levels) counts
-    sample: Any  # its `extra` holds a table's numbers
+    sample: Any  # its `extra` holds a table's numbers, and then its categories' codes
     ends: Any  # rows that wait for the rest of their stored chunk
     given: Any = None  # sums of the `profiled` columns before their projection, if they have one
     nearest: Any = None  # the exemplars
@@ -91,7 +91,8 @@ class _Labelling:
         if self.by_column and self.fences is not None:
             far = distances > self.fences[places]
             total_columns(chunk.records.numbers, chunk.records.codes, labels, *total.columns)
-            sample = sample._replace(extra=chunk.records.numbers[:, which].T)
+            cells = chunk.records.numbers[:, which], chunk.records.codes[:, which]
+            sample = sample._replace(extra=np.vstack(cells).T)
         described, shown = total.described, self._shown(chunk)
         if columns := self.extras.described:
             values = columns.values(chunk)

@@ -22,6 +22,7 @@ from streamcluster.jobs.history import history_after
 from streamcluster.jobs.labelling import Totals, label_rows
 from streamcluster.jobs.measuring import label_and_measure, label_table
 from streamcluster.jobs.saving import Saving
+from streamcluster.jobs.score_sql import write_score_sql
 from streamcluster.jobs.strata import Sample
 from streamcluster.jobs.tails import tails_of
 from streamcluster.layouts.base import Layout
@@ -99,7 +100,9 @@ def write_results(
     phrases = what_sets_apart(telling, len(totals.sizes), settings.run_date, otherwise)
     groups = findings.describe_segments(ids, totals, names, phrases, drifts, last)
     segments, noise = groups[:k], groups[k] if fit.model.has_noise else None
+    rules, agreement = _rules(layout, sample, totals.sizes, k)
     for position, item in enumerate(segments):
+        item["rule"] = rules[position]
         item |= {"split": position in details, "split_detail": details.get(position)}
         if item["split"]:
             log.warning("%s.", splits.in_words(item).replace("segment", "Segment", 1))
@@ -136,11 +139,13 @@ def write_results(
         "resumed": not scoring and fit.resumed,
         "start": fitted.start,
         "choice": fitted.choice,
+        "rule_agreement": agreement,
         "watches_splits": known.tails is not None,
         "segments": segments,
         **({"noise": noise} if noise else {}),
         "next_segment": max(int(ids.max()) + 1, last["next_segment"] if last else 0),
         "centers": write_centers(fit, means, draft / "centers.npy"),
+        **write_score_sql(fit, layout, draft / "score.sql"),
         "exemplars": exemplars_each(layout, len(ids)),
         "top": settings.top,
         "probabilities": layout.extras.probabilities,
@@ -165,6 +170,14 @@ def write_results(
     page = render_report(summary, shown, sample.X, sample.labels, weights, fit.attributes(), *cube)
     (draft / "report.html").write(page.encode())
     return summary
+
+
+def _rules(layout: Layout, sample: Sample, sizes: np.ndarray, k: int) -> tuple[list[Any], Any]:
+    if layout.features is None:
+        return [None] * k, None
+    from streamcluster.jobs.rules import rules_of  # which imports Arrow
+
+    return rules_of(layout.rows.origin.featured(), sample, sizes, k)
 
 
 def _averages(fit: Fit, totals: Totals, source: Source) -> Averages | None:

@@ -19,7 +19,7 @@ _SEED_LEVELS = (4, 7, 10)  # beyond which a 32nd, a 256th and a 2,048th of the r
 _MOST_SEEDS = 3  # tails of a segment that are followed up
 _SURGE = 3.0  # times the earlier share of rows, which mild drift does not reach
 _EVIDENCE = 12.0  # a log-likelihood ratio that chance gives about once in a million tails
-_FEWEST_ROWS, _LEAST_SHARE = 10, 0.003  # fewer are outliers, which a run counts as such
+_FEWEST_ROWS, _LEAST_SHARE = 10, 0.001  # fewer are outliers, which a run counts as such
 _APART = 3.0  # deviations; two equal Gaussians have a valley from 2 on
 _VALLEY = 0.5  # of the height of the lower peak
 _ALONE = 0.9  # the share of a segment from which a group has it to itself
@@ -84,7 +84,7 @@ def _fills(fit: Fit, width: int) -> np.ndarray:
     if features is not None and fit.preparation.projection is None:
         starts = np.cumsum([0, *(column.width for column in features.columns)])
         for start, column in zip(starts, features.columns, strict=False):
-            if column.kind in ("number", "date") and column.fill is not None:
+            if column.kind in ("number", "date", "days_ago") and column.fill is not None:
                 fills[start] = (column.fill - column.center) / column.scale * column.weight
     return fills
 
@@ -291,7 +291,7 @@ def _differences(split: Split, X: np.ndarray, fit: Fit) -> Iterator[str]:
         found = [
             (gaps[start:end].max(), column.name, column.undo(medians[:, start:end]))
             for start, end, column in zip(starts, starts[1:], features.columns, strict=False)
-            if column.kind in ("number", "date")
+            if column.kind in ("number", "date", "days_ago", "cycle")
         ]
     found.sort(key=lambda item: -item[0])
     for gap, name, (own, other) in found[:_MOST_NAMED]:
