@@ -127,7 +127,7 @@ class Examples:
         self._texts = layout.copied.texts(own.columns, _LONG + 1) if layout.copied else {}
         # Of a title and a language, say, the longer tells more.
         self._telling = max(self._texts.values(), key=lambda t: sum(map(len, t)), default=None)
-        self.text_columns, self._values = list(self._texts), own.values
+        self._values = own.values
 
     def _span(self, label: int) -> range:
         return range(self._starts[label], self._starts[label + 1])

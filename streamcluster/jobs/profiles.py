@@ -57,7 +57,9 @@ def _number_trait(
     medians = _medians(values[:, None], sample.labels, len(sums))[0]
     median = _medians_of_all(values[_evenly(sample, weights), None])[0]
     lifts, unit = _in_deviations(means - overall, values, weights), unit_of(column.name, values)
-    return Trait(column.name, column.kind, means, medians, overall, lifts, median, unit)
+    kind = "date" if column.kind == "date" else "number"
+    unit = {"days_ago": "days ago", "latitude": "degrees"}.get(column.kind, unit)
+    return Trait(column.name, kind, means, medians, overall, lifts, median, unit)
 
 
 def _share_trait(name: str, level: str, counts: np.ndarray, sizes: np.ndarray) -> Trait:
@@ -118,24 +120,20 @@ def traits_of(
         if isinstance(sample.X, SparseRows):
             columns = telling_columns(totals.sums, sizes, min(most, max(count, 3 * k)))
             rows, X = dense_part(sample.X, sample.labels, columns)
-            sample, count = (
-                sample._replace(X=X, labels=sample.labels[rows], draws=sample.draws[rows]),
-                len(columns),
-            )
+            sample = sample._replace(X=X, labels=sample.labels[rows], draws=sample.draws[rows])
+            count = len(columns)
             totals, weights = totals._replace(sums=totals.sums[:, columns]), sample.weights(sizes)
         lifts = _lifts(totals, sample.X, weights, np.arange(len(columns)), count)
         values = sample.X.take(list(lifts), axis=1)
         medians = _medians(values, sample.labels, k)
         middles = _medians_of_all(values[_evenly(sample, weights)])
         sums, titles = totals.sums.T, _titles(preparation, columns[list(lifts)].tolist())
-        return [
-            Trait(
-                title, "number", _ratio(sums[f], sizes), own, sums[f].sum() / sizes.sum(), lift
-            )._replace(median=middle, place=f)
-            for (f, lift), title, own, middle in zip(
-                lifts.items(), titles, medians, middles, strict=True
-            )
-        ]
+        traits = []
+        for i, (f, lift) in enumerate(lifts.items()):
+            means, mean = _ratio(sums[f], sizes), sums[f].sum() / sizes.sum()
+            trait = Trait(titles[i], "number", means, medians[i], mean, lift, middles[i], place=f)
+            traits.append(trait)
+        return traits
     starts = np.cumsum([0, *(column.width for column in features.columns)]).tolist()
     slots = [
         start + code
@@ -151,6 +149,14 @@ def traits_of(
                 if slot + code in lifts:
                     trait = _share_trait(column.name, level, sums[:, code + 2], sizes)
                     traits.append(trait._replace(place=number, levels=column.levels))
+        elif slot in lifts and column.period:
+            from streamcluster.jobs.angle_profiles import angle_trait
+
+            trait = angle_trait(column, sample.extra[:, number], sample.labels, weights, k)
+            traits.append(trait._replace(place=number))
+        elif slot in lifts and column.period:
+            trait = _circular_trait(column, sample.extra[:, number], sample, weights, k)
+            traits.append(trait._replace(place=number))
         elif slot in lifts:
             trait = _number_trait(column, sums, sample.extra[:, number], sample, weights)
             # After a logarithm, or with gaps filled, a feature's mean can be above the whole's

@@ -1,6 +1,6 @@
 """What a segment's card says."""
 
-from itertools import groupby, islice
+from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from streamcluster.report.traits import Trait, amount, percent
 from streamcluster.report.wording import telling_traits
 
-_COLUMNS = 3  # of typical rows, which must fit a phone beside their ids
+_COLUMNS = 4  # of typical rows
 _FLAGS = ("new", "drifted", "split")
 
 
@@ -54,29 +54,25 @@ def _figure(traits: list[Trait], at: int) -> Figure:
     averages = f"mean {own} · median {median}"
     if share is None:  # gains and losses have no shares
         return Figure(name, f"{amount(total)} in total", averages)
-    return Figure(name, f"{percent(share)} of the total", f"sum {amount(total)} · {averages}", share)
+    return Figure(name, f"{share:.1%} of the total", f"sum {amount(total)} · {averages}", share)
 
 
-def _typical_rows(profiles: Profiles, at: int) -> dict[str, Any]:
+def _typical_rows(profiles: Profiles, at: int) -> dict[str, Any] | None:
+    """A line for each column, as long names would not fit side by side; and any carried text."""
     examples, traits = profiles.examples, profiles.traits
-    rows, telling = examples.rows(at), []
-    if rows and rows[0][2] is not None:
+    if not (rows := examples.rows(at)):
+        return None
+    keys, texts, values = zip(*rows, strict=True)
+    telling: dict[str, Trait] = {}
+    if values[0] is not None:
         lifts = np.array([trait.lifts[at] for trait in traits])
         # An average segment has no telling column, and its rows are still worth seeing.
-        ranked = [*islice(telling_traits(traits, lifts, at), _COLUMNS), *traits]
-        telling = list({trait.column: trait for trait in ranked}.values())[:_COLUMNS]
-    names = [trait.column for trait in telling]
-    texts = [(i, name) for i, name in enumerate(examples.text_columns) if name not in names]
-    return {
-        "columns": [examples.key, *names],
-        "rows": [
-            {
-                "cells": [key, *(trait.in_a_row(values) for trait in telling)],
-                "texts": [(name, own[i]) for i, name in texts[:_COLUMNS] if own[i]],
-            }
-            for key, own, values in rows
-        ],
-    }
+        for trait in chain(telling_traits(traits, lifts, at), traits):
+            if len(telling) < _COLUMNS:
+                telling.setdefault(trait.column, trait)
+    lines = [(name, [*map(trait.in_a_row, values)]) for name, trait in telling.items()]
+    quotes = [(key, [*filter(None, own)][:_COLUMNS]) for key, own in zip(keys, texts, strict=True)]
+    return {"lines": [(examples.key, keys), *lines], "quotes": [own for own in quotes if own[1]]}
 
 
 def card_of(segment: dict[str, Any], profiles: Profiles) -> dict[str, Any]:

@@ -17,7 +17,8 @@ from streamcluster.report.signatures import Averages, signatures
 from streamcluster.report.traits import Trait, amount, percent
 from streamcluster.report.wording import TELLING
 
-_MOST_SEGMENTS, _MOST_TRAITS, _MOST_LEVELS = 40, 40, 8  # that are shown in full
+_MOST_SEGMENTS, _MOST_LEVELS = 40, 8  # that are shown in full
+_MOST_CELLS, _FEWEST_TRAITS = 300, 12  # of the profiles, which is two printed pages
 _MOST_LISTED = 1000  # further segments, with a line each
 
 
@@ -65,10 +66,11 @@ def _sorted_out(traits: list[Trait], shares: np.ndarray) -> dict[str, Any]:
     for trait in sorted(traits, key=lambda trait: -worth[trait.column]):
         (telling if np.abs(trait.lifts).max() >= TELLING else quiet).append(trait)
     silent = worth.keys() - {trait.column for trait in telling}
+    most = max(_FEWEST_TRAITS, _MOST_CELLS // len(shares))
     return {
-        "telling": telling[:_MOST_TRAITS],
-        "n_more": len(telling[_MOST_TRAITS:]),
-        "quiet": [trait for trait in quiet if trait.column in silent][:_MOST_TRAITS],
+        "telling": telling[:most],
+        "n_more": len(telling[most:]),
+        "quiet": [trait for trait in quiet if trait.column in silent][:most],
         "n_quiet": len(silent),
     }
 

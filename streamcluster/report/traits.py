@@ -1,8 +1,9 @@
 """One line of the profiles, and how people expect its values to be printed."""
 
+import calendar
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,14 @@ _RATE_NAME = re.compile(
     r"|conver|retention",
     re.IGNORECASE,
 )
+CYCLES = ("hour", "weekday", "month", "cycle")  # units in which no value is high or low
+_IN_UNITS: dict[str, Callable[[float], str]] = {
+    "hour": lambda hours: "{:02}:{:02}".format(*divmod(round(hours * 60) % 1440, 60)),
+    "weekday": lambda day: calendar.day_name[(round(day) - 1) % 7],
+    "month": lambda month: calendar.month_name[(round(month) - 1) % 12 + 1],
+    "degrees": "{:.2f}°".format,
+    "days ago": "{:,.0f} days ago".format,
+}
 
 
 class Trait(NamedTuple):
@@ -26,7 +35,7 @@ class Trait(NamedTuple):
     overall: float
     lifts: np.ndarray  # how far each segment is from the whole, in deviations of the whole
     median: float = math.nan  # of the whole
-    unit: str = "bare"  # of a number: see `unit_of`. An array's columns are bare.
+    unit: str = "bare"  # of a number: see `unit_of` and `_PRINTED`. An array's are bare.
     place: int = 0  # of its column, among the values that exemplars keep
     level: str = ""  # of a share; empty for a gap
     levels: Sequence[str] = ()  # of its column, by the codes that exemplars keep
@@ -58,14 +67,20 @@ class Trait(NamedTuple):
             return (self.levels[int(value)] if value >= 0 else "(other)") or "(missing)"
         if math.isnan(value):
             return "(missing)"
-        return ("no", "yes")[bool(value)] if self.is_share else self.briefly(value)
+        if self.is_share:
+            return "yes" if value else "no"
+        if self.kind == "number" and self.unit in ("amount", "scale") and 1 <= abs(value) < 1e15:
+            return f"{value:,.2f}".removesuffix(".00")  # as it would be on a bill
+        return self.briefly(value)
 
     def briefly(self, value: float) -> str:
         if math.isnan(value) or self.kind == "date":
             return str(self.exactly(value) or "")
+        if self.unit in _IN_UNITS:
+            return _IN_UNITS[self.unit](value)
         if self.is_share or self.unit == "rate":
             return percent(value)
-        return f"{value:.0f}" if self.unit == "year" else amount(value)
+        return _PRINTED.get(self.unit, amount)(value)
 
 
 def amount(value: float) -> str:
@@ -77,6 +92,20 @@ def percent(share: float) -> str:
     if 0 < share < 0.001 or 0.999 < share < 1:
         return "<0.1%" if share < 0.5 else ">99.9%"
     return f"{share:.1%}" if 0 < share < 0.0095 or 0.99 < share < 1 else f"{share:.0%}"
+
+
+def _clock(hours: float) -> str:
+    return "{:02d}:{:02d}".format(*divmod(round(hours * 60) % (24 * 60), 60))
+
+
+_PRINTED: dict[str, Callable[[float], str]] = {
+    "year": "{:.0f}".format,
+    "days ago": lambda days: f"{abs(days):,.0f} days {'ago' if days >= 0 else 'ahead'}",
+    "degrees": "{:.2f}°".format,  # to about a kilometre
+    "hour": _clock,
+    "weekday": lambda day: calendar.day_name[(round(day) - 1) % 7],
+    "month": lambda month: calendar.month_name[(round(month) - 1) % 12 + 1],
+}
 
 
 def unit_of(name: str, values: np.ndarray) -> str:

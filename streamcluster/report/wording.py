@@ -7,15 +7,17 @@ from itertools import islice
 
 import numpy as np
 
-from streamcluster.report.traits import Trait, percent
+from streamcluster.report.traits import CYCLES, Trait, percent
 
 TELLING = 0.25  # deviations of the whole; a smaller departure is not worth a reader's time
 _PHRASES, _CANDIDATES = 3, 40  # in a description; and the traits that they are chosen from
 _MULTIPLE = 1.5  # of the median, from which a ratio says more than the two numbers
 _NEAR_ZERO = 0.02  # of the mean: a median below it would make any ratio huge
 _IN_THE_MEDIANS = 0.2  # of the difference in means; medians that show less would hide it
+_FEW_ROWS = 0.05  # a category's share that differs by less describes hardly anyone
 _NOTHING = ("none", "nil", "-", "--")  # answers that say that there is no such thing
 _GAPS = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?", ".")
+_PLACES = ("hour", "weekday", "month", "cycle", "degrees")  # on a circle or a map
 _YEAR = 365.2425
 
 
@@ -51,20 +53,29 @@ def phrase(trait: Trait, label: int, today: date) -> str:
         return _share_phrase(trait, mean)
     median, whole = trait.medians[label], trait.median
     own, usual = trait.briefly(median), trait.briefly(whole)
+    if trait.unit in CYCLES:  # the middle of a whole that goes all round would mean nothing
+        return f"{name} is around {own}"
     averages = f"{name} averages {trait.briefly(mean)} ({trait.briefly(trait.overall)} overall)"
+    if own and trait.unit in _PLACES:  # the middle of a whole day or map says little
+        return f"{name} is around {own}"
     if own == usual or not own or not usual:  # as where most values are 0
         return averages
-    if trait.kind == "date":
-        days = np.floor([median, whole]) - (today - date(1970, 1, 1)).days
-        # Long ago, two dates can read the same; and the year 9999 only stands for "no end".
-        if _from_today(days[0]) != _from_today(days[1]) and np.abs(days).max() < 150 * _YEAR:
+    if trait.kind == "date" or trait.unit == "days ago":
+        days = -np.array([median, whole])
+        if trait.kind == "date":
+            days = np.floor([median, whole]) - (today - date(1970, 1, 1)).days
+        # Long ago, two dates read much the same; and the year 9999 only stands for "no end".
+        furthest, apart = np.abs(days).max(), np.ptp(days)
+        if (apart >= furthest / 5 or apart > 2 * _YEAR) and furthest < 150 * _YEAR:
             verb = "was" if days[0] < 0 else "is"
             return f"{name} {verb} {_from_today(days[0])} (overall {_from_today(days[1])})"
     elif trait.unit == "amount" and median / _MULTIPLE >= whole > _NEAR_ZERO * abs(trait.overall):
         times = f"{ratio:.2g}" if (ratio := median / whole) < 10 else f"{ratio:,.0f}"
         return f"{name} is {times} times the median ({own} against {usual})"
-    elif (median - whole) / (mean - trait.overall or np.inf) < _IN_THE_MEDIANS:
-        return averages
+    elif trait.unit != "amount" or median * _MULTIPLE > whole:  # else the medians are far apart
+        shown = (median - whole) / (mean - trait.overall or np.inf)
+        if shown < _IN_THE_MEDIANS:
+            return averages
     return f"{name} is typically {own} ({usual} overall)"
 
 
@@ -86,6 +97,8 @@ def telling_traits(traits: list[Trait], lifts: np.ndarray, label: int) -> Iterat
                 others = (own for own in traits if own.column == trait.column)
                 commoner = max(others, key=lambda own: own.means[label] - own.overall)
                 trait = commoner if commoner.lifts[label] > 0 else trait
+            if abs(trait.means[label] - trait.overall) < _FEW_ROWS:
+                continue
             # Columns can repeat one fact, such as "No internet service" for each of its extras.
             if (fact := (trait.means[label], trait.overall)) in shares:
                 continue
@@ -102,11 +115,13 @@ def what_sets_apart(
     """
     lifts, found = np.array([trait.lifts for trait in traits]).reshape(-1, k).T, []
     for label, own in enumerate(lifts):
+        chosen = list(islice(telling_traits(traits, own, label), _PHRASES + 1))
+        on_a_map = sum(trait.unit == "degrees" for trait in chosen) > 1  # two that count as one
         said = [
             f"{'high' if trait.lifts[label] > 0 else 'low'} {trait.name}"
             if trait.kind == "number" and trait.unit == "bare"
             else phrase(trait, label, today)
-            for trait in islice(telling_traits(traits, own, label), _PHRASES)
+            for trait in chosen[: _PHRASES + on_a_map]
         ]
         found.append("; ".join(said) or (otherwise(label) if otherwise else "close to the average"))
     for _ in range(_PHRASES if traits else 0):

@@ -167,7 +167,7 @@ def test_words_and_colours_agree_with_the_means(fit):
     assert sum(above) == 1
     assert "times the median" in rows[above.index(True)]["sets_apart"]
     page = (fit["output"] / "latest/report.html").read_text()
-    cells = re.search(r">spend</th>(.*?)</tr>", page, re.DOTALL)[1]
+    cells = re.search(r'"text">spend</th>(.*?)</tr>', page, re.DOTALL)[1]
     assert [red == "232" for red in re.findall(r"rgb\((\d+)", cells)] == above
 
 

@@ -61,7 +61,7 @@ def test_profiles_are_exact_and_in_the_units_of_the_input(form, settings, tmp_pa
     groups, profile = pd.DataFrame(X).groupby(labels_of(run)), profile_of(run)
     np.testing.assert_allclose(profile[[f"{name}_mean" for name in names]], groups.mean(), 1e-6)
     np.testing.assert_allclose(profile[[f"{name}_median" for name in names]], groups.median(), 1e-6)
-    assert run["segments"][3]["sets_apart"].split(";")[0].split()[1] in names
+    assert set(run["segments"][3]["sets_apart"].split(";")[0].split()[:2]) & set(names)
 
 
 def test_a_streamed_store_with_gaps(tmp_path):

@@ -11,7 +11,7 @@ from streamcluster.report.traits import Trait, unit_of
 from streamcluster.report.wording import what_sets_apart
 
 
-def said(tmp_path, few, many):
+def said(tmp_path, few, many, **more):
     """Of the smaller of two segments, which differ in one column."""
     frame = pd.DataFrame({few[0]: [*few[1] * 50, *many * 150]})
     frame["shop"] = 1  # so that a row with a gap is not empty
@@ -22,7 +22,7 @@ def said(tmp_path, few, many):
         "n_clusters": 2,
         "run_date": "2027-01-05",
     }
-    return run_job(settings)["segments"][1]["sets_apart"]
+    return run_job(settings | more)["segments"][1]["sets_apart"]
 
 
 @pytest.mark.parametrize(
@@ -46,6 +46,23 @@ def said(tmp_path, few, many):
 )
 def test_words(few, many, words, tmp_path):
     assert said(tmp_path, few, many) == words
+
+
+@pytest.mark.parametrize(
+    ("kind", "few", "many", "words"),
+    [
+        ("hour", [23, 1], [11, 13], "at is around 00:00"),
+        ("month", ["Dec", "Feb"], ["Jun", "Jul"], "at is around January"),
+        (
+            "days_ago",
+            ["2026-02-04", "2026-02-06"],
+            ["2026-12-26", "2026-12-27"],
+            "at was 11 months ago (overall 10 days ago)",
+        ),
+    ],
+)
+def test_times(kind, few, many, words, tmp_path):
+    assert said(tmp_path, ("at", few), many, features={"at": {"type": kind}}) == words
 
 
 def test_no_two_segments_read_the_same():
