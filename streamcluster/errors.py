@@ -119,9 +119,10 @@ def reason_of(problem: Any) -> str:
 
 
 def redact(text: str) -> str:
-    """Blank the user, password and query of every URL in a text, and S3 credentials."""
+    """Blank the user, password and query of every URL in a text, and other credentials."""
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"):
         if len(secret := os.environ.get(name, "")) >= 12:  # a shorter one may be a plain word
             text = text.replace(secret, "***")
+    text = re.sub(r"(?i)\b((?:ssl)?password\s*=\s*)('(\\.|[^'\\])*'|[^\s']+)", r"\1***", text)
     text = re.sub(r"(?<=://)[^/\s]*(:\S*)?@", "***@", text)
     return re.sub(r"(://[^\s?'\"]*)\?[^\s'\"]*", r"\1?***", text)

@@ -430,6 +430,9 @@ TABLE_HELP = {
     "delimiter": "Of a CSV file.",
     "encoding": "Of a CSV file that is not Unicode, such as cp1252.",
     "header_row": "The line of a CSV file that names the columns; 0 if none does.",
+    "sheet": "The sheet of a workbook to read.",
+    "query": "The SQL that gives the rows, when the input is a database.",
+    "table_version": "An older version of a Delta table, or a snapshot or tag of an Iceberg table.",
     "decimal": "The decimal mark in numbers kept as text.",
     "date_order": "How to read 01/02/2027: dmy or mdy.",
 }

@@ -1,7 +1,8 @@
 """How a table is read and how its columns become features."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any, ClassVar, Literal, Self
+from datetime import date
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
@@ -9,8 +10,20 @@ from streamcluster.errors import InputError, reason_of, suggestion
 from streamcluster.renaming import Renaming
 from streamcluster.renaming import name_key as name_key
 
-CSV_SETTINGS = ("delimiter", "encoding", "header_row", "closing_rows")
+# What a setting is for, and the formats that heed it.
+_FORMATS = {
+    **dict.fromkeys(("delimiter", "encoding"), ("a CSV file", "csv")),
+    **dict.fromkeys(("header_row", "closing_rows"), ("a CSV file or a workbook", "csv", "excel")),
+    "sheet": ("a workbook", "excel"),
+    "query": ("a database", "postgresql", "duckdb"),
+    "table_version": ("a Delta or Iceberg table", "delta", "iceberg"),
+}
 TEXT_SETTINGS = ("decimal", "date_order")
+
+
+CycleType = Literal["hour", "weekday", "month", "cycle"]
+PlaceType = Literal["latitude", "longitude"]
+CYCLE_TYPES, PLACE_TYPES = get_args(CycleType), get_args(PlaceType)
 
 
 class Settings(BaseModel):
@@ -47,10 +60,23 @@ class Settings(BaseModel):
 
 
 class ColumnOptions(Settings):
-    type: Literal["number", "date", "category"] | None = None
+    type: Literal["number", "date", "category", "days_ago", CycleType, PlaceType] | None = None
     transform: Literal["log", "standardize", "none"] | None = None
     fill: float | None = None  # for missing numbers, in place of the median
     weight: Annotated[float, Field(gt=0)] = 1.0
+    period: Annotated[float, Field(ge=1e-30, le=1e30)] | None = None  # of a cycle
+    place: str = ""  # tells the pairs of latitude and longitude apart, if there are several
+
+    @model_validator(mode="after")
+    def _applies(self) -> Self:
+        if (self.type == "cycle") != (self.period is not None):
+            raise ValueError("type: cycle needs a period, and no other type takes one.")
+        if self.place and self.type not in PLACE_TYPES:
+            raise ValueError("place is for the types latitude and longitude.")
+        if self.type in (*CYCLE_TYPES, *PLACE_TYPES) and (self.transform or self.fill is not None):
+            setting = "transform" if self.transform else "fill"
+            raise ValueError(f"{setting} is for numbers and dates, not for type: {self.type}.")
+        return self
 
 
 class TableOptions(Settings):
@@ -69,9 +95,28 @@ class TableOptions(Settings):
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
     encoding: str | None = None
     header_row: Annotated[int, Field(ge=0)] | None = None
+    sheet: str | None = None
+    query: str | None = None
+    table_version: str | None = None
     decimal: Literal[".", ","] | None = None
     date_order: Literal["dmy", "mdy"] | None = None
     features: dict[str, ColumnOptions] = {}
+    run_date: date | None = None  # that days_ago counts back from; by default today
+
+    @field_validator("features")
+    @classmethod
+    def _places_are_pairs(cls, features: dict[str, ColumnOptions]) -> dict[str, ColumnOptions]:
+        angles = {name: own for name, own in features.items() if own.type in PLACE_TYPES}
+        for name, own in angles.items():
+            pair = [other for other in angles.values() if other.place == own.place]
+            if sorted(str(other.type) for other in pair) != list(PLACE_TYPES):
+                raise ValueError(
+                    f"{name!r} must be one of a pair, a latitude and a longitude. If there are "
+                    "several pairs, give each a name under place."
+                )
+            if len({other.weight for other in pair} - {1}) > 1:
+                raise ValueError(f"{name!r} and its pair have one weight; give it once.")
+        return features
 
     @field_validator("rename")
     @classmethod
@@ -85,7 +130,9 @@ class TableOptions(Settings):
 
     def as_given(self) -> dict[str, Any]:
         """Without defaults, but for a `prepare` that was asked for: an array must refuse that."""
-        given = self.model_dump(include=set(TableOptions.model_fields), exclude_defaults=True)
+        given = self.model_dump(
+            mode="json", include=set(TableOptions.model_fields), exclude_defaults=True
+        )
         return given | self.model_dump(include={"prepare"} & self.model_fields_set)
 
     def changed(self, names: Iterable[str]) -> list[str]:
@@ -93,13 +140,15 @@ class TableOptions(Settings):
         return [n for n in names if getattr(self, n) != TableOptions.model_fields[n].default]
 
     def check_for_format(self, name: str, format: str | None) -> None:
-        if format != "csv" and (given := self.changed(CSV_SETTINGS)):
-            raise InputError(f"{name} is not a CSV file, so {given[0]} does not apply.")
+        for setting in self.changed(_FORMATS):
+            kind, *formats = _FORMATS[setting]
+            if format not in formats:
+                raise InputError(f"{name} is not {kind}, so {setting} does not apply.")
 
     def check_for_array(self, name: str) -> None:
         """Refuse what only a table has a use for. An array meets `prepare: false` as it is."""
         given = self.changed(
-            ("id", "columns", "exclude", "rename", "features", *CSV_SETTINGS, *TEXT_SETTINGS)
+            ("id", "columns", "exclude", "rename", "features", *_FORMATS, *TEXT_SETTINGS)
         )
         if self.prepare and "prepare" in self.model_fields_set:
             given.append("prepare")

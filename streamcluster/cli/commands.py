@@ -254,6 +254,23 @@ def choose_k(
 
 
 @app.command()
+def sql(
+    model: Annotated[str, Argument(metavar="MODEL", help="A model file, run or output folder.")],
+    dialect: Annotated[
+        str | None, Option(help="Such as snowflake or spark. [default: DuckDB and PostgreSQL]")
+    ] = None,
+    log_format: LogFormat = "text",
+) -> None:
+    """Print a model of a table as a query."""
+    from streamcluster.cli.console import reporting
+
+    with reporting(log_format):
+        fit = _imported("fitting.saving").load_fit(model)
+        query = _imported("sql.scoring").model_query(fit, fit.settings, dialect)
+    print(query, end="")
+
+
+@app.command()
 def demo(
     output: Output = "demo-output",
     rows: Annotated[int, Option(min=100, help="How many rows to generate.")] = 2_000_000,

@@ -30,6 +30,9 @@ def content_of(fit: Fit) -> dict[str, Any]:
     parameters = dict(vars(fit.settings))
     for name in ("checkpoint", "callback", "verbose"):  # of one run; URLs may hold secrets
         parameters.pop(name, None)
+    if table := parameters.get("table"):  # later input is other rows; and a model runs no SQL
+        passing = ("query", "table_version")
+        parameters["table"] = {key: value for key, value in table.items() if key not in passing}
     if parameters["random_state"] is not None:
         parameters["random_state"] = fit.seed
     return {

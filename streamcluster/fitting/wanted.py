@@ -62,4 +62,4 @@ def input_stamp(
     X: Any, settings: Any, preparation: Preparation | None = None, weight: str | None = None
 ) -> str | None:
     """As `stamp_of`, for the input as `open_input` reads it."""
-    return stamp_of(X, wanted_by(settings, preparation, weight))
+    return stamp_of(X, wanted_by(settings, preparation, weight), settings.table)

@@ -11,7 +11,7 @@ from typing import Any
 
 from streamcluster import __version__
 from streamcluster.engine.cluster import check_output
-from streamcluster.errors import HeldBackError, InputError, StorageError
+from streamcluster.errors import HeldBackError, InputError
 from streamcluster.fitting.fits import Fit
 from streamcluster.fitting.opening import open_input
 from streamcluster.fitting.saving import content_of, load_fit
@@ -21,15 +21,16 @@ from streamcluster.jobs import fitting, identity, scoring
 from streamcluster.jobs import summary as findings
 from streamcluster.jobs.choosing import added_before, settle_k
 from streamcluster.jobs.config import JobConfig, load_config
-from streamcluster.jobs.destinations.delivery import check_columns, checked, deliver
 from streamcluster.jobs.described import check_described, with_described
+from streamcluster.jobs.destinations.delivery import check_columns, checked, deliver
 from streamcluster.jobs.extras import check_id, check_top, extras_of, mark_carried
-from streamcluster.jobs.history import first_free_number, nearest_run
+from streamcluster.jobs.history import Standing
 from streamcluster.jobs.results import write_results, write_rows
 from streamcluster.jobs.saving import Saving
 from streamcluster.layouts.base import Layout
 from streamcluster.parameters import CLUSTER_HELP
-from streamcluster.storage.history import RUN_NAME, date_of
+from streamcluster.storage.databases import database_at
+from streamcluster.storage.history import RUN_NAME
 from streamcluster.storage.location import Location
 from streamcluster.storage.runs import RunFolder
 from streamcluster.storage.unfinished import content_digest
@@ -50,54 +51,39 @@ def run_job(config: Any, *, run_date: date | str | None = None) -> dict[str, Any
     given = None if settings.model is None else scoring.prepare(load_fit(settings.model), settings)
     folder = RunFolder(Location.of(settings.output))
     inputs = settings.input if isinstance(settings.input, list | tuple) else [settings.input]
-    paths = (*inputs, settings.model)
+    paths = (*(own for own in inputs if not database_at(own)), settings.model)
     in_use = [Location.of(p) for p in paths if isinstance(p, str | os.PathLike | Location)]
     with folder.draft() as draft:
-        current = folder.current()
-        last = last_run.summary_of(current) if current else None
-        runs, day = folder.stored(), settings.run_date
-        backfill = last is not None and day < date_of(last)
-        destination = checked(settings, folder, inputs, connect=not backfill)
-        base = current  # the run that this one builds on
+        standing = Standing.of(folder, settings.run_date)
+        backfill = standing.is_backfill
         if backfill:
-            log.warning("%s is before the current run's date, so this run is a backfill.", day)
-            base = nearest_run(runs, day).folder
-            last = last_run.summary_of(base)
-        model = given or _current_model(settings, base)
+            log.warning("%s is before the current run's date, so this is a backfill.", standing.day)
+        destination = checked(settings, folder, inputs, connect=not backfill)
+        model = given or _current_model(settings, standing.base)
         stamp = _stamp(settings, model)
         request = _request(settings, stamp, model)
-        same_day = [run for run in runs if run.run_date == day and run.state != "held"]
-        candidates = same_day if backfill else [run for run in runs if run.state == "current"]
-        if repeated := last_run.answering(request, candidates):
-            which = f"the run of {day}" if backfill else "the current run"
+        if repeated := standing.repeated(request):
+            which = f"the run of {standing.day}" if backfill else "the current run"
             log.info("Nothing to do: the input and settings are those of %s.", which)
             folder.settle()
             if destination:
                 deliver(destination, folder)
             folder.keep_newest(settings.keep_runs, in_use)
             return {**repeated, "skipped": True}
-        earlier, free = None, first_free_number(runs)
-        if base and last:
-            last = last_run.comparable(base, last)
-            last |= {"next_segment": max(free, last["next_segment"])}
-            if settings.mode == "retrain":
-                earlier = last_run.model_of(base, settings.parameters)
+        last, earlier = standing.comparable(), None
+        if standing.base and settings.mode == "retrain":
+            earlier = last_run.model_of(standing.base, settings.parameters)
 
         folder.root.check_swapping()
-        compared = not (backfill and last and date_of(last) >= day)  # else nothing came before it
         with settings.connected():
-            saving = Saving(folder, request)
+            saving, compared = Saving(folder, request), standing.is_compared
             summary = _write_run(settings, model, saving, draft, last, earlier, compared)
         verified = summary["read"].get("version") == stamp  # which spares a server the questions
         if request and not verified and _stamp(settings, model) != stamp:
             request = None  # it changed before it was opened
         if given and (named := RUN_NAME.findall(str(Location.of(settings.model)))):
             summary["model_run"] = named[-1]
-        # Object stores have no lock, so a backfill may have run beside this job.
-        if last and summary["next_segment"] > free and first_free_number(folder.stored()) > free:
-            raise StorageError(
-                f"Another run finished first in {folder.root}; this one was dropped."
-            )
+        standing.check_numbers(folder, summary)
         summary["backfill"] = backfill
         summary |= {"request": request, "seconds": round(time.monotonic() - began, 3)}
         (draft / "summary.json").write(_as_json(summary))
@@ -107,7 +93,7 @@ def run_job(config: Any, *, run_date: date | str | None = None) -> dict[str, Any
         elif backfill:
             run = folder.store(draft)
         else:
-            run = folder.publish(draft, after=current)
+            run = folder.publish(draft, after=standing.current)
             if destination:
                 deliver(destination, folder)
         folder.keep_newest(settings.keep_runs, in_use)

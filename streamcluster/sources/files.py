@@ -91,6 +91,15 @@ def table_files(where: Location | Sequence[Location]) -> TableFiles | None:
     return TableFiles(given, root, files, kinds.pop(), stamp, [*ignored, *sorted(empty, key=str)])
 
 
+def one_file(where: Location, format: str) -> TableFiles:
+    """For a format that is never in several files."""
+    if not where.exists():
+        raise InputError(f"{where} does not exist.")
+    version = version_of(info_of(where))
+    stamp = digest([without_query(where)], [version]) if version else None
+    return TableFiles([where], without_query(where), [where], format, stamp, [])
+
+
 def _files_of(
     where: Location, checked: set[Location] | None
 ) -> tuple[list[tuple[Location, Any]], list[Location], str]:
@@ -181,9 +190,10 @@ def _starts_as_parquet(file: Location) -> bool:
 def _check_plain(where: Location, folders: set[str]) -> None:
     for folder in (Location(where.fs, path) for path in sorted(folders)):
         if kind := listing.table_format(folder):
+            remedy = "Export the live rows" if kind == "Hudi" else "Name that folder alone"
             raise InputError(
-                f"{folder} is a table of {kind}, whose log is not read: its files may hold "
-                "deleted and replaced rows. Export the live rows to plain Parquet."
+                f"{folder} is a table of {kind}, whose files may hold deleted and replaced rows. "
+                f"{remedy}."
             )
 
 

@@ -22,7 +22,9 @@ from streamcluster.sources.shards import NpyShards
 from streamcluster.sources.sliced import SlicedSource, can_be_sliced
 from streamcluster.sources.sparse.npz import NpzSource, npz_stamp
 from streamcluster.sources.sparse.opening import annotated_source, sparse_source
+from streamcluster.sources.tables.warehouses import open_warehouse, warehouse_stamp
 from streamcluster.sources.xarrays import from_dataset, names_of, packing_of, values_of
+from streamcluster.storage.databases import database_at
 from streamcluster.storage.location import Location
 from streamcluster.table_options import TableOptions
 
@@ -48,6 +50,8 @@ def open_source(
     if sparse := sparse_source(X, missing_chunks == "fill"):
         return sparse
     where = _located(X)
+    if warehouse := open_warehouse(where or _alone(X), table, limit):
+        return warehouse
     if _is_npz(where):
         return NpzSource(where, limit)  # type: ignore[arg-type]
     if cube := cube_at(where, wanted) if where else cube_in(X, wanted):
@@ -100,10 +104,18 @@ def _open_data_array(X: Any, band_bytes: int) -> Source:
     return source
 
 
+def _alone(X: Any) -> Any:
+    return X[0] if isinstance(X, list | tuple) and len(X) == 1 else X
+
+
 def _located(X: Any) -> Location | list[Location] | None:
-    """For a path or URL, or a list of them."""
+    """For a path or URL of files, or a list of them."""
     paths = X if isinstance(X, list | tuple) else [X]
     if not paths or not all(isinstance(path, str | os.PathLike | Location) for path in paths):
+        return None
+    for database in filter(None, map(database_at, paths)):
+        if len(paths) > 1:
+            raise InputError(f"{database} is a database, so it must be the only input.")
         return None
     return Location.of(paths[0]) if len(paths) == 1 else list(map(Location.of, paths))
 
@@ -164,10 +176,11 @@ def _open_stored(
     return CsvTable(found, TableOptions.parse(table, "table"), limit)
 
 
-def stamp_of(X: Any, wanted: Wanted = Wanted()) -> str | None:  # noqa: B008
+def stamp_of(X: Any, wanted: Wanted = Wanted(), table: Any = None) -> str | None:  # noqa: B008
     """Identifies the present content of stored input, without reading it; None for other input."""
-    if not (where := _located(X)):
-        return None
+    where = _located(X)
+    if (stamp := warehouse_stamp(where or X, table)) or not where:
+        return stamp
     if _is_npz(where):
         return npz_stamp(where)  # type: ignore[arg-type]
     wanted = wanted._replace(allow_missing=True)

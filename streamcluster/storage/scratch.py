@@ -36,6 +36,11 @@ def _folder() -> str:
     return usual
 
 
+def scratch_folder() -> tuple[str, bool]:
+    """For temporary files that need a name, and whether it is memory."""
+    return _folder(), _is_memory(_folder())
+
+
 def scratch_can_hold(nbytes: int) -> bool:
     """Whether a `Scratch` would be on a disk, with room to spare."""
     folder = _folder()
