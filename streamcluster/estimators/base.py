@@ -3,6 +3,7 @@
 import operator
 import os
 import warnings
+from copy import copy
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 from weakref import WeakKeyDictionary
@@ -19,6 +20,7 @@ from sklearn.exceptions import NotFittedError
 
 from streamcluster.algorithms.model import Result
 from streamcluster.engine.left_out import warn_of
+from streamcluster.engine.memory import Budget
 from streamcluster.engine.progress import listening_if
 from streamcluster.errors import FewerClustersWarning, InputError
 from streamcluster.estimators.signatures import present
@@ -29,6 +31,7 @@ from streamcluster.fitting.settings import validated
 from streamcluster.indexes.base import Index
 from streamcluster.layouts.base import Layout
 from streamcluster.parameters import ESTIMATORS, InputParameters, Parameters
+from streamcluster.sources.tables.warehouses import repeatable
 from streamcluster.storage.location import Location
 
 # Making an index takes longer than labelling a few rows. It is kept outside the estimator, which
@@ -106,6 +109,14 @@ class Estimator(InputParameters, BaseEstimator):
         return replace(fit, model=fit.model.of(vars(self), self)) if edited else fit
 
 
+class Transformer(TransformerMixin, Estimator):
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Fit to X and transform it. A stream or a query is read once for both."""
+        rows = repeatable(X, self.table, lambda: Budget(self.memory_limit).limit)
+        again = X if rows is X else copy(rows)  # a fit narrows its source to the columns it uses
+        return self.fit(rows, sample_weight=sample_weight).transform(again)  # type: ignore[attr-defined]
+
+
 class Labeller(Estimator):
     """An estimator that labels rows."""
 
@@ -121,6 +132,16 @@ class Labeller(Estimator):
         """The centres in the input's units and form: an array, frame, DataArray or Dataset."""
         fit = self._fit()
         return fit.preparation.original(self.cluster_centers_, fit.ids)
+
+    def to_sql(self, dialect: str | None = None) -> str:
+        """`predict` as a query over a table named `input`, for a model that was fitted on a table.
+
+        It runs in DuckDB and PostgreSQL. Another `dialect`, by its name in sqlglot, needs the
+        dialects extra. `InputError` says why, if SQL cannot express the model.
+        """
+        from streamcluster.sql.scoring import model_query
+
+        return model_query(self._fit(), self, dialect)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the cost of X under this model, in one pass."""
@@ -151,7 +172,7 @@ class Clusterer(ClusterMixin, Labeller):
     """One that scikit-learn takes for a clusterer, as it does not a mixture."""
 
 
-class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clusterer):
+class CenterClusterer(ClassNamePrefixFeaturesOutMixin, Transformer, Clusterer):
     """A clusterer whose model is its centres."""
 
     cluster_centers_: np.ndarray

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from streamcluster.features.dates import days_before
 from streamcluster.features.encoding import Feature, level_key
 from streamcluster.features.survey import CODE_NAME, Tally
 from streamcluster.features.values import vectors_in
@@ -36,12 +37,16 @@ class Column:
     earlier: Feature | None  # in the last run
 
 
-def as_number(column: Column, feature: Feature, values: np.ndarray) -> Feature | str:
+def as_number(
+    column: Column, feature: Feature, values: np.ndarray, run_date: str | None = None
+) -> Feature | str:
     """Complete the `feature` of a number or date, from the finite `values` of the sample."""
     tally, options = column.tally, column.options
     distinct, gaps = np.unique(values), column.n_rows - tally.present
     if len(distinct) < 2:  # the sample may have missed a few other values
-        values = distinct = np.unique([*distinct, *filter(np.isfinite, (tally.low, tally.high))])
+        ends = np.array([tally.low, tally.high])
+        ends = days_before(run_date, ends) if feature.kind == "days_ago" else ends
+        values = distinct = np.unique([*distinct, *filter(np.isfinite, ends)])
         varies = len(distinct) > 1 or (gaps and options.fill is not None)
         feature.constant = not varies and bool(np.isfinite(tally.high - tally.low))
         if not len(distinct) or (feature.constant and not column.chosen):
@@ -49,7 +54,9 @@ def as_number(column: Column, feature: Feature, values: np.ndarray) -> Feature |
     if feature.kind == "number" and not column.chosen and _is_serial(column, values, distinct):
         return "it looks like an id"
 
-    steps = ["date in days" if feature.kind == "date" else "number"]
+    steps = [
+        {"date": "date in days", "days_ago": "days before the run date"}.get(feature.kind, "number")
+    ]
     feature.fill = float(np.median(values)) if options.fill is None else options.fill
     if gaps:
         filler = "the median" if options.fill is None else f"{options.fill:g}"
@@ -61,7 +68,7 @@ def as_number(column: Column, feature: Feature, values: np.ndarray) -> Feature |
         feature.scale = float(np.ptp([*distinct, feature.fill])) or 1.0
         steps.append("constant" if feature.constant else "two values, one unit apart")
     else:
-        feature.knee = _knee(column, values, may_log=feature.kind == "number")
+        feature.knee = _knee(column, values, may_log=feature.kind != "date")
         if feature.knee:
             values = signed_log1p(values, feature.knee)
             feature.fill = signed_log1p(np.array([feature.fill]), feature.knee).item()

@@ -14,11 +14,12 @@ from streamcluster.features.columns import (
     is_code,
     weigh_vectors,
 )
-from streamcluster.features.encoding import Feature
+from streamcluster.features.encoding import HOLDS, Feature
+from streamcluster.features.periodic import as_cycle, join_places
 from streamcluster.features.survey import SPELLINGS, Tally, spelling_of
 from streamcluster.features.values import kind_of, numbers_in
 from streamcluster.sources.tables.base import Table
-from streamcluster.table_options import TableOptions
+from streamcluster.table_options import CYCLE_TYPES, PLACE_TYPES, TableOptions
 
 AS_IT_IS = "used as it is"
 BESIDE_VECTORS = "vectors are clustered alone, unless other columns are named in columns"
@@ -42,6 +43,7 @@ def decide(
         _check_applied(column, own, table)
     used = [own for own in found.values() if isinstance(own, Feature)]
     weigh_vectors(used, options.prepare)
+    join_places(columns, found, table, options)
     weights = {column.name: column.options.weight for column in columns}
     for feature in used:
         if (weight := weights[feature.name]) != 1:
@@ -60,10 +62,10 @@ def _check_applied(column: Column, found: Feature | str, table: Table) -> None:
                 "columns and features."
             )
         return
-    if own.type not in (None, found.kind):
+    if own.type not in (None, found.kind, found.unit):
         raise InputError(
-            f"{where} holds {table.types[column.name]}, which has no one reading as a {own.type}. "
-            "Convert it, or leave out its type."
+            f"{where} holds {table.types[column.name]}, which has no one reading as a "
+            f"{HOLDS.get(own.type or '', own.type)}. Convert it, or leave out its type."
         )
     if found.kind in ("category", "vector") and (own.transform or own.fill is not None):
         setting = "transform" if own.transform else "fill"
@@ -82,7 +84,9 @@ def _kind(
     column: Column, table: Table, tallies: dict[str, Tally], options: TableOptions
 ) -> tuple[str, list[str]]:
     """And for text, the spellings that read it alike."""
-    kind, given, wanted = column.tally.kind, table.types[column.name], column.options.type
+    kind, given = column.tally.kind, table.types[column.name]
+    wanted: str | None = column.options.type
+    wanted = wanted and HOLDS.get(wanted, wanted)
     if kind_of(given) == "other":
         return "category" if text.is_binary(given) and column.chosen else "other", []
     if kind == "text" and _stays_category(column):
@@ -104,9 +108,12 @@ def _feature(
     column: Column, table: Table, tallies: dict[str, Tally], options: TableOptions, fills: bool
 ) -> Feature | str:
     name, own, missing = column.name, column.options, options.missing_values
+    if own.type in CYCLE_TYPES:
+        return as_cycle(column, table, tallies, options)
     kind, spellings = _kind(column, table, tallies, options)
     if not column.tally.present:
         keeps = fills and not options.prepare and kind == "number"  # as an array would
+        keeps &= own.type not in HOLDS
         return Feature(name, kind, "empty, so 0", fill=own.fill or 0.0) if keeps else "empty"
     if not options.prepare and kind not in ("number", "date"):
         raise InputError(
@@ -129,6 +136,12 @@ def _feature(
     if kind == "date" and len(values) and not len(years):
         feature.last_year = dates.last_year_around(values)
 
+    run_date = options.run_date and str(options.run_date)
+    if HOLDS.get(own.type or "") == kind:
+        feature.kind = str(own.type)
+        if own.type in PLACE_TYPES:
+            return feature  # `join_places` does the rest
+        feature.note, values = "days before the run date", dates.days_before(run_date, values)
     if options.prepare and kind == "number" and is_code(column, values):
         return as_category(column, missing, options.gaps != "skip")
     if not options.prepare and own.fill is None and own.transform is None:
@@ -139,7 +152,7 @@ def _feature(
         return feature
     if not options.prepare:
         column.options = own.model_copy(update={"transform": own.transform or "none"})
-    found = as_number(column, feature, values)
+    found = as_number(column, feature, values, run_date)
     if len(years):
         feature.note += f", years from {feature.last_year - 99} to {feature.last_year}"
     return found

@@ -72,14 +72,6 @@ class Feature:
         return HOLDS.get(self.kind, self.kind)
 
     @property
-    def shown_as(self) -> str:
-        """How people read days ago and angles. A weekday that came as a number has no name."""
-        if self.kind != "cycle":
-            return "days ago" if self.kind == "days_ago" else "degrees"
-        is_named = self.held_as or self.spelling in (angles.NAMES, *text.DATE_SPELLINGS)
-        return self.unit if self.unit and (is_named or self.unit != "weekday") else "cycle"
-
-    @property
     def usual_spelling(self) -> str | None:
         """What may settle a later table that can be read in two ways."""
         return None if self.spelling_open else self.spelling

@@ -12,15 +12,16 @@ from streamcluster.errors import InputError
 from streamcluster.features import text
 from streamcluster.features.columns import Column
 from streamcluster.features.deciding import AS_IT_IS, decide
-from streamcluster.features.encoding import Feature, Featured, Features, level_key
+from streamcluster.features.encoding import NUMERIC, Feature, Featured, Features, level_key
+from streamcluster.features.periodic import can_cycle, cycle_spellings
 from streamcluster.features.scope import check_renamed, check_settings, considered_columns
 from streamcluster.features.survey import Survey, may_leave_out, spelling_of, survey
-from streamcluster.features.values import fits_float32, gaps_in, holds_numbers, kind_of
+from streamcluster.features.values import fits_float32, gaps_in, held_as, holds_numbers, kind_of
 from streamcluster.sources.base import Place
 from streamcluster.sources.gaps import Gaps
 from streamcluster.sources.tables.base import Table, find_id, value_type
 from streamcluster.sources.tables.frames import MemoryTable
-from streamcluster.table_options import ColumnOptions, TableOptions, name_key
+from streamcluster.table_options import PLACE_TYPES, ColumnOptions, TableOptions, name_key
 
 log = logging.getLogger(__name__)
 _SAMPLE_ROWS = 100_000  # puts a median within about 0.2% of the rows from the true one
@@ -59,6 +60,8 @@ def fit_features(
         found, constants, drawn = _surveyed(table, options, budget, earlier, fills)
 
     columns = [own for own in found.values() if isinstance(own, Feature)]
+    for column in columns:
+        column.held_as = held_as(table.types[column.name])
     dropped = {name: why for name, why in found.items() if isinstance(why, str)}
     if all(column.constant for column in columns):
         whys = [*dropped.items(), *((column.name, "constant") for column in columns)]
@@ -81,7 +84,7 @@ def fit_features(
         excluded=options.exclude,
         constants=constants,
         considered=list(found),
-    )
+    ).read_with(options)
     for name, note in features.notes().items():
         surprising = dropped.get(name, "empty") not in _STILL
         log.log(logging.WARNING if surprising else logging.INFO, "  Column %s: %s", name, note)
@@ -150,22 +153,19 @@ def apply_features(
 ) -> Featured:
     """Match columns by name. Numbers and dates that arrive as text cost a pass to check."""
     _charge(table, budget)
-    features = features.following(options.renaming, table.types)
+    features = features.following(options.renaming, table.types).read_with(options)
     pairs = [(column, table.find(column.name)) for column in features.columns]
-    if more := set(options.missing_values).difference(features.missing_values):
-        features = replace(features, missing_values=[*features.missing_values, *sorted(more)])
-    if options.gaps not in (None, features.gaps):
-        features = replace(features, gaps=options.gaps)
     for column, name in pairs:
-        if not _can_hold(table.types[name], column.kind):
+        cycles = column.kind == "cycle" and can_cycle(table.types[name], column.unit)
+        if not (cycles or _can_hold(table.types[name], column.holds)):
             raise InputError(
                 f"{table.name}: column {name!r} holds {table.types[name]}, but was fitted as a "
-                f"{column.kind}."
+                f"{column.unit or column.holds}."
             )
     written = [
         (column, name)
         for column, name in pairs
-        if column.kind in ("number", "date") and text.is_text(table.types[name])
+        if column.kind in NUMERIC and text.is_text(table.types[name])
     ]
     spellings, missing = {}, features.missing_values
     if written:
@@ -174,9 +174,12 @@ def apply_features(
         for column, name in written:
             if column.kind == "number" and tallies[name].is_truth(missing):
                 spellings[name] = text.TRUTH
+            elif column.kind == "cycle":
+                unit, usual = column.unit, column.usual_spelling
+                spellings[name] = cycle_spellings(name, unit, tallies, table, options, usual)[0]
             else:
                 usual = column.usual_spelling
-                spellings[name] = spelling_of(name, tallies, table, options, column.kind, usual)[0]
+                spellings[name] = spelling_of(name, tallies, table, options, column.holds, usual)[0]
     found = [(name, spellings.get(name)) for _, name in pairs]
     return Featured(table, features, found, find_id(options, table.types, table.name))
 
@@ -270,8 +273,15 @@ def through_earlier(
     present = {(name_key(c.name), c.kind): c for c in today.columns}
     shared, found, start = [], [], 0
     positions: list[int] = []
+    halved = {  # places that have lost a column
+        column.place
+        for column in earlier.of_kind(*PLACE_TYPES)
+        if (name_key(column.name), column.kind) not in present
+    }
     for column in earlier.columns:
-        if twin := present.get((name_key(column.name), column.kind)):
+        twin = present.get((name_key(column.name), column.kind))
+        is_halved = column.kind in PLACE_TYPES and column.place in halved
+        if twin and twin.unit == column.unit and not is_halved:
             shared.append(column)
             found.append((twin.name, twin.spelling))
             positions += range(start, start + column.width)
@@ -281,4 +291,5 @@ def through_earlier(
     # Where the earlier run allowed no gaps, they count as 0.
     shared = [replace(column, fill=0.0) if column.fill is None else column for column in shared]
     features = replace(earlier, columns=shared, missing_values=today.missing_values)
+    features.run_date = today.run_date
     return Featured(MemoryTable(records), features, found, None, keeps_all=True), positions

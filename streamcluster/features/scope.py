@@ -82,6 +82,8 @@ def check_settings(table: Table, options: TableOptions) -> None:
     if isinstance(options, ScoringOptions):
         return
     options.check_for_format(table.name, table.provenance().get("format"))
+    if options.run_date and all(own.type != "days_ago" for own in options.features.values()):
+        raise InputError("run_date does not apply: no column has type: days_ago under features.")
     given = options.changed(TEXT_SETTINGS)
     if given and not any(map(text.is_text, table.types.values())):
         raise InputError(f"{table.name} has no column of text, so {given[0]} does not apply.")

@@ -8,6 +8,7 @@ import pyarrow as pa
 from streamcluster.features import dates, text, vectors
 from streamcluster.sources.floats import as_floats
 from streamcluster.sources.gaps import Gaps
+from streamcluster.sources.tables.base import value_type
 
 
 def kind_of(kind: pa.DataType) -> str:
@@ -32,6 +33,11 @@ def held_as(given: pa.DataType) -> str:
         return "date" if kind_of(given) == "date" else "time"
     is_list = isinstance(given, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
     return "list" if is_list else ""
+
+
+def is_time(given: pa.DataType, spelling: str | None) -> bool:
+    """Whether `numbers_in` gives days."""
+    return pa.types.is_temporal(value_type(given)) or spelling in text.DATE_SPELLINGS
 
 
 def is_numeric(kind: pa.DataType) -> bool:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from datetime import date
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -41,6 +42,7 @@ def open_input(
     weights: Any = None,
     weight: str | None = None,
     earlier: Any = None,
+    run_date: date | None = None,
     inspect: Callable[[Any], None] | None = None,
     cache: bool = False,
     labels: bool = False,
@@ -48,12 +50,15 @@ def open_input(
     """With a model's `preparation`, or else with one that is fitted now.
 
     `weight` is as in `Wanted`, `earlier` as in `Request`, and `cache` and `labels` as for `Rows`.
+    A `run_date` comes before that of the table settings.
     `inspect` meets the source before any preparation does.
     """
     budget, options = (
         Budget(settings.memory_limit, current_client()),
         table_options(settings, preparation),
     )
+    if run_date is not None:
+        options = (options or TableOptions()).model_copy(update={"run_date": run_date})
     is_graph = settings.geometry == "graph"
     if is_graph:
         X = _as_graph(X, options, weights)

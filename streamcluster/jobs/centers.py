@@ -17,7 +17,8 @@ def write_centers(fit: Fit, means: np.ndarray, where: Location) -> dict[str, Any
         return None
     centers = getattr(fit.model, "cluster_centers", None)
     centers = means if centers is None else centers
-    as_given = preparation.projection is None and not (features and features.of_kind("number"))
+    is_prepared = features and any(column.kind != "vector" for column in features.columns)
+    as_given = preparation.projection is None and not is_prepared
     dtype = centers.dtype if as_given else np.dtype(np.float64)
     first = _original(preparation, centers[:1])
     shape = (len(centers), *first.shape[1:])
@@ -46,6 +47,5 @@ def _original(preparation: Preparation, centers: np.ndarray) -> np.ndarray:
         return np.hstack([own.reshape(len(rows), -1) for own in fields]) if others else first
     if (features := preparation.features) is None:
         return rows
-    parts = np.split(rows, np.cumsum([column.width for column in features.columns])[:-1], axis=1)
-    by_name = dict(zip((column.name for column in features.columns), parts, strict=True))
-    return np.column_stack([np.asarray(c.undo(by_name[c.name])) for c in _in_order(features)])
+    values = features.undo(rows)
+    return np.column_stack([np.asarray(values[column.name]) for column in _in_order(features)])

@@ -154,9 +154,6 @@ def traits_of(
 
             trait = angle_trait(column, sample.extra[:, number], sample.labels, weights, k)
             traits.append(trait._replace(place=number))
-        elif slot in lifts and column.period:
-            trait = _circular_trait(column, sample.extra[:, number], sample, weights, k)
-            traits.append(trait._replace(place=number))
         elif slot in lifts:
             trait = _number_trait(column, sums, sample.extra[:, number], sample, weights)
             # After a logarithm, or with gaps filled, a feature's mean can be above the whole's

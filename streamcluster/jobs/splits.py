@@ -13,7 +13,7 @@ import numpy as np
 from streamcluster.fitting.fits import Fit
 from streamcluster.jobs.identity import Past
 from streamcluster.jobs.strata import Sample
-from streamcluster.jobs.tails import LEVELS, Tails, measurements, members
+from streamcluster.jobs.tails import LEVELS, Tails, measurements, members, usual_ranges
 
 _SEED_LEVELS = (4, 7, 10)  # beyond which a 32nd, a 256th and a 2,048th of the rows lay
 _MOST_SEEDS = 3  # tails of a segment that are followed up
@@ -51,14 +51,14 @@ def arrivals(
     fills, k = _fills(earlier, X.shape[1])[columns], len(known.ids)
     parts = list(members(labels, draws, k, len(columns)))
     masses = [weights[rows] * thinning for rows, thinning in parts]
-    medians = known.tails[:, 0, 0, :-1]
+    medians, ranges = known.tails[:, 0, 0, :-1], usual_ranges(known.tails)
 
     def values(rows: np.ndarray, segment: int) -> np.ndarray:
         own = X[rows][:, columns].astype(np.float64)
         return np.where(np.isnan(own), medians[segment], own)
 
     for segment, (rows, _) in enumerate(parts):
-        tails = Tails(known.tails[segment], int(known.tail_rows[segment]))
+        tails = Tails(known.tails[segment], int(known.tail_rows[segment]), ranges[segment])
         if min(len(rows), tails.n_rows) < 2 * _FEWEST_ROWS:
             continue
         own, mass = values(rows, segment), masses[segment]
@@ -127,7 +127,7 @@ def _surges(
     found, total = [], weights.sum()
     n_before, n_now = tails.n_rows, total**2 / (weights @ weights)
     for level in _SEED_LEVELS:
-        beyond = sides > tails.quantiles[:, level, :, None]
+        beyond = sides > tails.bounds()[:, level, :, None]
         before = max(LEVELS[level], 0.5 / n_before)
         for side, column in np.argwhere(np.count_nonzero(beyond, axis=2) >= _FEWEST_ROWS):
             own = weights[beyond[side, column]]
@@ -288,15 +288,20 @@ def _differences(split: Split, X: np.ndarray, fit: Fit) -> Iterator[str]:
         found = list(zip(gaps, names, medians.T, strict=False))
     else:
         starts = np.cumsum([0, *(column.width for column in features.columns)])
+        values = features.undo(medians)
         found = [
-            (gaps[start:end].max(), column.name, column.undo(medians[:, start:end]))
+            (gaps[start:end].max(), _title(column), values[column.name])
             for start, end, column in zip(starts, starts[1:], features.columns, strict=False)
-            if column.kind in ("number", "date", "days_ago", "cycle")
+            if column.kind not in ("category", "vector")
         ]
     found.sort(key=lambda item: -item[0])
     for gap, name, (own, other) in found[:_MOST_NAMED]:
         if gap >= found[0][0] / 3 and own != other:
             yield f"{name} {_shown(own)} against {_shown(other)}"
+
+
+def _title(column: Any) -> str:
+    return f"{column.name} (days ago)" if column.kind == "days_ago" else column.name
 
 
 def _shown(value: Any) -> str:

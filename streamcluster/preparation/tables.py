@@ -14,7 +14,7 @@ from streamcluster.errors import InputError
 from streamcluster.preparation.step import Request, Step
 from streamcluster.sources.base import Place, Source
 from streamcluster.storage.shapes import Shapes, need
-from streamcluster.table_options import TableOptions
+from streamcluster.table_options import PLACE_TYPES, TableOptions
 
 _LONGITUDE = r"longitude|(?<![a-z])(lon|long|lng)(?![a-z])"
 
@@ -130,8 +130,14 @@ def _check(features: Any) -> None:
                 _adapter(field.type).validate_python(getattr(holder, field.name), strict=True)
     need(features.dtype in ("f4", "f8"), "features")
     need(len({column.name for column in features.columns}) == len(features.columns), "features")
+    latitudes, longitudes = (features.of_kind(kind) for kind in PLACE_TYPES)
+    places = [column.place for column in latitudes]
+    need([column.place for column in longitudes] == sorted(set(places)) == places, "features")
     for column in features.columns:
         numbers = [column.weight, column.knee, column.center, column.scale, column.limit or 0]
+        numbers += [column.period, column.start, *column.middle]
+        need((column.period > 0) == (column.kind in ("cycle", "longitude")), column.name)
+        need(len(column.middle) == 3 * (column.kind in PLACE_TYPES), column.name)
         if column.kind == "vector":
             Shapes().check(column.name, column.fill, "f width")
         elif column.fill is not None:

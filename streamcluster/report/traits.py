@@ -16,13 +16,6 @@ _RATE_NAME = re.compile(
     re.IGNORECASE,
 )
 CYCLES = ("hour", "weekday", "month", "cycle")  # units in which no value is high or low
-_IN_UNITS: dict[str, Callable[[float], str]] = {
-    "hour": lambda hours: "{:02}:{:02}".format(*divmod(round(hours * 60) % 1440, 60)),
-    "weekday": lambda day: calendar.day_name[(round(day) - 1) % 7],
-    "month": lambda month: calendar.month_name[(round(month) - 1) % 12 + 1],
-    "degrees": "{:.2f}°".format,
-    "days ago": "{:,.0f} days ago".format,
-}
 
 
 class Trait(NamedTuple):
@@ -76,8 +69,6 @@ class Trait(NamedTuple):
     def briefly(self, value: float) -> str:
         if math.isnan(value) or self.kind == "date":
             return str(self.exactly(value) or "")
-        if self.unit in _IN_UNITS:
-            return _IN_UNITS[self.unit](value)
         if self.is_share or self.unit == "rate":
             return percent(value)
         return _PRINTED.get(self.unit, amount)(value)

@@ -323,7 +323,8 @@ def map_arrays(summary: dict[str, Any]) -> list[str]:
 def optional_files(summary: dict[str, Any]) -> list[str]:
     """Those that the run wrote. In a run without them, such a name is somebody else's."""
     files = {"centers": "centers.npy", "exemplars": "exemplars.parquet"}
-    return [name for key, name in files.items() if summary.get(key)]
+    query = ["score.sql"] if summary.get("score_sql") is True else []  # else it is a reason
+    return [name for key, name in files.items() if summary.get(key)] + query
 
 
 def _own_files(summary: dict[str, Any]) -> re.Pattern[str]:

@@ -86,7 +86,7 @@ def _center_and_scales(sample: Chunk) -> tuple[np.ndarray, np.ndarray]:
 def _is_prepared_table(rows: Rows) -> bool:
     table = rows.origin.featured()
     columns = [] if table is None else table.features.columns
-    return any(column.kind == "category" or column.limit for column in columns)
+    return any(column.kind in ("category", "cycle") or column.limit for column in columns)
 
 
 def _table_floor(sample: Chunk) -> np.ndarray:
