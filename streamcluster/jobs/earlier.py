@@ -1,4 +1,4 @@
-"""The current run, which the next one builds on. People or scripts may have touched it."""
+"""The run that the next one builds on. People or scripts may have touched it."""
 
 import itertools
 import json
@@ -13,7 +13,7 @@ from streamcluster.fitting.fits import Fit
 from streamcluster.fitting.saving import FunctionsNeededError, load_fit
 from streamcluster.layouts.base import Extras
 from streamcluster.renaming import Renaming
-from streamcluster.storage.history import StoredRun, date_of
+from streamcluster.storage.history import date_of
 from streamcluster.storage.location import Location
 from streamcluster.storage.runs import map_arrays, optional_files
 
@@ -131,16 +131,6 @@ def _is_whole_map(group: Location, arrays: list[str]) -> bool:
 def is_whole(run: Location, summary: dict[str, Any]) -> bool:
     names = {"model.npz", "profile.csv", "report.html", *optional_files(summary)}
     return names <= set(run.names()) and has_every_row(run, summary)
-
-
-def answering(request: str | None, runs: list[StoredRun]) -> dict[str, Any] | None:
-    """The summary and `path` of the latest of these that did this very job, and is still whole."""
-    for run in reversed(runs):
-        if request and run.request == request:
-            summary = summary_of(run.folder)
-            if is_whole(run.folder, summary):
-                return {**summary, "path": str(run.folder)}
-    return None
 
 
 def comparable(run: Location, summary: dict[str, Any]) -> dict[str, Any]:

@@ -89,7 +89,7 @@ def test_two_nights_of_a_table(s3, cli, tmp_path):
     assert summary["sizes"] == np.bincount(assignments(tmp_path / "calm").segment).tolist()
 
 
-def test_a_gate_holds_a_table_run_back(s3, tmp_path):
+def test_a_gate_holds_a_table_run_back_until_it_is_promoted(s3, tmp_path):
     fs, run = s3
     customers(300)[0].to_csv(tmp_path / "t.csv", index=False)
     job = {"input": str(tmp_path / "t.csv"), "output": "s3://bucket/out", "n_clusters": 4}
@@ -97,6 +97,11 @@ def test_a_gate_holds_a_table_run_back(s3, tmp_path):
     run("run", tmp_path / "job.yaml", code=3)
     assert len(fs.glob("bucket/out/held/*/assignments/*.parquet")) == 1
     assert not fs.find("bucket/out/runs")
+    (held,) = json.loads(run("runs", "s3://bucket/out", "--json").stdout)
+    run("promote", "s3://bucket/out", held["run_date"], "--write-to", "s3://bucket/table")
+    assert fs.cat("bucket/out/CURRENT").decode().strip() == held["run"]
+    assert not fs.find("bucket/out/held")
+    assert held["run"].encode() in fs.cat(max(fs.glob("bucket/table/_delta_log/*.json")))
 
 
 def test_of_two_writers_one_wins(s3, monkeypatch):

@@ -13,8 +13,8 @@ from streamcluster import HeldBackError, InputError, list_runs, promote, run_job
 from streamcluster.errors import StorageError
 from streamcluster.jobs.destinations import delivery
 from tests.customers import assignments, groups, summary_of
+from tests.destinations import InDelta, InDuckDB, InPostgres
 from tests.postgres import PASSWORD, free_port
-from tests.warehouses import InDelta, InDuckDB, InPostgres
 
 everywhere = pytest.mark.parametrize("warehouse", ["postgres", "duckdb", "delta"], indirect=True)
 in_databases = pytest.mark.parametrize("warehouse", ["postgres", "duckdb"], indirect=True)

@@ -14,6 +14,7 @@ from streamcluster.storage.location import Location
 from streamcluster.storage.runs import IN_ASSIGNMENTS
 
 MARK = "Written by streamcluster"  # how the comment or description of a table of ours begins
+DESCRIPTION = f"{MARK}, which replaces all its rows."
 RUN_COLUMNS = ("run", "run_date")
 _BATCH_ROWS = 65_536  # a few megabytes
 

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from streamcluster.errors import InputError, StorageError
-from streamcluster.jobs.destinations.base import MARK, Destination
+from streamcluster.jobs.destinations.base import DESCRIPTION, MARK, Destination
 from streamcluster.storage.databases import Database, database_at, quoted
 
 _LONGEST_NAME = 63  # bytes; PostgreSQL cuts a longer one short without a word
@@ -86,7 +86,7 @@ class DatabaseTable(Destination):
                 session.run(f"INSERT INTO {table} ({columns}) SELECT * FROM {_NEW_ROWS}")
             else:
                 session.run(f"CREATE TABLE {table} AS SELECT * FROM {_NEW_ROWS}")
-                session.run(f"COMMENT ON TABLE {table} IS '{MARK}, which replaces all its rows.'")
+                session.run(f"COMMENT ON TABLE {table} IS '{DESCRIPTION}'")
             session.connection.commit()
 
     @contextmanager

@@ -46,7 +46,7 @@ def checked(
     if settings.write_to is None and settings.write_table is None:
         return None
     destination = destination_at(settings.write_to, settings.write_table)
-    if any(destination.is_read_by(source, getattr(settings, "query", None)) for source in inputs):
+    if any(destination.is_read_by(source, settings.query) for source in inputs):
         raise InputError(f"The input includes {destination}, so the job cannot write there.")
     check_apart(destination, folder)
     if not connect:

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from streamcluster.errors import InputError, StorageError, redact, require
-from streamcluster.jobs.destinations.base import MARK, Destination
+from streamcluster.jobs.destinations.base import DESCRIPTION, MARK, Destination
 from streamcluster.storage.databases import database_at
 from streamcluster.storage.location import Location
 
@@ -49,7 +49,7 @@ class DeltaTable(Destination):
         with self._errors():
             # An empty table first, so that files which a kill leaves are in a folder of ours.
             table = table or deltalake.DeltaTable.create(
-                self._uri, rows.schema, description=f"{MARK}, which replaces all its rows."
+                self._uri, rows.schema, description=DESCRIPTION, storage_options=self._options
             )
             deltalake.write_deltalake(
                 table,
@@ -64,6 +64,12 @@ class DeltaTable(Destination):
         where = self.where
         return where.path if where.is_local else where.fs.unstrip_protocol(where.path)
 
+    @property
+    def _options(self) -> dict[str, str]:
+        from streamcluster.sources.tables.delta import storage_options
+
+        return storage_options(self.where)
+
     def _table(self) -> Any:
         """None if the place is free. Anything there that is not our table is refused."""
         require("delta", self, "deltalake")
@@ -73,8 +79,10 @@ class DeltaTable(Destination):
             raise self.not_ours()
         names = self.where.names()
         with self._errors():
-            if "_delta_log" in names and deltalake.DeltaTable.is_deltatable(self._uri):
-                table = deltalake.DeltaTable(self._uri)
+            if "_delta_log" in names and deltalake.DeltaTable.is_deltatable(
+                self._uri, self._options
+            ):
+                table = deltalake.DeltaTable(self._uri, storage_options=self._options)
                 if (table.metadata().description or "").startswith(MARK):
                     return table
             elif set(names) <= {"_delta_log"}:
