@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_KNOTS = 32  # thresholds of a column that the search tries; the chosen one is then moved freely
+# The thresholds that the search tries: of all columns, and the limits for one. The chosen one is
+# then moved freely.
+_KNOTS, _FEWEST_KNOTS, _MOST_KNOTS = 600, 24, 256
 _ALL_SUBSETS = 6  # levels, up to which every way to part a category is tried: 31
 _MOST_ORDERS = 8  # segments by whose shares the levels of a larger category are ordered
 _PLACES = 9  # decimal places that are tried below a column's largest value
@@ -60,13 +62,13 @@ def roundest(low: np.ndarray, high: np.ndarray, kind: str) -> np.ndarray:
     return options[((as_stored > low) & (as_stored <= high)).argmax(axis=0), np.arange(len(high))]
 
 
-def _thresholds(column: Column) -> np.ndarray:
+def _thresholds(column: Column, most: int) -> np.ndarray:
     ordered = np.sort(column.values)
     ordered = ordered[: ordered.searchsorted(np.nan)]
     knots = ordered[np.r_[True, ordered[1:] != ordered[:-1]][: len(ordered)]]
-    if len(knots) > _KNOTS:
+    if len(knots) > most:
         # Denser in the tails, where small segments are.
-        shares = (1 - np.cos(np.linspace(0, np.pi, _KNOTS))) / 2
+        shares = (1 - np.cos(np.linspace(0, np.pi, most))) / 2
         places = knots.searchsorted(ordered[(shares * (len(ordered) - 1)).astype(int)])
         repeated = places[1:][np.diff(places) == 0]  # such as zeros, which get a bin to themselves
         knots = knots[np.unique(np.r_[places, np.minimum(repeated + 1, len(knots) - 1)])]
@@ -96,6 +98,8 @@ class Cuts:
         self.columns, self.cuts = columns, list[Cut]()
         self.bins = np.empty((len(labels), len(columns)), np.intp)
         spans, levels, self.n_bins = [], [], 1  # bin 0 stays empty
+        n_numbers = sum(column.kind != "category" for column in columns)
+        most = min(max(_KNOTS // max(n_numbers, 1), _FEWEST_KNOTS), _MOST_KNOTS)
         for j, column in enumerate(columns):
             start, values = self.n_bins, column.values
             if column.kind == "category":
@@ -103,7 +107,7 @@ class Cuts:
                 subsets = dict.fromkeys(_subsets(values, labels, k))
                 levels.append((start, self.n_bins, [Cut(j, subset) for subset in subsets]))
                 continue
-            edges, gaps = _thresholds(column), np.isnan(values)
+            edges, gaps = _thresholds(column, most), np.isnan(values)
             gap_bin = start + len(edges) + 1
             own = start + edges.astype(values.dtype).searchsorted(values, "right")
             self.bins[:, j], self.n_bins = np.where(gaps, gap_bin, own), gap_bin + 1

@@ -15,8 +15,9 @@ from streamcluster.jobs.rules_cuts import Cut, Cuts, roundest, roundings
 DEPTH = 4
 _TRIED = {4: 4, 3: 3, 2: 3}  # cuts at a node, by the depth that is left
 _SWEEPS = 2
-_LEAST_GAIN = 0.0002  # the share of rows that a cut must set right to be worth reading
-_ROUNDNESS = 0.0001  # the share of rows that a threshold may lose for each rounder step
+_LEAD = 0.01  # the share of rows by which a plainer tree must still be ahead of a greedy one
+_LEAST_GAIN = 0.001  # the share of rows that a cut must set right to be worth reading
+_ROUNDNESS = 0.0004  # the share of rows that a threshold may lose for each rounder step
 _LEAST_RECALL = 0.5  # below which a lone rule would describe only a corner of its segment
 
 Path = list[tuple[Cut, bool]]  # cuts, and whether each holds
@@ -44,14 +45,32 @@ class Search:
     def __init__(self, cuts: Cuts, labels: np.ndarray, weights: np.ndarray, k: int) -> None:
         self.cuts, self.labels, self.weights, self.k = cuts, labels, weights, k
         self.total = float(weights.sum())
-        self._least_gain = _LEAST_GAIN * self.total
+        self._least_gain, self._roundness = 0.0, 0.01  # at first, roundness only settles ties
 
     def tree(self) -> Tree:
         rows = np.arange(len(self.labels))
-        tree = self._looking_ahead(rows, self._histogram(rows), DEPTH)
+        histogram = self._histogram(rows)
+        tree = self._looking_ahead(rows, histogram, DEPTH)
         for _ in range(_SWEEPS):
             tree = self._refined(tree, rows, DEPTH)
-        return tree
+        # Some of what the search has gained is spent on fewer cuts and rounder thresholds.
+        floor = self._grown(rows, histogram, DEPTH).right + _LEAD * self.total
+        if tree.right < floor:
+            return self._extended(tree, rows, frozenset())
+        self._least_gain, self._roundness = _LEAST_GAIN * self.total, _ROUNDNESS * self.total
+        plainer = self._refined(tree, rows, DEPTH)
+        return plainer if plainer.right >= floor else tree
+
+    def _extended(self, tree: Tree, rows: np.ndarray, asked: frozenset[tuple[int, bool]]) -> Tree:
+        """Two bounds on the same side of a column are one condition, which leaves room for more."""
+        if (cut := tree.cut) is None:
+            room = min(DEPTH - len(asked), 2)
+            return self._grown(rows, self._histogram(rows), room) if room else tree
+        holds, branches = self.cuts.holds(cut, rows), []
+        for branch, side in zip(tree.branches, (True, False), strict=True):
+            condition = cut.column, side or isinstance(cut.value, tuple)
+            branches.append(self._extended(branch, rows[holds == side], asked | {condition}))
+        return self._joined(self._leaf(self._totals(rows)), cut, *branches)
 
     def _histogram(self, rows: np.ndarray) -> np.ndarray:
         return self.cuts.histogram(rows, self.labels[rows], self.weights[rows], self.k)
@@ -158,9 +177,7 @@ class Search:
         options = np.r_[floors, ceilings + 0.0, exact, cut.value]
         rank = np.r_[np.tile(np.arange(len(floors)), 2), len(floors), len(floors)]
         scores = below[values.searchsorted(options.astype(values.dtype))]
-        return cut._replace(
-            value=float(options[(scores - _ROUNDNESS * self.total * rank).argmax()])
-        )
+        return cut._replace(value=float(options[(scores - self._roundness * rank).argmax()]))
 
 
 def lone_rule(cuts: Cuts, rows: np.ndarray, inside: np.ndarray, weights: np.ndarray) -> Path:

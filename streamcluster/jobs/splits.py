@@ -6,6 +6,7 @@ one of the segment's stored `Tails` than did, and a valley parts them from the o
 """
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +15,10 @@ from streamcluster.fitting.fits import Fit
 from streamcluster.jobs.identity import Past
 from streamcluster.jobs.strata import Sample
 from streamcluster.jobs.tails import LEVELS, Tails, measurements, members, usual_ranges
+from streamcluster.report.traits import percent, unit_of
 
 _SEED_LEVELS = (4, 7, 10)  # beyond which a 32nd, a 256th and a 2,048th of the rows lay
-_MOST_SEEDS = 3  # tails of a segment that are followed up
+_MOST_SEEDS = 4  # tails of a segment that are followed up
 _SURGE = 3.0  # times the earlier share of rows, which mild drift does not reach
 _EVIDENCE = 12.0  # a log-likelihood ratio that chance gives about once in a million tails
 _FEWEST_ROWS, _LEAST_SHARE = 10, 0.001  # fewer are outliers, which a run counts as such
@@ -129,7 +131,8 @@ def _surges(
     for level in _SEED_LEVELS:
         beyond = sides > tails.bounds()[:, level, :, None]
         before = max(LEVELS[level], 0.5 / n_before)
-        for side, column in np.argwhere(np.count_nonzero(beyond, axis=2) >= _FEWEST_ROWS):
+        counts = np.count_nonzero(beyond, axis=2)
+        for side, column in np.argwhere(np.minimum(counts, len(weights) - counts) >= _FEWEST_ROWS):
             own = weights[beyond[side, column]]
             if (now := own.sum() / total) < _SURGE * before:
                 continue
@@ -138,8 +141,10 @@ def _surges(
             evidence = n * _divergence(now, pooled) + n_before * _divergence(before, pooled)
             if evidence >= _EVIDENCE:
                 found.append((evidence, side, column, beyond[side, column]))
-    found.sort(key=lambda surge: -surge[0])
-    return (surge[1:] for surge in found[:_MOST_SEEDS])
+    seeds: dict[tuple[int, int], np.ndarray] = {}
+    for _, side, column, rows in sorted(found, key=lambda surge: -surge[0]):
+        seeds.setdefault((side, column), rows)
+    return ((*tail, rows) for tail, rows in islice(seeds.items(), _MOST_SEEDS))
 
 
 def _divergence(p: float, q: float) -> float:
@@ -297,7 +302,10 @@ def _differences(split: Split, X: np.ndarray, fit: Fit) -> Iterator[str]:
     found.sort(key=lambda item: -item[0])
     for gap, name, (own, other) in found[:_MOST_NAMED]:
         if gap >= found[0][0] / 3 and own != other:
-            yield f"{name} {_shown(own)} against {_shown(other)}"
+            is_number = features is not None and not isinstance(own, np.datetime64)
+            unit = unit_of(name, np.array([own, other])) if is_number else ""
+            shown: Any = {"year": "{:.0f}".format, "rate": percent}.get(unit, _shown)
+            yield f"{name} {shown(own)} against {shown(other)}"
 
 
 def _title(column: Any) -> str:

@@ -14,8 +14,9 @@ from streamcluster.preparation.steps import Preparation
 # The share of a segment's rows beyond each stored quantile, from the median outwards.
 LEVELS = 0.5 ** np.arange(1, 12)
 _USUAL = 3  # the level, a sixteenth, between whose two quantiles a column's usual range lies
+_SLACK = 0.1  # of that range: a third of a deviation
 _MOST_SEGMENTS, _MOST_COLUMNS = 200, 20_000  # columns of all segments: 3.5 MB of a model
-_MOST_ROWS, _MOST_VALUES = 10_000, 600_000  # of a segment, and of all: some 20 ms
+_MOST_VALUES = 800_000  # that are looked at, of all segments: some 30 ms
 
 
 class Tails(NamedTuple):
@@ -23,22 +24,32 @@ class Tails(NamedTuple):
 
     quantiles: np.ndarray  # (2, levels, columns + 1): of the values, and of their negatives
     n_rows: int  # from which they come
+    ranges: np.ndarray  # as `usual_ranges` gives them
 
     def sides(self, X: np.ndarray) -> np.ndarray:
         """(2, columns + 1, rows), to compare with the quantiles."""
-        values = np.vstack([X.T, remoteness(X, self.quantiles[..., :-1])])
+        values = np.vstack([X.T, remoteness(X, self.quantiles[0, 0, :-1], self.ranges[:-1])])
         return np.stack([values, -values])
+
+    def bounds(self) -> np.ndarray:
+        """A little beyond the quantiles: a price that rises by a cent brings no new group."""
+        return self.quantiles + _SLACK * self.ranges
 
     def share_beyond(self, side: int, column: int, value: float) -> float:
         """At most."""
-        passed = LEVELS[self.quantiles[side, :, column] < value]
+        passed = LEVELS[self.bounds()[side, :, column] < value]
         return float(passed.min(initial=1))
 
 
-def remoteness(X: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
-    """From the median, in each column's usual range. It shows what no one column does."""
-    ranges = quantiles[0, _USUAL] + quantiles[1, _USUAL]
-    scores = (X - quantiles[0, 0]) / np.where(ranges > 0, ranges, np.inf)
+def usual_ranges(tails: np.ndarray) -> np.ndarray:
+    """By segment and column. Where a segment has nearly one value, the others' range counts."""
+    ranges = tails[:, 0, _USUAL] + tails[:, 1, _USUAL]
+    return np.maximum(ranges, np.sqrt(np.square(ranges).mean(axis=0)) / 2)
+
+
+def remoteness(X: np.ndarray, medians: np.ndarray, ranges: np.ndarray) -> np.ndarray:
+    """From the medians, in each column's usual range. It shows what no one column does."""
+    scores = (X - medians) / np.where(ranges > 0, ranges, np.inf)
     return np.sqrt(np.einsum("ij,ij->i", scores, scores))
 
 
@@ -55,7 +66,7 @@ def members(
     labels: np.ndarray, draws: np.ndarray, k: int, width: int
 ) -> Iterator[tuple[np.ndarray, float]]:
     """As many of each segment's sampled rows as there is time for, and how many each stands for."""
-    most = min(_MOST_ROWS, _MOST_VALUES // (k * width))
+    most = _MOST_VALUES // (k * width)
     for segment in range(k):
         own = np.flatnonzero(labels == segment)
         if len(own) <= most:
@@ -71,17 +82,20 @@ def tails_of(sample: Sample, k: int, preparation: Preparation) -> dict[str, Any]
     too_many = k > _MOST_SEGMENTS or k * len(columns) > _MOST_COLUMNS
     if too_many or not len(columns) or not isinstance(sample.X, np.ndarray):
         return {}
-    tails, counts = np.zeros((k, 2, len(LEVELS), len(columns) + 1)), np.zeros(k, np.int64)
-    for segment, (rows, _) in enumerate(members(sample.labels, sample.draws, k, len(columns))):
-        if len(rows):
-            X, own = sample.X[rows][:, columns], tails[segment]
-            own[..., :-1] = _quantiles(X)
-            own[..., -1:] = _quantiles(remoteness(X, own[..., :-1])[:, None])
-            counts[segment] = len(rows)
-    return {"tails": tails, "tail_rows": counts}
+    chosen = members(sample.labels, sample.draws, k, len(columns))
+    parts = [sample.X[rows][:, columns] for rows, _ in chosen]
+    tails = np.array([_quantiles(X) for X in parts], np.float64)
+    remote = [
+        _quantiles(remoteness(X, medians, ranges)[:, None])
+        for X, medians, ranges in zip(parts, tails[:, 0, 0], usual_ranges(tails), strict=True)
+    ]
+    counts = np.array([len(X) for X in parts])
+    return {"tails": np.concatenate([tails, remote], axis=-1), "tail_rows": counts}
 
 
 def _quantiles(X: np.ndarray) -> np.ndarray:
+    if not len(X):
+        return np.zeros((2, len(LEVELS), X.shape[1]))
     ordered, places = X.T.copy(), (LEVELS * len(X)).astype(int)
     ordered.sort()
     return np.stack([ordered[:, -1 - places].T, -ordered[:, places].T])
