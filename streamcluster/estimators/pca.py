@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin
 
-from streamcluster.estimators.base import Estimator
+from streamcluster.estimators.base import Transformer
 from streamcluster.fitting.fits import Fit
 from streamcluster.fitting.opening import open_input
 from streamcluster.parameters import PCAParameters
@@ -18,7 +18,7 @@ from streamcluster.sources.base import Chunk, is_instance
 from streamcluster.storage.shapes import Shapes
 
 
-class PCA(PCAParameters, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+class PCA(PCAParameters, ClassNamePrefixFeaturesOutMixin, Transformer):
     """The directions of greatest variance, for any number of rows.
 
     Up to 2,048 columns it is exact, in one pass. Wider rows take a randomised method and five

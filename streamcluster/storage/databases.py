@@ -77,11 +77,12 @@ class Database:
         """Turn the driver's errors, and `others` that Arrow raises on its behalf, into ours."""
         from adbc_driver_manager import Error
 
+        failures: tuple[type[Exception], ...] = (Error, *others)
         try:
             yield
         except (InputError, StorageError):
             raise
-        except (Error, *others) as error:
+        except failures as error:
             state = f"SQLSTATE: {getattr(error, 'sqlstate', None)} {error}"
             kind = StorageError if re.search(self._passing, state) else InputError
             raise kind(f"Cannot {doing} {self}: {self._reason(error)}") from None

@@ -42,6 +42,11 @@ def open_warehouse(X: Any, table: Any, limit: Callable[[], int] | None) -> Sourc
     return None
 
 
+def repeatable(X: Any, table: Any, limit: Callable[[], int] | None) -> Any:
+    """X, or its rows if a second reading would find none or run a query again."""
+    return open_warehouse(X, table, limit) if _is_stream(X) or database_at(X) else X
+
+
 def warehouse_stamp(X: Any, table: Any) -> str | None:
     """Of a versioned table or a workbook, without reading its rows."""
     if snapshot := _snapshot(X, table):
