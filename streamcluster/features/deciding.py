@@ -18,7 +18,7 @@ from streamcluster.features.encoding import HOLDS, Feature
 from streamcluster.features.periodic import as_cycle, join_places
 from streamcluster.features.survey import SPELLINGS, Tally, spelling_of
 from streamcluster.features.values import kind_of, numbers_in
-from streamcluster.sources.tables.base import Table
+from streamcluster.sources.tables.base import Table, on_all_cores
 from streamcluster.table_options import CYCLE_TYPES, PLACE_TYPES, TableOptions
 
 AS_IT_IS = "used as it is"
@@ -32,15 +32,18 @@ def decide(
     tallies = {column.name: column.tally for column in columns}
     vectors = {c.name: as_vector(c, options.missing_values) for c in columns if holds_vectors(c)}
     alone = options.prepare and any(isinstance(own, Feature) for own in vectors.values())
-    found: dict[str, Feature | str] = {}
-    for column in columns:
+
+    def decided(column: Column) -> Feature | str:
         own = vectors.get(column.name)
         if column.tally.kind == "text" and (isinstance(own, str) or column.options.type):
             own = None  # text like any other
         if own is None and alone and not column.chosen:
             own = BESIDE_VECTORS
-        found[column.name] = own = own or _feature(column, table, tallies, options, fills)
+        own = own or _feature(column, table, tallies, options, fills)
         _check_applied(column, own, table)
+        return own
+
+    found = dict(zip(tallies, on_all_cores(decided, columns), strict=True))
     used = [own for own in found.values() if isinstance(own, Feature)]
     weigh_vectors(used, options.prepare)
     join_places(columns, found, table, options)
