@@ -54,7 +54,8 @@ def _figure(traits: list[Trait], at: int) -> Figure:
     averages = f"mean {own} · median {median}"
     if share is None:  # gains and losses have no shares
         return Figure(name, f"{amount(total)} in total", averages)
-    return Figure(name, f"{share:.1%} of the total", f"sum {amount(total)} · {averages}", share)
+    of_all = f"{percent(share, finely=True)} of the total"
+    return Figure(name, of_all, f"sum {amount(total)} · {averages}", share)
 
 
 def _typical_rows(profiles: Profiles, at: int) -> dict[str, Any] | None:

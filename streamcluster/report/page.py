@@ -62,7 +62,8 @@ def _sorted_out(traits: list[Trait], shares: np.ndarray) -> dict[str, Any]:
     worth: dict[str, float] = {}
     for trait in traits:
         worth[trait.column] = max(worth.get(trait.column, 0), float(shares @ trait.lifts**2))
-    telling, quiet = [], []
+    telling: list[Trait] = []
+    quiet: list[Trait] = []
     for trait in sorted(traits, key=lambda trait: -worth[trait.column]):
         (telling if np.abs(trait.lifts).max() >= TELLING else quiet).append(trait)
     silent = worth.keys() - {trait.column for trait in telling}

@@ -78,11 +78,12 @@ def amount(value: float) -> str:
     return f"{value:,.0f}" if 100 <= abs(value) < 1e15 else f"{value + 0.0:.3g}"
 
 
-def percent(share: float) -> str:
+def percent(share: float, finely: bool = False) -> str:
     """Only none is 0%, and only all is 100%."""
     if 0 < share < 0.001 or 0.999 < share < 1:
         return "<0.1%" if share < 0.5 else ">99.9%"
-    return f"{share:.1%}" if 0 < share < 0.0095 or 0.99 < share < 1 else f"{share:.0%}"
+    finely = finely or 0 < share < 0.0095 or 0.99 < share < 1
+    return f"{share:.1%}" if finely else f"{share:.0%}"
 
 
 def _clock(hours: float) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from markupsafe import escape
 from playwright.sync_api import sync_playwright
 
 from streamcluster import run_job
@@ -68,11 +69,13 @@ def test_cards_profiles_and_past_runs(tmp_path):
     cards = re.findall(r"<section.*?</section>", page, re.DOTALL)
     for card, item in zip(cards, summary["segments"], strict=True):
         assert f"{item['described']['revenue']['share_of_total']:.1%} of the total" in card
+        assert str(escape(item["rule"]["text"])) in card
         born, rate = ("1970", "27%") if "37.5% of the total" in card else ("1990", "50%")
         assert f"<th>born</th>{f'<td>{born}</td>' * 3}" in card
         assert f"<th>open_rate</th>{f'<td>{rate}</td>' * 3}" in card
     shown, _, folded = page.partition("1 column is much the same")
     assert (">odd<" in shown, ">odd<" in folded) == (False, True)
+    assert "score.sql</strong>" in page
     assert "1970<small>median 1970" in page
     assert "<th>1 Jan</th><th>2 Jan</th>" in page
 
