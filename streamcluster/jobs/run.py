@@ -224,7 +224,8 @@ def _write_run(
         fitted, totals, sample = write_rows(settings, fitted, layout, draft, saving)
         numbered = last["next_segment"] if last else 0
         if not compared:
-            fitted, last = fitted._replace(drifts=None, migration=None, lost_columns=None), None
+            fitted = fitted._replace(drifts=None, migration=None, lost_columns=None, splits=None)
+            last = None
         summary = write_results(settings, fitted, totals, sample, layout, draft, last)
         summary["next_segment"] = max(summary["next_segment"], numbered)
         del totals, sample  # partitioning needs the room
