@@ -12,6 +12,11 @@ from streamcluster.errors import InputError, StorageError, redact, require
 
 CONNECT_SECONDS = 20  # libpq would otherwise wait for minutes on a host that does not answer
 _URL = re.compile(r"postgres(?:ql)?(?:\+\w+)?://(.*)", re.I | re.S)  # SQLAlchemy adds "+driver"
+_HOST = r"(?:\[[^]]*\]|[^@/?:,]*+)(?::\d*+)?"
+# The login ends at the first "@" after which hosts, a database and settings can follow.
+_URL_PARTS = re.compile(
+    rf"(?:(.*?)@)??({_HOST}(?:,{_HOST})*(?:/[^?@]*+)?)(?:\?(\w+=[^&]*+(?:&\w+=[^&]*+)*))?", re.S
+)
 _PAIR = re.compile(r"\s*(\w+)\s*=\s*(?:'((?:\\.|[^'\\])*)'|((?:\\.|[^\s\\])*))", re.S)
 _SECRET_KEYS = ("password", "sslpassword")
 
@@ -112,10 +117,14 @@ class PostgreSQL(Database):
     @classmethod
     def of_url(cls, rest: str) -> "PostgreSQL":
         """From what follows "://". People leave "@", "/" and "%" in passwords unescaped."""
-        rest, *query = re.split(r"\?(?=\w+=)", rest, maxsplit=1)
-        login, _, place = rest.rpartition("@")
+        if not (found := _URL_PARTS.fullmatch(rest)):  # libpq would quote it, password and all
+            raise InputError(
+                "A PostgreSQL URL looks like postgresql://user:password@host:5432/database. "
+                "After a ?, write an & in a value as %26."
+            )
+        login, place, query = found.groups("")
         user, _, password = login.partition(":")
-        pairs = [pair.partition("=")[::2] for text in query for pair in text.split("&")]
+        pairs = [pair.partition("=")[::2] for pair in query.split("&") if pair]
         pairs += [(key, value) for key, value in [("user", user), ("password", password)] if value]
         settings = {"connect_timeout": _patience()} | {key: unquote(value) for key, value in pairs}
         tail = "&".join(f"{key}={quote(value, safe='')}" for key, value in settings.items())
@@ -187,11 +196,20 @@ class DuckDB(Database):
     def of_path(cls, path: str) -> "DuckDB":
         return cls(os.path.abspath(os.path.expanduser(path)))
 
+    def _check_closed(self) -> None:
+        """DuckDB's lock stops only other processes, and two writers in one would lose rows."""
+        import psutil
+
+        if os.path.realpath(self.name) in {file.path for file in psutil.Process().open_files()}:
+            raise InputError(f"This program has {self} open. Close that connection to write to it.")
+
     def _open(self, read_only: bool) -> Any:
         from adbc_driver_duckdb import driver_path
         from adbc_driver_manager import dbapi
 
         if read_only and not os.path.isfile(self.name):
             raise InputError(f"There is no DuckDB database at {self}.")
+        if not read_only:
+            self._check_closed()
         settings = {"path": self.name} | ({"access_mode": "read_only"} if read_only else {})
         return dbapi.connect(driver_path(), entrypoint="duckdb_adbc_init", db_kwargs=settings)

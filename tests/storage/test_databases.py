@@ -32,6 +32,14 @@ def test_each_form_of_address_connects_and_hides_its_password(postgres):
         assert repr(database_at(address)) == f"PostgreSQL(name='postgresql://{place}')"
 
 
+def test_no_part_of_an_odd_password_is_shown():
+    assert str(database_at("postgresql://me:pa?ss=word@[::1]:5/db")) == "postgresql://[::1]:5/db"
+    for address in ("postgresql:///db?password=one&half", "dbname=db password=one half"):
+        with pytest.raises(InputError) as caught:
+            database_at(address)
+        assert "half" not in str(caught.value)
+
+
 def test_an_outage_is_told_from_a_mistake(postgres):
     with pytest.raises(StorageError, match=r"Cannot connect to .*refused"):
         ask(replace(postgres, port=free_port()).url, "SELECT 1")
