@@ -46,7 +46,7 @@ def rules_of(
     cuts = Cuts([column.take(rows) for column in columns], own, len(in_tree) + 1)
     search = Search(cuts, own % len(in_tree), masses * (own < len(in_tree)), len(in_tree))
     boxes: dict[int, list[Box]] = {}
-    for label, path in search.tree().leaves():
+    for label, path in search.tree(sampled=len(rows) < sizes.sum()).leaves():
         boxes.setdefault(int(in_tree[label]), []).append(box_of(path, subjects))
 
     def described(box: Box, segment: int) -> dict[str, Any]:

@@ -16,6 +16,7 @@ DEPTH = 4
 _TRIED = {4: 4, 3: 3, 2: 3}  # cuts at a node, by the depth that is left
 _SWEEPS = 2
 _LEAD = 0.01  # the share of rows by which a plainer tree must still be ahead of a greedy one
+_CHANCE = 0.0004  # of the rows: a dozen of a full sample
 _LEAST_GAIN = 0.001  # the share of rows that a cut must set right to be worth reading
 _ROUNDNESS = 0.0004  # the share of rows that a threshold may lose for each rounder step
 _LEAST_RECALL = 0.5  # below which a lone rule would describe only a corner of its segment
@@ -47,7 +48,9 @@ class Search:
         self.total = float(weights.sum())
         self._least_gain, self._roundness = 0.0, 0.01  # at first, roundness only settles ties
 
-    def tree(self) -> Tree:
+    def tree(self, sampled: bool) -> Tree:
+        """If the rows are `sampled`, a cut that sets only a few right is likely to be chance."""
+        self._least_gain = _CHANCE * self.total * sampled
         rows = np.arange(len(self.labels))
         histogram = self._histogram(rows)
         tree = self._looking_ahead(rows, histogram, DEPTH)

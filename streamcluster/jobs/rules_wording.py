@@ -78,7 +78,7 @@ def _on_levels(
     outside = [level for code, level in named.items() if code not in allowed]
     has_gaps, has_unnamed = "" in levels, not codes.all()
     gaps = levels.index("") + 1 in allowed if has_gaps else has_unnamed and 0 in allowed
-    if 0 in allowed if has_unnamed else len(outside) < len(inside):
+    if 0 in allowed if has_unnamed else max(len(outside), 1) < len(inside):
         return [("not in", outside) if outside else ("is present", None)], gaps
     return [("in", inside) if inside else ("is missing", None)], gaps
 

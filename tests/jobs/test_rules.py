@@ -53,7 +53,8 @@ def agreement(table, summary, segments, tolerance=1e-9):
             rows = caught(table, part["conditions"])
             assert len(part["conditions"]) <= 4
             assert part["coverage"] == pytest.approx(rows[own].mean(), abs=tolerance), part
-            assert part["purity"] == pytest.approx(own[rows].mean(), abs=3 * tolerance), part
+            error = tolerance / np.sqrt(rows.mean())  # few rows give a rough estimate
+            assert part["purity"] == pytest.approx(own[rows].mean(), abs=error), part
             assert part["coverage"] <= rule["coverage"]
             if not rule["overlaps"]:
                 times, agrees = times + rows, agrees | (rows & own)
