@@ -26,7 +26,7 @@ class Standing(NamedTuple):
     @classmethod
     def of(cls, folder: RunFolder, day: date) -> "Standing":
         current = folder.current()
-        last, runs = current and earlier.summary_of(current), folder.stored()
+        last, runs = earlier.summary_of(current) if current else None, folder.stored()
         if not last or day >= date_of(last):
             return cls(day, runs, current, current, last, False)
         base = _nearest_run(runs, day).folder

@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 from datetime import date
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -178,6 +179,25 @@ def test_a_refused_connection_is_found_before_any_work(postgres, cli, out, fault
     said = cli("fit", "never-opened.csv", "-k", 2, "-o", out, *options, code=code).output
     assert said.startswith("Error: Cannot connect to postgresql://127.0.0.1")
     assert (said.count("\n"), PASSWORD in said) == (1, False)
+
+
+@in_databases
+def test_a_query_may_read_the_same_database_but_not_the_table(warehouse, job, out):
+    warehouse.execute(
+        "CREATE TABLE people AS SELECT id, id % 7 AS x, id % 11 AS y "
+        "FROM generate_series(1, 99) AS numbers(id)"
+    )
+    settings = warehouse.settings | {"input": warehouse.settings["write_to"]}
+    job(1, query="SELECT id, x, y AS segments FROM people", **settings)
+    with pytest.raises(InputError, match="The input includes segments"):
+        job(2, query='SELECT id, distance FROM "segments"', **settings)
+    check_in_line(warehouse, out)
+
+
+def test_a_duckdb_file_that_this_process_has_open_is_refused(job, tmp_path):
+    warehouse = InDuckDB(tmp_path)
+    with duckdb.connect(warehouse.file), pytest.raises(InputError, match="Close that connection"):
+        job(1, **warehouse.settings)
 
 
 def test_settings_that_are_refused(job, out, tmp_path):

@@ -13,6 +13,9 @@ from streamcluster.jobs.destinations.base import DESCRIPTION, MARK, Destination
 from streamcluster.storage.databases import Database, database_at, quoted
 
 _LONGEST_NAME = 63  # bytes; PostgreSQL cuts a longer one short without a word
+# DuckDB spills to disk only at its limit, by default most of the machine. It needs room for a
+# group of wide rows, and keeps a few bytes for each row that a transaction deletes.
+_DUCKDB_BYTES, _DUCKDB_ROW_BYTES = 1 << 30, 16
 _NEW_ROWS = "streamcluster_new_rows"  # a temporary table
 _COMMENT = {
     "postgresql": "SELECT obj_description(oid, 'pg_class') FROM pg_class "
@@ -69,6 +72,8 @@ class DatabaseTable(Destination):
 
     def replace(self, run: str, rows: pa.RecordBatchReader, n_rows: int) -> None:
         with self._session() as session:
+            if self.database.dialect == "duckdb":
+                session.run(f"SET memory_limit = '{_DUCKDB_BYTES + _DUCKDB_ROW_BYTES * n_rows}B'")
             with session.connection.cursor() as cursor:
                 cursor.adbc_ingest(_NEW_ROWS, rows, temporary=True)
             # DuckDB takes a stream that fails for one that has ended.
