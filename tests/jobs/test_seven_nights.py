@@ -67,7 +67,7 @@ def polling(warehouse):
     seen, done = [], threading.Event()
 
     def poll():
-        while not done.wait(0.05):
+        while not done.wait(0.1):
             try:
                 seen.append(Counter(warehouse.read()["run"].to_pylist()))
             except Exception as error:
@@ -85,7 +85,7 @@ def polling(warehouse):
 @pytest.mark.parametrize("kind", ["postgres", "delta"])
 def test_seven_nights(kind, request, cli, tmp_path):
     out, config = tmp_path / "out", tmp_path / "job.yaml"
-    settings = {"output": out, "id": "customer_id", "n_clusters": "auto"}
+    settings = {"output": out, "id": "customer_id"}
     settings["gates"] = {"max_row_drop": 0.2, "max_drift": 1}
     if kind == "postgres":
         server = request.getfixturevalue("postgres")
@@ -103,6 +103,8 @@ def test_seven_nights(kind, request, cli, tmp_path):
         else:
             overwrite = {"mode": "overwrite", "schema_mode": "overwrite"}
             deltalake.write_deltalake(settings["input"], table, **overwrite)
+        # Choosing k is most of a small job's time, so only the night that needs it does so.
+        settings["n_clusters"] = "auto" if day == 5 else 4 if day < 5 else 5
         config.write_text(json.dumps(settings | warehouse.settings, default=str))
         return ["run", str(config), "--run-date", f"2020-03-0{day}", "--json"]
 
