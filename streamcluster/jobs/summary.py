@@ -114,6 +114,7 @@ def lost_columns(earlier: Any, today: Any, settings: JobConfig) -> list[str]:
         return name_key(renaming.among(name, earlier.given))
 
     spared = set(map(key, (*settings.exclude, *retyped, settings.id or "")))
+    spared |= set(map(key, settings.describe))
     spared |= set(map(key, () if settings.columns else settings.carry))
     wanted = set(map(key, settings.columns or earlier.given)) - spared
     present = {

@@ -103,7 +103,8 @@ def render_report(
     notable = _most_notable(segments)
     shown = [{**figures.colored(segments[i]), "at": i} for i in notable]
     noise = [summary["noise"]] if "noise" in summary else []  # its label follows the segments'
-    shown += [{**figures.colored(item), "at": len(segments), "name": None} for item in noise]
+    for item in (item for item in noise if item["size"] or item["earlier_size"]):
+        shown.append({**figures.colored(item), "at": len(segments), "name": None})
     others = [item for i, item in enumerate(segments) if i not in notable]
     shares = np.array([item["share"] for item in segments + noise])
     moves = {(move["from"], move["to"]): move["rows"] for move in summary["migration"] or []}
