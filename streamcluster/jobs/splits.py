@@ -14,7 +14,7 @@ import numpy as np
 from streamcluster.fitting.fits import Fit
 from streamcluster.jobs.identity import Past
 from streamcluster.jobs.strata import Sample
-from streamcluster.jobs.tails import LEVELS, Tails, measurements, members, usual_ranges
+from streamcluster.jobs.tails import LEVELS, Tails, measurements, members, slacks, usual_ranges
 from streamcluster.report.traits import percent, unit_of
 
 _SEED_LEVELS = (4, 7, 10)  # beyond which a 32nd, a 256th and a 2,048th of the rows lay
@@ -54,13 +54,16 @@ def arrivals(
     parts = list(members(labels, draws, k, len(columns)))
     masses = [weights[rows] * thinning for rows, thinning in parts]
     medians, ranges = known.tails[:, 0, 0, :-1], usual_ranges(known.tails)
+    slack = slacks(known.tails)
 
     def values(rows: np.ndarray, segment: int) -> np.ndarray:
         own = X[rows][:, columns].astype(np.float64)
         return np.where(np.isnan(own), medians[segment], own)
 
     for segment, (rows, _) in enumerate(parts):
-        tails = Tails(known.tails[segment], int(known.tail_rows[segment]), ranges[segment])
+        tails = Tails(
+            known.tails[segment], int(known.tail_rows[segment]), ranges[segment], slack[segment]
+        )
         if min(len(rows), tails.n_rows) < 2 * _FEWEST_ROWS:
             continue
         own, mass = values(rows, segment), masses[segment]
@@ -112,7 +115,8 @@ def _new_group(
         if min(group.sum(), (~group).sum()) < _FEWEST_ROWS or share < _LEAST_SHARE:
             continue
         # A group that was there before, and has only moved a little, was beyond this edge too.
-        edge = np.median(values[group]) - max(_spread(values[group]), _spread(values[~group]) / 2)
+        far, near = np.median(values[group]), np.median(values[~group])
+        edge = far - max(_spread(values[group]), _spread(values[~group]) / 2, (far - near) / 5)
         before = tails.share_beyond(side, column, edge)
         is_new = weights[group & (values >= edge)].sum() / weights.sum() >= _SURGE * before
         telling = int(np.abs(direction * (X[group].mean(axis=0) - X.mean(axis=0))).argmax())

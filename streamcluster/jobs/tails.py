@@ -15,6 +15,7 @@ from streamcluster.preparation.steps import Preparation
 LEVELS = 0.5 ** np.arange(1, 12)
 _USUAL = 3  # the level, a sixteenth, between whose two quantiles a column's usual range lies
 _SLACK = 0.1  # of that range: a third of a deviation
+_SLACK_BETWEEN = 0.25  # of the deviation of the segments' medians
 _MOST_SEGMENTS, _MOST_COLUMNS = 200, 20_000  # columns of all segments: 3.5 MB of a model
 _MOST_VALUES = 800_000  # that are looked at, of all segments: some 30 ms
 
@@ -25,6 +26,7 @@ class Tails(NamedTuple):
     quantiles: np.ndarray  # (2, levels, columns + 1): of the values, and of their negatives
     n_rows: int  # from which they come
     ranges: np.ndarray  # as `usual_ranges` gives them
+    slack: np.ndarray  # likewise from `slacks`
 
     def sides(self, X: np.ndarray) -> np.ndarray:
         """(2, columns + 1, rows), to compare with the quantiles."""
@@ -33,7 +35,7 @@ class Tails(NamedTuple):
 
     def bounds(self) -> np.ndarray:
         """A little beyond the quantiles: a price that rises by a cent brings no new group."""
-        return self.quantiles + _SLACK * self.ranges
+        return self.quantiles + self.slack
 
     def share_beyond(self, side: int, column: int, value: float) -> float:
         """At most."""
@@ -45,6 +47,12 @@ def usual_ranges(tails: np.ndarray) -> np.ndarray:
     """By segment and column. Where a segment has nearly one value, the others' range counts."""
     ranges = tails[:, 0, _USUAL] + tails[:, 1, _USUAL]
     return np.maximum(ranges, np.sqrt(np.square(ranges).mean(axis=0)) / 2)
+
+
+def slacks(tails: np.ndarray) -> np.ndarray:
+    """Shifts too small to count: beside the segment's range, or the way to the other segments."""
+    ranges, between = usual_ranges(tails), tails[:, 0, 0].std(axis=0)
+    return np.clip(_SLACK_BETWEEN * between, _SLACK * ranges, ranges)
 
 
 def remoteness(X: np.ndarray, medians: np.ndarray, ranges: np.ndarray) -> np.ndarray:
