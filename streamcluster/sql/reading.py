@@ -131,7 +131,8 @@ class Reader:
             )
             return self._without(days, self._marks(order))
         is_text, zoned = _is_text(column), self._days_of(column, "TIMESTAMPTZ")
-        typed = f"CASE WHEN CAST(pg_typeof({column}) AS VARCHAR) IN {_ZONED} THEN {zoned} ELSE {typed} END"
+        is_zoned = f"CAST(pg_typeof({column}) AS VARCHAR) IN {_ZONED}"
+        typed = f"CASE WHEN {is_zoned} THEN {zoned} ELSE {typed} END"
         if feature.spelling is None:  # as text, it can only have been written by a program
             days = let(f"CASE WHEN {is_text} THEN {self._days_of(words)} ELSE {typed} END")
         else:

@@ -25,6 +25,7 @@ _TIE = 1e-13  # of a cost; more than rounding, so that of equal costs the first 
 _HEADING = """\
 -- The segment of each row of the table "input", or -1 for a row that is left out.
 -- Written by streamcluster. Define "input" as a view of the table to score.
+-- In PostgreSQL, run SET jit = off first: compiling a large query can take minutes.
 """
 
 
