@@ -139,7 +139,7 @@ def _feature(
     if kind == "date" and len(values) and not len(years):
         feature.last_year = dates.last_year_around(values)
 
-    run_date = options.run_date and str(options.run_date)
+    run_date = str(options.run_date) if options.run_date else None
     if HOLDS.get(own.type or "") == kind:
         feature.kind = str(own.type)
         if own.type in PLACE_TYPES:
