@@ -9,7 +9,7 @@ import numpy as np
 
 from streamcluster.features.dates import days_before
 from streamcluster.features.encoding import Feature, level_key
-from streamcluster.features.survey import CODE_NAME, Tally
+from streamcluster.features.tallies import CODE_NAME, Tally
 from streamcluster.features.values import vectors_in
 from streamcluster.features.vectors import as_lists
 from streamcluster.kernels.assemble import SOFT_LIMIT, signed_log1p

@@ -16,7 +16,8 @@ from streamcluster.features.columns import (
 )
 from streamcluster.features.encoding import HOLDS, Feature
 from streamcluster.features.periodic import as_cycle, join_places
-from streamcluster.features.survey import SPELLINGS, Tally, spelling_of
+from streamcluster.features.spellings import spelling_of
+from streamcluster.features.tallies import SPELLINGS, Tally
 from streamcluster.features.values import kind_of, numbers_in
 from streamcluster.sources.tables.base import Table, on_all_cores
 from streamcluster.table_options import CYCLE_TYPES, PLACE_TYPES, TableOptions

@@ -10,7 +10,9 @@ from streamcluster.engine.memory import Budget
 from streamcluster.errors import InputError
 from streamcluster.features import dates, text
 from streamcluster.features.encoding import Features, level_key
-from streamcluster.features.survey import CODE_NAME, MOST_LEVELS, Tally, spelling_of, survey
+from streamcluster.features.spellings import spelling_of
+from streamcluster.features.survey import survey
+from streamcluster.features.tallies import CODE_NAME, MOST_LEVELS, Tally
 from streamcluster.features.values import gaps_in, kind_of, numbers_in
 from streamcluster.sources.base import LARGEST_VALUE, Chunk, describe_value
 from streamcluster.sources.gaps import Gaps

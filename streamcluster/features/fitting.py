@@ -15,7 +15,8 @@ from streamcluster.features.deciding import AS_IT_IS, decide
 from streamcluster.features.encoding import NUMERIC, Feature, Featured, Features, level_key
 from streamcluster.features.periodic import can_cycle, cycle_spellings
 from streamcluster.features.scope import check_renamed, check_settings, considered_columns
-from streamcluster.features.survey import Survey, may_leave_out, spelling_of, survey
+from streamcluster.features.spellings import spelling_of
+from streamcluster.features.survey import Survey, may_leave_out, survey
 from streamcluster.features.values import fits_float32, gaps_in, held_as, holds_numbers, kind_of
 from streamcluster.sources.base import Place
 from streamcluster.sources.gaps import Gaps

@@ -10,7 +10,8 @@ from streamcluster.errors import InputError
 from streamcluster.features import angles, text
 from streamcluster.features.columns import Column
 from streamcluster.features.encoding import Feature
-from streamcluster.features.survey import Tally, spelling_of
+from streamcluster.features.spellings import spelling_of
+from streamcluster.features.tallies import Tally
 from streamcluster.features.values import is_numeric, is_time, numbers_in
 from streamcluster.sources.tables.base import Table, value_type
 from streamcluster.table_options import TableOptions

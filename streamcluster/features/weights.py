@@ -8,7 +8,8 @@ import numpy as np
 from streamcluster.engine.memory import Budget
 from streamcluster.errors import InputError
 from streamcluster.features import text
-from streamcluster.features.survey import spelling_of, survey
+from streamcluster.features.spellings import spelling_of
+from streamcluster.features.survey import survey
 from streamcluster.features.values import holds_numbers, numbers_in
 from streamcluster.sources.base import Chunk, Given, Source, describe_value
 from streamcluster.sources.derived import Derived
