@@ -5,14 +5,11 @@ checkpoint's identity all derive from them. Nothing heavy is imported here: `--h
 """
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
-from typing import Annotated, Any, ClassVar, Literal, get_type_hints
+from typing import Annotated, Any, ClassVar, Literal
 
 from annotated_types import Ge, Gt, Le, Len, Lt
-
-from streamcluster.errors import InputError, reason_of, suggestion
 
 MOST_CLUSTERS = 1_000_000
 MOST_COMPONENTS = 1000
@@ -411,32 +408,6 @@ class ChoosingParameters(Parameters):
     )
 
 
-CLUSTER_HELP = {
-    "scheduler": "The address of a Dask scheduler to run on.",
-    "workers": "Start this many local worker processes.",
-    "tls_ca": "The certificate authority's file, for a tls:// scheduler.",
-    "tls_cert": "Our certificate's file.",
-    "tls_key": "Our private key's file.",
-}
-TABLE_HELP = {
-    "id": "The column that identifies each row.",
-    "columns": "Use these columns only.",
-    "exclude": "Columns to leave out.",
-    "rename": "Columns that have another name than in the model or the last run: OLD=NEW,OLD=NEW.",
-    "prepare": "true or false: whether columns are imputed, scaled and encoded.",
-    "missing_values": "More spellings of a missing value.",
-    "gaps": "What becomes of a row with a missing value: skip, fill or error.",
-    "closing_rows": "detect leaves out totals and notes below a CSV table; keep clusters them.",
-    "delimiter": "Of a CSV file.",
-    "encoding": "Of a CSV file that is not Unicode, such as cp1252.",
-    "header_row": "The line of a CSV file that names the columns; 0 if none does.",
-    "sheet": "The sheet of a workbook to read.",
-    "query": "The SQL that gives the rows, when the input is a database.",
-    "table_version": "An older version of a Delta table, or a snapshot or tag of an Iceberg table.",
-    "decimal": "The decimal mark in numbers kept as text.",
-    "date_order": "How to read 01/02/2027: dmy or mdy.",
-}
-
 # The name that commands and configs use, the estimator, and its parameters.
 ALGORITHMS: dict[str, tuple[str, type[Parameters]]] = {
     "kmeans": ("KMeans", KMeansParameters),
@@ -458,52 +429,3 @@ ESTIMATORS: dict[str, type[InputParameters]] = {
 def estimator_name(settings: InputParameters) -> str:
     names = (name for name, kind in ESTIMATORS.items() if isinstance(settings, kind))
     return next(names, type(settings).__name__)
-
-
-@cache
-def _validators(kind: Any) -> dict[str, Any]:
-    from pydantic import ConfigDict, TypeAdapter
-
-    types = get_type_hints(kind, include_extras=True)
-    config = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)
-    return {f.name: TypeAdapter(types[f.name], config=config) for f in dataclasses.fields(kind)}
-
-
-def algorithms_taking(key: str) -> list[str]:
-    return [name for name, (_, kind) in ALGORITHMS.items() if key in vars(kind())]
-
-
-def algorithm_named(name: str, given: Iterable[str] = ()) -> tuple[str, type[Parameters]]:
-    """An entry of `ALGORITHMS`, provided that it takes the `given` parameters."""
-    if name not in ALGORITHMS:
-        raise InputError(f"There is no algorithm {name!r}.{suggestion(name, ALGORITHMS)}")
-    for key in given:
-        takers = algorithms_taking(key)
-        if name not in takers:
-            known = [field.name for field in dataclasses.fields(ALGORITHMS[name][1])]
-            advice = f" It is for {', '.join(takers)}." if takers else suggestion(key, known)
-            raise InputError(f"The {name} algorithm has no parameter {key!r}.{advice}")
-    return ALGORITHMS[name]
-
-
-def checked_value(kind: Any, name: str, value: Any) -> Any:
-    """One parameter, converted to its type; text is parsed."""
-    from pydantic import ValidationError
-
-    # True and 1.0 would pass for one component, which is not what they mean.
-    counts = name == "pca" or (kind, name) == (PCAParameters, "n_components")
-    if counts and str(value) in ("True", "1.0"):
-        raise InputError(
-            f"{name} must be a whole number of components, or a share of the variance below 1 such "
-            f"as 0.95; got {value!r}."
-        )
-    try:
-        return _validators(kind)[name].validate_python(value)
-    except ValidationError as error:
-        reasons = dict.fromkeys(reason_of(problem) for problem in error.errors())
-        raise InputError(f"{name} must be {', or '.join(reasons)}; got {value!r:.80}.") from None
-
-
-def checked(kind: Any, holder: Any) -> Any:
-    """A validated copy of the parameters that an estimator holds."""
-    return kind(**{n: checked_value(kind, n, getattr(holder, n)) for n in _validators(kind)})

@@ -60,12 +60,25 @@ class Settings(BaseModel):
 
 
 class ColumnOptions(Settings):
-    type: Literal["number", "date", "category", "days_ago", CycleType, PlaceType] | None = None
-    transform: Literal["log", "standardize", "none"] | None = None
-    fill: float | None = None  # for missing numbers, in place of the median
-    weight: Annotated[float, Field(gt=0)] = 1.0
-    period: Annotated[float, Field(ge=1e-30, le=1e30)] | None = None  # of a cycle
-    place: str = ""  # tells the pairs of latitude and longitude apart, if there are several
+    type: Literal["number", "date", "category", "days_ago", CycleType, PlaceType] | None = Field(
+        default=None, description="What the column holds. By default its values and name decide."
+    )
+    transform: Literal["log", "standardize", "none"] | None = Field(
+        default=None, description="How a number or date is scaled. By default its spread decides."
+    )
+    fill: float | None = Field(
+        default=None, description="What a missing number becomes, in place of the median."
+    )
+    weight: Annotated[float, Field(gt=0)] = Field(
+        default=1.0, description="How much the column counts beside the others."
+    )
+    period: Annotated[float, Field(ge=1e-30, le=1e30)] | None = Field(
+        default=None, description="The length of one turn, for type: cycle."
+    )
+    place: str = Field(
+        default="",
+        description="A name for a pair of latitude and longitude, if there are several pairs.",
+    )
 
     @model_validator(mode="after")
     def _applies(self) -> Self:
@@ -80,7 +93,7 @@ class ColumnOptions(Settings):
 
 
 class TableOptions(Settings):
-    """`parameters.TABLE_HELP` says what each means."""
+    """`cli.help.TABLE_HELP` says what each means."""
 
     id_needed: ClassVar[bool] = True
 
@@ -100,7 +113,9 @@ class TableOptions(Settings):
     table_version: str | None = None
     decimal: Literal[".", ","] | None = None
     date_order: Literal["dmy", "mdy"] | None = None
-    features: dict[str, ColumnOptions] = {}
+    features: dict[str, ColumnOptions] = Field(
+        default={}, description="Settings for single columns, as in {spend: {weight: 2}}."
+    )
     run_date: date | None = None  # that days_ago counts back from; by default today
 
     @field_validator("features")

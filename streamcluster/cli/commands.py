@@ -11,9 +11,9 @@ import typer
 from typer import Argument, Option
 
 from streamcluster import __version__
+from streamcluster.cli.help import OUTPUTS
 from streamcluster.cli.options import (
     CUBE,
-    OUTPUTS,
     PROJECTION,
     READING,
     cluster_of,

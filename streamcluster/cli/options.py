@@ -7,8 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
+from streamcluster.cli.help import CLUSTER_HELP, OUTPUTS, TABLE_HELP, WEIGHT_HELP
 from streamcluster.errors import InputError
-from streamcluster.parameters import ALGORITHMS, CLUSTER_HELP, TABLE_HELP
+from streamcluster.parameters import ALGORITHMS
 
 _GAPS = ("missing_chunks", "missing_values", "gaps")
 _TEXT = ("closing_rows", "delimiter", "encoding", "header_row", "decimal", "date_order")
@@ -17,16 +18,6 @@ _WAREHOUSE = ("sheet", "query", "table_version")
 READING = (*CLUSTER_HELP, "memory_limit", *_GAPS, *_TEXT, *_WAREHOUSE)
 CUBE = ("feature_dims", "variables")
 PROJECTION = ("standardize", "pca")
-_WEIGHT_HELP = "What weights each row: a column, a cube's variable or coordinate, or 'cos(lat)'."
-OUTPUTS = {
-    "carry": "Columns to copy to the results. Of these, only a sole vector stays a feature.",
-    "describe": "Columns to total for each segment and not to cluster on, such as revenue.",
-    "top": "Also write this many nearest segments of each row, with their distances.",
-    "exemplars": "How many of each segment's nearest rows to keep. [default: 10; fewer at large k]",
-    "partition": "Write the assignments in a folder for each segment, sorted by distance.",
-    "write_to": "Also write the assignments to this PostgreSQL URL, .duckdb file or Delta folder.",
-    "write_table": "The table in that database: NAME or SCHEMA.NAME.",
-}
 _FLAGS = ("standardize", "partition")
 _LISTS = ("columns", "exclude", "missing_values", "carry", "describe")
 
@@ -63,7 +54,7 @@ def with_options(*only: str) -> Callable[[Callable[..., None]], Callable[..., No
         name: typer.Option(help=text, metavar="A,B" if name in _LISTS else "VALUE")
         for name, text in (TABLE_HELP | OUTPUTS | CLUSTER_HELP).items()
     }
-    table["weight"] = typer.Option(help=_WEIGHT_HELP, metavar="NAME")
+    table["weight"] = typer.Option(help=WEIGHT_HELP, metavar="NAME")
     keyword = inspect.Parameter.KEYWORD_ONLY
     added = [
         inspect.Parameter(

@@ -12,7 +12,8 @@ from streamcluster.estimators.hierarchy import looked_up
 from streamcluster.fitting.fits import Fit
 from streamcluster.indexes.tiled import in_tiles
 from streamcluster.layouts.base import Layout
-from streamcluster.parameters import HDBSCANParameters, checked_value
+from streamcluster.parameter_checks import checked_value
+from streamcluster.parameters import HDBSCANParameters
 
 
 class HDBSCAN(HDBSCANParameters, Clusterer):

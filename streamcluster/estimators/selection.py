@@ -25,13 +25,13 @@ from streamcluster.fitting.fits import fit_model
 from streamcluster.fitting.opening import layout_of, open_input
 from streamcluster.fitting.settings import draw_seed, validated
 from streamcluster.layouts.arrays import ArrayLayout
+from streamcluster.parameter_checks import checked_value
 from streamcluster.parameters import (
     USUAL_KS,
     ChoosingParameters,
     KMeansParameters,
     KMedoidsParameters,
     Parameters,
-    checked_value,
 )
 from streamcluster.sources.base import is_instance
 from streamcluster.sources.dask_array import with_known_chunks

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from streamcluster.errors import InputError
-from streamcluster.parameters import SEEDINGS, CenterParameters, Parameters, checked, checked_value
+from streamcluster.parameter_checks import checked, checked_value
+from streamcluster.parameters import SEEDINGS, CenterParameters, Parameters
 from streamcluster.preparation.steps import Preparation
 from streamcluster.table_options import ScoringOptions, TableOptions
 

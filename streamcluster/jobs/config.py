@@ -15,14 +15,8 @@ from streamcluster.engine.cluster import connected
 from streamcluster.engine.memory import Budget
 from streamcluster.errors import InputError, StorageError, suggestion
 from streamcluster.jobs.gates import Gates
-from streamcluster.parameters import (
-    ALGORITHMS,
-    CLUSTER_HELP,
-    SpectralParameters,
-    algorithm_named,
-    algorithms_taking,
-    checked_value,
-)
+from streamcluster.parameter_checks import algorithm_named, algorithms_taking, checked_value
+from streamcluster.parameters import ALGORITHMS, SpectralParameters
 from streamcluster.storage.location import Location
 from streamcluster.table_options import Settings, TableOptions
 
@@ -42,7 +36,7 @@ def as_day(given: Any) -> date:
 
 
 class ClusterOptions(Settings):
-    """`parameters.CLUSTER_HELP` says what each means."""
+    """`cli.help.CLUSTER_HELP` says what each means."""
 
     scheduler: str | None = None
     workers: Annotated[int, Field(ge=1, le=512)] | None = None
@@ -59,31 +53,58 @@ class ClusterOptions(Settings):
         return self
 
     def connected(self) -> AbstractContextManager[None]:
-        return connected(**self.model_dump(include=set(CLUSTER_HELP)))
+        return connected(**self.model_dump(include=set(ClusterOptions.model_fields)))
 
 
 class JobConfig(TableOptions, ClusterOptions):
-    input: Any = Field(repr=False)
-    output: Any
-    mode: Literal["retrain", "score"] = "retrain"
-    model: Any = None  # for scoring; by default the output's current run
-    algorithm: str = "kmeans"
-    n_clusters: Any = None
-    seed: Annotated[int, Field(ge=0)] = 0
-    memory_limit: int | str | None = None
-    weight: Annotated[str, Field(min_length=1)] | None = None
+    input: Any = Field(repr=False, description="A path, pattern or URL, or a list of files.")
+    output: Any = Field(description="The folder or URL for runs.")
+    mode: Literal["retrain", "score"] = Field(
+        default="retrain", description="Whether to fit anew, or to label with a frozen model."
+    )
+    model: Any = Field(
+        default=None,
+        description="For scoring: a model file, run or output folder. By default the current run.",
+    )
+    algorithm: str = Field(default="kmeans", description=f"One of {', '.join(ALGORITHMS)}.")
+    n_clusters: Any = Field(
+        default=None,
+        description="A number, or auto. For gmm it sets n_components; hdbscan refuses it.",
+    )
+    seed: Annotated[int, Field(ge=0)] = Field(
+        default=0, description="The estimator's random_state."
+    )
+    memory_limit: int | str | None = Field(
+        default=None, description="Most memory for rows, in bytes or like 2GB."
+    )
+    weight: Annotated[str, Field(min_length=1)] | None = Field(
+        default=None,
+        description="What weighs each row: a column, a cube's variable or coordinate, or cos(lat).",
+    )
     carry: list[Annotated[str, Field(min_length=1)]] = []
     describe: list[Annotated[str, Field(min_length=1)]] = []
     top: Annotated[int, Field(ge=1)] | None = None
     exemplars: Annotated[int, Field(ge=1, le=1000)] | None = None  # of each segment
     partition: bool = False
-    parameters: dict[str, Any] = {}
-    names: dict[int, str] = {}
-    gates: Gates = Gates()
-    keep_runs: Annotated[int, Field(ge=1)] | None = None
+    parameters: dict[str, Any] = Field(
+        default={}, description="The estimator's other parameters, such as {linkage: average}."
+    )
+    names: dict[int, str] = Field(
+        default={}, description="Names of segments, as in {0: Regulars}. Later runs remember them."
+    )
+    gates: Gates = Field(default=Gates(), description="Limits that hold a run back.")
+    keep_runs: Annotated[int, Field(ge=1)] | None = Field(
+        default=None, description="How many of the latest runs stay. By default all do."
+    )
     write_to: Any = Field(None, repr=False)  # it may hold a password
     write_table: str | None = None
-    run_date: Annotated[date, BeforeValidator(as_day), Field(default_factory=date.today)]
+    run_date: Annotated[
+        date,
+        BeforeValidator(as_day),
+        Field(
+            default_factory=date.today, description="The day that the run is for; by default today."
+        ),
+    ]
 
     @model_validator(mode="before")
     @classmethod

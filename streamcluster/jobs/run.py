@@ -20,7 +20,7 @@ from streamcluster.jobs import earlier as last_run
 from streamcluster.jobs import fitting, identity, scoring
 from streamcluster.jobs import summary as findings
 from streamcluster.jobs.choosing import added_before, settle_k
-from streamcluster.jobs.config import JobConfig, load_config
+from streamcluster.jobs.config import ClusterOptions, JobConfig, load_config
 from streamcluster.jobs.described import check_described, with_described
 from streamcluster.jobs.destinations.delivery import check_columns, checked, deliver
 from streamcluster.jobs.extras import check_id, check_top, extras_of, mark_carried
@@ -28,7 +28,6 @@ from streamcluster.jobs.history import Standing
 from streamcluster.jobs.results import write_results, write_rows
 from streamcluster.jobs.saving import Saving
 from streamcluster.layouts.base import Layout
-from streamcluster.parameters import CLUSTER_HELP
 from streamcluster.storage.databases import database_at
 from streamcluster.storage.history import RUN_NAME
 from streamcluster.storage.location import Location
@@ -130,8 +129,8 @@ def _request(settings: JobConfig, stamp: str | None, model: Fit | None) -> str |
     """Identifies all that shapes the result; None where that cannot be known."""
     if stamp is None or any(map(callable, settings.parameters.values())):
         return None
-    incidental = {"input", "output", "model", "memory_limit", "keep_runs", *CLUSTER_HELP}
-    shaping = settings.model_dump(exclude={*incidental, "run_date", "write_to", "write_table"})
+    places = {"input", "output", "model", "write_to", "write_table", *ClusterOptions.model_fields}
+    shaping = settings.model_dump(exclude={*places, "memory_limit", "keep_runs", "run_date"})
     shaping["run_date"] = str(_date_used(settings, model))
     fitted = None
     if model is not None:  # all but what differs between two saves of one model

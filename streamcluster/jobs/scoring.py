@@ -11,7 +11,8 @@ from streamcluster.errors import InputError
 from streamcluster.fitting.fits import Fit
 from streamcluster.fitting.settings import listed_names, validated
 from streamcluster.jobs.config import JobConfig
-from streamcluster.parameters import ALGORITHMS, algorithm_named, checked_value, estimator_name
+from streamcluster.parameter_checks import algorithm_named, checked_value
+from streamcluster.parameters import ALGORITHMS, estimator_name
 from streamcluster.sources.base import Source
 from streamcluster.table_options import TableOptions
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import streamcluster as sc
+from streamcluster.cli.help import CLUSTER_HELP, TABLE_HELP
 from streamcluster.jobs.config import ClusterOptions
-from streamcluster.parameters import CLUSTER_HELP, TABLE_HELP
 from streamcluster.table_options import TableOptions
 from tests.helpers import blobs, cost_of
 
