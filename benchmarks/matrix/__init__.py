@@ -1,0 +1,1 @@
+"""Every operation and kind of input beside its fastest peer, on data that nothing was tuned on."""
