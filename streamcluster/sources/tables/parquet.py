@@ -38,7 +38,7 @@ from streamcluster.table_options import name_key
 
 _PAGES_BYTES = 128 << 20  # of the columns that are read side by side
 _MANY_COLUMNS = 100  # from which the fixed cost of each outweighs the gain of small parts
-_BUFFERS_BYTES = 16 << 20  # that those columns share for reading ahead
+BUFFERS_BYTES = 16 << 20  # that those columns share for reading ahead
 _DICTIONARY_BYTES = 4 << 20  # beyond this, writers have stopped adding to a dictionary
 # Text can be any size once decoded. Its batches grow from few rows, and never have so many that
 # a sudden run of long values would matter.
@@ -46,7 +46,7 @@ _FIRST_ROWS, _MOST_ROWS, _GROWTH = 64, 16_384, 16
 
 
 @contextmanager
-def _opened(file: Location, **options: Any) -> Iterator[tuple[pq.ParquetFile, Any]]:
+def opened_parquet(file: Location, **options: Any) -> Iterator[tuple[pq.ParquetFile, Any]]:
     def failure(error: Exception) -> str:
         unread = getattr(error, "errno", None) or "range requests" in str(error)
         cause = "cannot be read" if unread else "is truncated, damaged or not Parquet"
@@ -60,7 +60,7 @@ def _opened(file: Location, **options: Any) -> Iterator[tuple[pq.ParquetFile, An
         yield pq.ParquetFile(stream, **options), stream
 
 
-class _Footer(NamedTuple):
+class Footer(NamedTuple):
     schema: pa.Schema
     groups: list[tuple[int, int]]  # each row group's rows and decoded bytes
     repeating: set[str]  # text that is best read as a dictionary
@@ -70,8 +70,8 @@ class _Footer(NamedTuple):
     stored: pa.Schema  # as the file has it, with its field ids
 
 
-def _footer(file: Location, id_column: str | None) -> _Footer:
-    with _opened(file) as (parquet, stream):
+def footer_of(file: Location, id_column: str | None) -> Footer:
+    with opened_parquet(file) as (parquet, stream):
         schema, groups, repeating, varied = parquet.schema_arrow, [], set(), set()
         names, pages = set(schema.names), Counter[str]()
         vectors = {field.name for field in schema if _may_hold_embeddings(field.type)}
@@ -118,7 +118,7 @@ def _footer(file: Location, id_column: str | None) -> _Footer:
         for name, count in lists.items()
         if count > 0
     }
-    return _Footer(pa.schema(plain), groups, repeating - varied, ranges, pages, widths, schema)
+    return Footer(pa.schema(plain), groups, repeating - varied, ranges, pages, widths, schema)
 
 
 def _may_hold_embeddings(kind: pa.DataType) -> bool:
@@ -224,7 +224,7 @@ class ParquetTable(FileTable):
         self._widths: list[dict[str, float]] = []
         groups, self._ranges, repeating, self._pages = [], [], None, Counter[str]()
         with ThreadPoolExecutor(16) as pool:  # footers are many small requests
-            for footer in pool.map(lambda file: _footer(file, id_column), self.found.files):
+            for footer in pool.map(lambda file: footer_of(file, id_column), self.found.files):
                 # Thousands of files may share a schema of thousands of columns.
                 schemas.append(schemas[-1] if [footer.schema] == schemas[-1:] else footer.schema)
                 groups.append(footer.groups)
@@ -274,10 +274,10 @@ class ParquetTable(FileTable):
             ranges, row = self._ranges[number], int(self._starts[number][groups[0]])
             one_file = len(self._chunks[index]) == 1
             coded = [name for name in self.wanted if name in self._repeating] if one_file else None
-            buffer = min(1 << 20, _BUFFERS_BYTES // len(self.wanted))
+            buffer = min(1 << 20, BUFFERS_BYTES // len(self.wanted))
             buffer = buffer if file.is_local else max(buffer, 1 << 18)  # each is a request
             options = {"read_dictionary": coded, "pre_buffer": False, "buffer_size": buffer}
-            with _opened(file, **options) as (parquet, _):
+            with opened_parquet(file, **options) as (parquet, _):
                 present = set(parquet.schema_arrow.names)
                 stored = [name for name in self.wanted if name in present]
                 if not set(self.wanted) <= present.union(values, ranges):

@@ -13,7 +13,12 @@ import pyarrow as pa
 from streamcluster.errors import InputError
 from streamcluster.sources.files import TableFiles
 from streamcluster.sources.tables.base import in_parts
-from streamcluster.sources.tables.parquet import _BUFFERS_BYTES, ParquetTable, _footer, _opened
+from streamcluster.sources.tables.parquet import (
+    BUFFERS_BYTES,
+    ParquetTable,
+    footer_of,
+    opened_parquet,
+)
 from streamcluster.sources.tables.plain import plain_column, plain_type
 from streamcluster.storage.location import Location, digest
 
@@ -102,7 +107,7 @@ class SnapshotTable(ParquetTable):
     def _survey(self, file: Location) -> tuple[Any, dict[str, str]]:
         """A file's footer, and its own name for each column that it stores."""
         with self._present(file):
-            footer = _footer(file, None)
+            footer = footer_of(file, None)
         fields, match = list(footer.stored), self._snapshot.match
         same = {field.name: [field] for field in fields}  # spares a search among many columns
         names = {
@@ -153,13 +158,13 @@ class SnapshotTable(ParquetTable):
             file, names = self.found.files[number], self._names[number]
             stored = {name: names[name] for name in self.wanted if name in names}
             live, row = self._live_rows(number, groups), 0
-            buffer = min(1 << 20, _BUFFERS_BYTES // len(self.wanted))
+            buffer = min(1 << 20, BUFFERS_BYTES // len(self.wanted))
             options = {
                 "read_dictionary": [own for name, own in stored.items() if name in coded],
                 "pre_buffer": False,
                 "buffer_size": buffer if file.is_local else max(buffer, 1 << 18),
             }
-            with self._present(file), _opened(file, **options) as (parquet, _):
+            with self._present(file), opened_parquet(file, **options) as (parquet, _):
                 for batch in self._read(parquet, groups, list(stored.values())):
                     columns = {n: self._column(batch, number, n, n in coded) for n in self.wanted}
                     records = pa.table(columns)
