@@ -10,6 +10,7 @@ from fsspec.core import has_magic
 
 from streamcluster.errors import InputError, raise_if_outage, redact
 from streamcluster.sources import listing
+from streamcluster.sources.base import Source, changed
 from streamcluster.sources.listing import ending_of, info_of, is_web, without_query
 from streamcluster.storage.location import Location, digest, version_of
 
@@ -49,6 +50,25 @@ class TableFiles(NamedTuple):
     def unchanged(self) -> bool:
         now = table_files(self.given)
         return now is not None and now.stamp == self.stamp
+
+
+class InFiles(Source):
+    """A source whose rows are in the files that were `found`."""
+
+    found: TableFiles
+
+    def locations(self) -> list[Location]:
+        return self.found.files[:1]
+
+    def provenance(self) -> dict[str, Any]:
+        return self.found.provenance()
+
+    def stamp(self) -> str | None:
+        return self.found.stamp
+
+    def verify(self) -> None:
+        if not self.found.unchanged():
+            raise changed(self.name)
 
 
 def table_files(where: Location | Sequence[Location]) -> TableFiles | None:

@@ -1,26 +1,17 @@
 """Several `.npy` files as one array."""
 
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
 
 from streamcluster.errors import InputError
-from streamcluster.sources.base import (
-    CHUNK_BYTES,
-    Place,
-    changed,
-    check_shape,
-    marked_floats,
-    working_dtype,
-)
-from streamcluster.sources.files import TableFiles, one_width
+from streamcluster.sources.base import CHUNK_BYTES, Place, check_shape, marked_floats, working_dtype
+from streamcluster.sources.files import InFiles, TableFiles, one_width
 from streamcluster.sources.npy import Header
 from streamcluster.sources.stored import StoredArray
-from streamcluster.storage.location import Location
 
 
-class NpyShards(StoredArray):
+class NpyShards(InFiles, StoredArray):
     """Cut into chunks as one file of the same rows would be, whatever the sizes of the shards."""
 
     def __init__(self, found: TableFiles) -> None:
@@ -58,16 +49,3 @@ class NpyShards(StoredArray):
     def position_of(self, row: int, column: int) -> str:
         shard = self._shard_of(row)
         return f"row {row - self._starts[shard]}, column {column} of {self._shards[shard][0]}"
-
-    def locations(self) -> list[Location]:
-        return self.found.files[:1]
-
-    def provenance(self) -> dict[str, Any]:
-        return self.found.provenance()
-
-    def stamp(self) -> str | None:
-        return self.found.stamp
-
-    def verify(self) -> None:
-        if not self.found.unchanged():
-            raise changed(self.name)

@@ -1,35 +1,19 @@
 """What tables in files share."""
 
-from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 
 from streamcluster.errors import InputError
-from streamcluster.sources.base import changed
-from streamcluster.sources.files import TableFiles
+from streamcluster.sources.files import InFiles, TableFiles
 from streamcluster.sources.listing import without_query
 from streamcluster.sources.tables.base import Table
 from streamcluster.storage.location import Location
 
 
-class FileTable(Table):
-    found: TableFiles
+class FileTable(InFiles, Table):
     file_sizes: list[int]
-
-    def locations(self) -> list[Location]:
-        return self.found.files[:1]
-
-    def provenance(self) -> dict[str, Any]:
-        return self.found.provenance()
-
-    def stamp(self) -> str | None:
-        return self.found.stamp
-
-    def verify(self) -> None:
-        if not self.found.unchanged():
-            raise changed(self.name)
 
     def locate(self, row: int) -> str:
         starts = np.cumsum([0, *self.file_sizes])
