@@ -91,14 +91,14 @@ def reading(
         raise InputError(redact(message(error))) from None
 
 
-def require(extra: str, what: Any, *modules: str) -> None:
-    """Import the modules of an extra that reading `what` needs, or say how to install them."""
+def require(extra: str, what: Any, *modules: str, doing: str = "Reading") -> None:
+    """Import the modules of an extra that `what` needs, or say how to install them."""
     for module in modules:
         try:
             import_module(module)
         except ImportError as error:
             raise InputError(
-                f"Reading {what} needs the {extra} extra ({error}). In a clone of streamcluster, "
+                f"{doing} {what} needs the {extra} extra ({error}). In a clone of streamcluster, "
                 f'run: pip install ".[{extra}]"'
             ) from None
 

@@ -103,7 +103,7 @@ class CubeColumns(Step):
         if grid.form == "array":
             flat = (own.reshape(len(rows), -1) for own in fields.values())
             return np.concatenate(list(flat), axis=1) if others else fields[first]
-        require("netcdf", "centres with coordinates", "xarray")
+        require("netcdf", "centres with coordinates", "xarray", doing="Showing")
         import xarray as xr
 
         variables = {

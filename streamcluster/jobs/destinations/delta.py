@@ -72,7 +72,7 @@ class DeltaTable(Destination):
 
     def _table(self) -> Any:
         """None if the place is free. Anything there that is not our table is refused."""
-        require("delta", self, "deltalake")
+        require("delta", self, "deltalake", doing="Writing")
         import deltalake
 
         if self.where.exists() and not self.where.is_folder():
