@@ -58,39 +58,54 @@ def open_source(
         return cube_source(cube, wanted, band_bytes, weights)
     if where:
         return _open_stored(where, missing_chunks, band_bytes, table, limit, wanted, weights)
-    if isinstance(X, np.ndarray) and (X.dtype.kind in "biuf" or is_bfloat16(X.dtype)) and X.size:
-        return ArraySource(X)
     if is_instance(X, "xarray", "Dataset"):
         X = from_dataset(X)
-    if is_instance(X, "polars", "LazyFrame"):
-        raise InputError(
-            "A lazy Polars frame cannot be read in chunks: collect it, or sink it to Parquet."
-        )
+    if source := _open_array(X, missing_chunks, band_bytes) or _open_frame(X, table, limit):
+        return source
+    if can_be_sliced(X):
+        return SlicedSource(X, Packing.of(getattr(X, "attrs", {}), X.dtype, "X"), band_bytes)
+    cube = cube_in(array := _as_array(X), wanted)
+    return cube_source(cube, wanted, band_bytes, weights) if cube else ArraySource(array)
+
+
+def _open_array(X: Any, missing_chunks: str, band_bytes: int) -> Source | None:
+    """For the arrays of NumPy, xarray, Dask and Zarr."""
+    if isinstance(X, np.ndarray) and (X.dtype.kind in "biuf" or is_bfloat16(X.dtype)) and X.size:
+        return ArraySource(X)
     if is_instance(X, "xarray", "DataArray"):
         return _open_data_array(X, band_bytes)
     if is_instance(X, "dask.array", "Array"):
         return DaskSource(X, Packing())
-    lazy_frame = is_instance(X, "dask.dataframe", "DataFrame")
-    if lazy_frame or (hasattr(X, "__arrow_c_stream__") and hasattr(X, "columns")):
-        from streamcluster.sources.tables.frames import DaskTable, MemoryTable
-
-        index = TableOptions.parse(table, "table").id
-        return DaskTable(X, index, limit) if lazy_frame else MemoryTable(X, index)
     if is_instance(X, "zarr", "Array") or is_instance(X, "zarr", "Group"):
         from streamcluster.sources.zarr_array import ZarrSource
 
         return ZarrSource(X, missing_chunks == "fill", band_bytes)
-    if can_be_sliced(X):
-        return SlicedSource(X, Packing.of(getattr(X, "attrs", {}), X.dtype, "X"), band_bytes)
+    return None
+
+
+def _open_frame(X: Any, table: Any, limit: Any) -> Source | None:
+    if is_instance(X, "polars", "LazyFrame"):
+        raise InputError(
+            "A lazy Polars frame cannot be read in chunks: collect it, or sink it to Parquet."
+        )
+    is_lazy = is_instance(X, "dask.dataframe", "DataFrame")
+    if not is_lazy and not (hasattr(X, "__arrow_c_stream__") and hasattr(X, "columns")):
+        return None
+    from streamcluster.sources.tables.frames import DaskTable, MemoryTable
+
+    index = TableOptions.parse(table, "table").id
+    return DaskTable(X, index, limit) if is_lazy else MemoryTable(X, index)
+
+
+def _as_array(X: Any) -> np.ndarray:
+    """Whatever else scikit-learn takes, such as nested lists."""
     from sklearn.utils import check_array
 
     try:
         array = check_array(X, ensure_all_finite=False, ensure_2d=False, allow_nd=True)
-        array = array.astype(np.float64) if array.dtype == object else array
+        return array.astype(np.float64) if array.dtype == object else array
     except ValueError as error:
         raise InputError(str(error)) from None
-    cube = cube_in(array, wanted)
-    return cube_source(cube, wanted, band_bytes, weights) if cube else ArraySource(array)
 
 
 def _open_data_array(X: Any, band_bytes: int) -> Source:
