@@ -143,6 +143,11 @@ def _files_of(
         return [(where, info_of(where))] if _starts_as_parquet(where) else [], [], "parquet"
     elif not has_magic(where.path) and any((where / mark).exists() for mark in ZARR_MARKS):
         return [], [], ""
+    return _files_below(where)
+
+
+def _files_below(where: Location) -> tuple[list[tuple[Location, Any]], list[Location], str]:
+    """As `_files_of`, for a folder or a pattern."""
     infos, folders = listing.files_below(where)
     files = [Location(where.fs, path) for path in sorted(infos, key=natural)]
     named = {file for file in files if _PARQUET.fullmatch(file.name) or _TEXT.fullmatch(file.name)}
