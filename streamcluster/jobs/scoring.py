@@ -24,10 +24,9 @@ def prepare(fit: Fit, settings: JobConfig) -> Fit:
     algorithms = {own: name for name, (own, _) in ALGORITHMS.items()}
     if (algorithm := algorithms.get(estimator := estimator_name(fit.settings))) is None:
         raise InputError(f"A {estimator} has no segments to score with.")
-    if settings.gates.max_drift is not None and fit.segments is None:
-        raise InputError("max_drift needs the model of a job; this one was saved from Python.")
-    if settings.gates.max_splits is not None and fit.segments is None:
-        raise InputError("max_splits needs the model of a job; this one was saved from Python.")
+    for gate in ("max_drift", "max_splits"):
+        if getattr(settings.gates, gate) is not None and fit.segments is None:
+            raise InputError(f"{gate} needs the model of a job; this one was saved from Python.")
     fitted = TableOptions.parse(fit.settings.table, "The model's table")
     kind = algorithm_named(algorithm, settings.parameters)[1]
     given = {name: checked_value(kind, name, value) for name, value in settings.parameters.items()}
