@@ -36,3 +36,15 @@ def test_jobs_assign_only_to_their_own_objects():
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
                 assert ast.unparse(node.value) == "self", f"{path.name}:{node.lineno}"
+
+
+def test_private_names_stay_in_their_module():
+    imported = [
+        f"{path.name}: {alias.name}"
+        for path in files_in(".")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("streamcluster")
+        for alias in node.names
+        if re.match(r"_[^_]", alias.name)
+    ]
+    assert imported == []
