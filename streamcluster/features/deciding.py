@@ -128,7 +128,13 @@ def _feature(
         return f"its type, {table.types[name]}, is not supported"
     if kind == "category":
         return as_category(column, missing, options.gaps != "skip")
+    return _number_or_date(column, kind, spellings, options, fills)
 
+
+def _number_or_date(
+    column: Column, kind: str, spellings: list[str], options: TableOptions, fills: bool
+) -> Feature | str:
+    name, own, missing = column.name, column.options, options.missing_values
     spelling = spellings[0] if spellings else None
     feature = Feature(name, kind, AS_IT_IS, spelling=spelling, spelling_open=len(spellings) > 1)
     is_written = spelling in text.DATE_SPELLINGS
