@@ -101,8 +101,8 @@ def check_quotes(file: Location, layout: Layout) -> None:
                 held.clear()
 
 
-def layout_of(file: Location, options: TableOptions) -> Layout | None:
-    """None if the file holds no text."""
+def _first_lines(file: Location, given: str | None) -> tuple[str, list[str]]:
+    """With their encoding, which is found out unless it is `given`."""
     with opened(file) as stream:
         head = b""
         while len(head) < _HEAD_BYTES and (more := stream.read(_HEAD_BYTES - len(head))):
@@ -113,9 +113,15 @@ def layout_of(file: Location, options: TableOptions) -> Layout | None:
     unicode = charset_normalizer.from_bytes(
         head, cp_isolation=["utf_8", "utf_16", "utf_16_le"], threshold=1.0
     ).best()
-    if not (encoding := options.encoding or (unicode and unicode.encoding)):
+    if not (encoding := given or (unicode and unicode.encoding)):
         raise InputError(f"{file} {NOT_UNICODE}")
-    lines = io.StringIO(head.decode(encoding).removeprefix("\ufeff"), newline="").readlines()
+    text = head.decode(encoding).removeprefix("\ufeff")
+    return encoding, io.StringIO(text, newline="").readlines()
+
+
+def layout_of(file: Location, options: TableOptions) -> Layout | None:
+    """None if the file holds no text."""
+    encoding, lines = _first_lines(file, options.encoding)
     above = max(0, (options.header_row or 0) - 1)
 
     def split(delimiter: str) -> list[Line]:
