@@ -44,6 +44,19 @@ def _share_phrase(trait: Trait, share: float) -> str:
     return f"{trait.column} is {level} for {own} {whole}"
 
 
+def _relative_dates(trait: Trait, median: float, today: date) -> str | None:
+    """None where the dates themselves say more."""
+    days = -np.array([median, trait.median])
+    if trait.kind == "date":
+        days = np.floor([median, trait.median]) - (today - date(1970, 1, 1)).days
+    # Long ago, two dates read much the same; and the year 9999 only stands for "no end".
+    furthest, apart = np.abs(days).max(), np.ptp(days)
+    if (apart >= furthest / 5 or apart > 2 * _YEAR) and furthest < 150 * _YEAR:
+        verb = "was" if days[0] < 0 else "is"
+        return f"{trait.column} {verb} {_from_today(days[0])} (overall {_from_today(days[1])})"
+    return None
+
+
 def phrase(trait: Trait, label: int, today: date) -> str:
     """What one trait is like in one segment, beside the whole."""
     name, mean = trait.column, trait.means[label]
@@ -61,14 +74,8 @@ def phrase(trait: Trait, label: int, today: date) -> str:
     if own == usual or not own or not usual:  # as where most values are 0
         return averages
     if trait.kind == "date" or trait.unit == "days ago":
-        days = -np.array([median, whole])
-        if trait.kind == "date":
-            days = np.floor([median, whole]) - (today - date(1970, 1, 1)).days
-        # Long ago, two dates read much the same; and the year 9999 only stands for "no end".
-        furthest, apart = np.abs(days).max(), np.ptp(days)
-        if (apart >= furthest / 5 or apart > 2 * _YEAR) and furthest < 150 * _YEAR:
-            verb = "was" if days[0] < 0 else "is"
-            return f"{name} {verb} {_from_today(days[0])} (overall {_from_today(days[1])})"
+        if said := _relative_dates(trait, median, today):
+            return said
     elif trait.unit == "amount" and median / _MULTIPLE >= whole > _NEAR_ZERO * abs(trait.overall):
         times = f"{ratio:.2g}" if (ratio := median / whole) < 10 else f"{ratio:,.0f}"
         return f"{name} is {times} times the median ({own} against {usual})"
