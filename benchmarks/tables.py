@@ -92,7 +92,7 @@ def with_polars(source, output):
 
 
 def made(folder, millions):
-    """Parquet files of so many million rows, and CSV files of 60% as many and of 200,000."""
+    """Parquet files of so many million rows, and CSV files of 60% as many, 200,000 and 2,000."""
     import polars as pl
 
     (parts := folder / "parquet").mkdir(parents=True, exist_ok=True)
@@ -100,7 +100,7 @@ def made(folder, millions):
         if not (parts / f"{part}.parquet").exists():
             customer_table(1_000_000, part).to_parquet(parts / f"{part}.parquet")
     tables = {f"{millions}M rows of Parquet": parts}
-    for n in (600_000 * millions, 200_000):  # 6M rows take 1 GB
+    for n in (600_000 * millions, 200_000, 2000):  # 6M rows take 1 GB
         if not (file := folder / f"{n}.csv").exists():
             rows = pl.scan_parquet(parts / "*.parquet").head(n)
             rows.sink_csv(file, datetime_format="%Y-%m-%d %H:%M:%S")
@@ -112,6 +112,7 @@ def main(millions="10"):
     from benchmarks.workloads import STORES
 
     fit = ["-m", "streamcluster", "fit", "--id", "id", "-k", "6", "--memory-limit", "1GB"]
+    print(f"--help: {whole_process('-m', 'streamcluster', '--help')[0]:.2f} s")
     for title, source in made(STORES / f"customers-{millions}M", int(millions)).items():
         with tempfile.TemporaryDirectory() as out:
             whole_process(*fit, source, "-o", f"{out}/warm-up")
@@ -123,7 +124,7 @@ def main(millions="10"):
                 "pandas and scikit-learn": ["-m", "benchmarks.tables", "pandas", source, out],
             }.items():
                 seconds, peak = whole_process(*arguments)
-                print(f"  {name}: {seconds:.1f} s, peak {peak:.0f} MB", flush=True)
+                print(f"  {name}: {seconds:.2f} s, peak {peak:.0f} MB", flush=True)
 
 
 if __name__ == "__main__":

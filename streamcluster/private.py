@@ -4,6 +4,7 @@ Imports are inside the functions, so that nobody pays for a package that they do
 """
 
 import json
+import sys
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any
 
@@ -77,6 +78,35 @@ def on_zarrs(array: Any) -> Any:
     pipeline = ZarrsCodecPipeline(array.metadata, array.store, decoder, python_impl=None)
     object.__setattr__(twin, "codec_pipeline", pipeline)
     return zarr.Array(twin)
+
+
+class _NoPandas:
+    @staticmethod
+    def find_spec(name: str, *_: Any) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
+def arrow_without_pandas() -> None:
+    """Have Arrow work as it does where pandas is not installed, until `arrow_with_pandas`.
+
+    Its first conversion of any kind imports pandas, which is a fifth of a small job. It tries only
+    once. So this is for a process of our own, before it has threads, that is given no frames.
+    """
+    import pyarrow as pa
+
+    sys.meta_path.insert(0, _NoPandas)
+    try:
+        pa.array([""])
+    finally:
+        sys.meta_path.remove(_NoPandas)
+
+
+def arrow_with_pandas() -> None:
+    """Only pandas has Python values for nanoseconds. Asking for a frame makes Arrow try again."""
+    import pyarrow as pa
+
+    pa.nulls(0).to_pandas()
 
 
 def numba_target() -> tuple[str, str, str]:

@@ -23,7 +23,9 @@ from streamcluster.cli.options import (
 )
 from streamcluster.errors import HeldBackError, InputError
 from streamcluster.parameters import ALGORITHMS, USUAL_KS
+from streamcluster.private import arrow_without_pandas
 
+_owns_process = False  # a program that calls `app` may go on to use Arrow with pandas
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
@@ -87,8 +89,11 @@ def _run(config: Any, as_json: bool, log_format: str, run_date: str | None = Non
     with reporting(log_format):
         given = config() if callable(config) else config
         settings = _imported("jobs.config").load_config(given, run_date)
+        run_job = _imported("jobs.run").run_job
+        if _owns_process:
+            arrow_without_pandas()
         try:
-            summary = _imported("jobs.run").run_job(settings)
+            summary = run_job(settings)
         except HeldBackError as held:
             if as_json:
                 print(json.dumps(held.summary, indent=2))
@@ -226,6 +231,7 @@ def ingest(
 )
 def choose_k(
     source: Input,
+    metric: Annotated[str, Option(metavar="VALUE", help="'euclidean' or 'cosine'.")] = "euclidean",
     min_k: Annotated[int, Option(min=1, help="The least k to try.")] = USUAL_KS[0],
     max_k: Annotated[int, Option(min=1, help="The greatest k to try.")] = USUAL_KS[-1],
     plot: Annotated[str | None, Option(metavar="FILE.png", help="Where to save the plot.")] = None,
@@ -246,7 +252,8 @@ def choose_k(
         table, parameters = sort_options(options)
         choose_k, ks = _imported("estimators.selection").choose_k, range(min_k, max_k + 1)
         with cluster_of(parameters):
-            choice = choose_k(_input(source), ks, table=table, **{"random_state": 0, **parameters})
+            given = {"random_state": 0, "metric": metric, **parameters}
+            choice = choose_k(_input(source), ks, table=table, **given)
         if plot:
             _imported("report.plots").save_figure(choice.plot(), plot)
     shown = f"{choice.table.to_string(index=False, float_format='{:.5g}'.format)}\n{choice.verdict}"
@@ -284,6 +291,8 @@ def demo(
 
 
 def main() -> None:
+    global _owns_process
+    _owns_process = True
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     gc.set_threshold(50_000)  # at Python's 700, collecting takes a fifth of the time of imports
     try:

@@ -3,41 +3,14 @@
 import json
 import logging
 import sys
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
-
-from streamcluster.engine.progress import Listener, Pace, Printer, listening, time_left
+from streamcluster.engine.progress import Printer, listening
 from streamcluster.errors import HeldBackError, InputError, is_from_storage_client, redact
 
 log = logging.getLogger("streamcluster")
-
-
-class _Bars(Listener):
-    """For a terminal: a bar a stage, which fills once a pass."""
-
-    def __init__(self, progress: Progress) -> None:
-        self.progress, self.name, self._pace = progress, "", Pace()
-
-    def stage(self, name: str) -> None:
-        for task in self.progress.task_ids[-1:]:
-            self.progress.update(task, total=1, completed=1, left="")
-        self.name, self._pace = name.capitalize(), Pace()
-        self.progress.add_task(self.name, total=None, left="")
-
-    def step(self, note: str) -> None:
-        for task in self.progress.task_ids[-1:]:
-            self.progress.update(task, description=f"{self.name}: {note}")
-
-    def rows(self, done: int, total: int) -> None:
-        left = self._pace.left(done, total, time.monotonic())
-        if left is not None:  # so that brief passes inside a stage leave its bar alone
-            for task in self.progress.task_ids[-1:]:
-                self.progress.update(task, total=total, completed=done, left=time_left(left))
 
 
 class _Stderr(logging.Handler):
@@ -54,18 +27,12 @@ class _Stderr(logging.Handler):
         print(line, file=sys.stderr, flush=True)  # looked up each time, as the bars redirect it
 
 
-@contextmanager
-def _progress(plain: bool) -> Iterator[None]:
+def _progress(plain: bool) -> AbstractContextManager[object]:
     if plain:
-        with listening(Printer(log.info)):
-            yield
-        return
-    text = TextColumn("{task.description}", markup=False)
-    left = TextColumn("{task.fields[left]}")
-    columns = (text, BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), left)
-    bars = Progress(*columns, console=Console(stderr=True), transient=True)
-    with bars, listening(_Bars(bars)):
-        yield
+        return listening(Printer(log.info))
+    from streamcluster.cli.bars import progress_bars  # Rich is slow to import
+
+    return progress_bars()
 
 
 @contextmanager

@@ -1,7 +1,10 @@
 """A run's report: one HTML file with no scripts and nothing to fetch."""
 
+import zlib
+from contextlib import suppress
 from datetime import date
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -22,11 +25,28 @@ _MOST_CELLS, _FEWEST_TRAITS = 300, 12  # of the profiles, which is two printed p
 _MOST_LISTED = 1000  # further segments, with a line each
 
 
+class _Compiled(jinja2.FileSystemBytecodeCache):
+    """Compiling the template takes a tenth of a small job. It is kept as Python keeps modules."""
+
+    def __init__(self) -> None:
+        # Jinja notices a change in the template, but not in itself or in the options below.
+        version = zlib.crc32(jinja2.__version__.encode() + Path(__file__).read_bytes())
+        super().__init__(str(Path(__file__).with_name("__pycache__")), f"%s.{version:x}.jinja")
+
+    def dump_bytecode(self, bucket: Any) -> None:
+        with suppress(OSError):  # the package is read-only
+            super().dump_bytecode(bucket)
+
+
 @cache
 def _template() -> jinja2.Template:
     loader = jinja2.PackageLoader("streamcluster.report", "")
     environment = jinja2.Environment(
-        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
+        loader=loader,
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        bytecode_cache=_Compiled(),
     )
     environment.filters |= {
         "count": "{:,}".format,

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamcluster.errors import InputError, suggestion
+from streamcluster.private import arrow_with_pandas
 from streamcluster.renaming import Renaming
 from streamcluster.sources.base import Chunk, Given, Place, Source, changed
 from streamcluster.storage.scratch import Scratch, scratch_can_hold
@@ -53,6 +54,8 @@ class Table(Source):
         self.types = dict(zip(schema.names, schema.types, strict=True))
         self.wanted = schema.names  # the columns to read
         check_names(schema.names, name)
+        if any("[ns" in str(kind) for kind in set(schema.types)):  # at any depth
+            arrow_with_pandas()
         if not self.n_rows:
             raise InputError(f"{name} is empty: it has no rows.")
 
@@ -181,16 +184,22 @@ class SpilledTable(Table):
         self._scratch = Scratch(limit)
 
         def stored(chunk: pa.Table) -> tuple[tuple[int, int], int]:
-            return store(self._scratch, chunk), len(chunk)
+            return store(self._scratch, self.packed(chunk)), len(chunk)
 
         found = list(on_all_cores(stored, grouped(pieces, TABLE_BYTES // 2)))
         self._places = [place for place, _ in found]
         self.held_bytes = self._scratch.held_bytes
         return [size for _, size in found]
 
+    def packed(self, chunk: pa.Table) -> pa.Table:
+        """As it is stored."""
+        return chunk
+
+    def unpacked(self, stored: pa.Table) -> pa.Table:
+        return stored.cast(pa.schema([(name, self.types[name]) for name in self.wanted]))
+
     def records(self, index: int, given: Given) -> Iterable[pa.Table]:
-        schema = pa.schema([(name, self.types[name]) for name in self.wanted])
-        return [load(self._scratch, self._places[index]).select(self.wanted).cast(schema)]
+        return [self.unpacked(load(self._scratch, self._places[index]).select(self.wanted))]
 
 
 def on_all_cores(function: Callable[[Any], T], items: Iterable[Any]) -> Generator[T, None, None]:
@@ -211,10 +220,18 @@ def store(scratch: Scratch, records: pa.Table) -> tuple[int, int]:
     large = scratch.size > _UNCOMPRESSED_BYTES
     tight = scratch.held_bytes or (large and not scratch_can_hold(_ROOM * scratch.size))
     options = pa.ipc.IpcWriteOptions(compression="lz4" if tight else None, use_threads=False)
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, records.schema, options=options) as writer:
-        writer.write_table(records)
-    return scratch.append(sink.getvalue())
+
+    def written(sink: Any) -> Any:
+        with pa.ipc.new_stream(sink, records.schema, options=options) as writer:
+            writer.write_table(records)
+        return sink
+
+    if tight:
+        return scratch.append(written(pa.BufferOutputStream()).getvalue())
+    # A buffer that grows is copied again and again, and measuring copies nothing.
+    content = pa.allocate_buffer(written(pa.MockOutputStream()).size())
+    written(pa.FixedSizeBufferWriter(content))
+    return scratch.append(content)
 
 
 def load(scratch: Scratch, place: tuple[int, int]) -> pa.Table:
