@@ -8,6 +8,7 @@ from streamcluster.errors import InputError
 from streamcluster.jobs import earlier
 from streamcluster.jobs.destinations.delivery import (
     check_apart,
+    check_run,
     deliver,
     destination_at,
     remembered,
@@ -49,8 +50,7 @@ def promote(
             raise InputError(f"{chosen.folder} has lost some of its files, so it is not promoted.")
         given = write_to is not None or write_table is not None
         if destination := destination_at(write_to, write_table) if given else remembered(folder):
-            if "columns" not in summary:
-                raise InputError(f"{chosen.folder} has no table of assignments for {destination}.")
+            check_run(destination, chosen.folder, summary)
             check_apart(destination, folder)
             destination.check()
         folder.root.check_swapping()

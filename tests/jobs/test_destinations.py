@@ -13,6 +13,8 @@ import pytest
 from streamcluster import HeldBackError, InputError, list_runs, promote, run_job
 from streamcluster.errors import StorageError
 from streamcluster.jobs.destinations import delivery
+from streamcluster.storage.location import Location
+from streamcluster.storage.runs import RunFolder
 from tests.customers import assignments, groups, summary_of
 from tests.destinations import InDelta, InDuckDB, InPostgres
 from tests.postgres import PASSWORD, free_port
@@ -220,3 +222,25 @@ def test_settings_that_are_refused(job, out, tmp_path):
             job(1, **settings)
     assert not free.exists()
     assert not (out / "runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"id": "run"}, "adds a column 'run'"),
+        ({"carry": ["run"]}, "adds a column 'run'"),
+        ({"input": "rows.npy", "id": None}, "no table of assignments"),
+    ],
+)
+def test_a_run_made_without_a_destination_is_checked_for_one(
+    job, out, tmp_path, monkeypatch, settings, message
+):
+    monkeypatch.chdir(tmp_path)
+    np.save("rows.npy", np.eye(9))
+    made = job(1, groups(each=50).assign(run=lambda frame: frame["id"]), **settings)
+    with pytest.raises(InputError, match=message):
+        job(1, **settings, write_to="table")  # which has nothing else to do
+    with pytest.raises(InputError, match=message):
+        promote(out, made["run"], write_to="table")
+    assert not (tmp_path / "table").exists()
+    assert delivery.remembered(RunFolder(Location.of(out))) is None

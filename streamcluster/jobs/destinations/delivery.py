@@ -63,7 +63,17 @@ def check_apart(destination: Destination, folder: RunFolder) -> None:
 def check_columns(layout: Layout) -> None:
     if layout.features is None:
         raise InputError(f"{layout.rows.origin.name} is an array: write_to is for tables.")
-    copied = [layout.id_column or "", *(layout.copied.carried if layout.copied else ())]
+    _check_copied([layout.id_column or "", *(layout.copied.carried if layout.copied else ())])
+
+
+def check_run(destination: Destination, run: Location, summary: dict[str, Any]) -> None:
+    """As `check_columns`, for a stored run, which may have been made without a destination."""
+    if "columns" not in summary:
+        raise InputError(f"{run} has no table of assignments for {destination}.")
+    _check_copied([summary.get("id") or "", *summary.get("carried", [])])
+
+
+def _check_copied(copied: list[str]) -> None:
     if taken := [name for name in copied if name.lower() in RUN_COLUMNS]:
         raise InputError(f"write_to adds a column {taken[0]!r} itself. Rename that of the input.")
 
@@ -81,11 +91,12 @@ def remembered(folder: RunFolder) -> Destination | None:
 
 def deliver(destination: Destination, folder: RunFolder) -> None:
     """Make the table hold the current run, unless it does. So a repeat finishes a killed write."""
-    (folder.root / _REMEMBERED).write(json.dumps(destination.settings()).encode())
     written = None
     # Object stores have no lock, so another run may become current while this one is written.
     while (run := folder.current()) and run != written:
         summary, written = earlier.summary_of(run), run
+        check_run(destination, run, summary)
+        (folder.root / _REMEMBERED).write(json.dumps(destination.settings()).encode())
         n_rows = summary["n_rows"] + sum(summary.get("left_out", {}).values())
         try:
             if not destination.holds(run.name, n_rows):
