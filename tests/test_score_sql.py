@@ -2,11 +2,12 @@
 
 import os
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing
 from copy import copy
+from dataclasses import replace
 from datetime import date
+from functools import cache, partial
+from itertools import product
 from pathlib import Path
 
 import duckdb
@@ -18,6 +19,7 @@ import sqlglot
 
 import streamcluster as sc
 from streamcluster import InputError, KMeans, load_model, run_job
+from streamcluster.sql import scoring
 
 ID, SPEND, TIER = 'the "id"', "spend'); -- 100% \\", "tier /*\n*/ é"
 TIERS = [
@@ -34,7 +36,8 @@ TIERS = [
 ]
 
 
-def customers(seed, n=3000):
+@cache
+def customers(seed, n=1200):
     """With gaps; any seed but 0 has other spellings, and values that the first lacks."""
     rng = np.random.default_rng(seed)
     tiers = TIERS + (["new", *map(str.upper, TIERS), " üNÏ\t", "NA"] if seed else [])
@@ -65,19 +68,34 @@ def in_duckdb(query, table):
         return pa.table(connection.sql(query))
 
 
+@pytest.fixture(scope="module")
+def postgres(postgres_server):
+    """One database serves all these tests, as each replaces its table."""
+    postgres_server.execute(
+        "CREATE DATABASE scoring",
+        "ALTER DATABASE scoring SET timezone = 'Asia/Tokyo'",
+        "ALTER DATABASE scoring SET jit = off",  # compiling only takes time
+    )
+    return replace(postgres_server, database="scoring")
+
+
 @pytest.fixture
-def check(postgres):
-    def check(model, frame, query=None, expected=None):
+def check(postgres, monkeypatch):
+    def check(model, frame, query=None, expected=None, tabled=False):
         expected = np.asarray(model.predict(frame)) if expected is None else expected
         table = pa.table(frame)
         if ID not in table.column_names:  # a database keeps no order of rows
             table = table.append_column(ID, pa.array(range(len(table))))
             model = copy(model).set_params(table={"id": ID})
-        query = query or model.to_sql()
+        queries = [query or model.to_sql()]
+        if tabled:  # as a large model's is
+            monkeypatch.setattr(scoring, "_MOST_TERMS", 0)
+            queries.append(model.to_sql())
+            assert "VALUES" in queries[1]
         postgres.load("input", table)
-        postgres.execute(f"ALTER DATABASE {postgres.database} SET timezone = 'Asia/Tokyo'")
         assert len(set(expected)) > 1
-        for found in (in_duckdb(query, table), postgres.read(query)):
+        for own, run in product(queries, (partial(in_duckdb, table=table), postgres.read)):
+            found = run(own)
             assert found.column_names == [ID, "segment"]
             segments = found.sort_by(ID)["segment"].to_numpy()
             assert (segments == expected).mean() >= 0.9999
@@ -92,8 +110,8 @@ def check(postgres):
         ("KMeans", {"gaps": "skip"}),
         ("KMeans", {"standardize": True}),
         ("KMeans", {"standardize": True, "pca": 5, "metric": "cosine"}),
-        ("KMeans", {"size_max": 510}),
-        ("KMeans", {"size_max": 510, "metric": "cosine"}),
+        ("KMeans", {"size_max": 205}),
+        ("KMeans", {"size_max": 205, "metric": "cosine"}),
         ("KMedians", {}),
         ("KMedians", {"pca": 4}),
         ("KMedoids", {"metric": "cosine"}),
@@ -106,7 +124,7 @@ def check(postgres):
 def test_it_agrees_on_fresh_rows(check, estimator, parameters):
     table = {"id": ID, "missing_values": ["-999"], "features": {"v0": {"weight": 2}}}
     model = getattr(sc, estimator)(6, random_state=0, table=table, **parameters)
-    check(model.fit(customers(0)), customers(1, 10_000))
+    check(model.fit(customers(0)), customers(1), tabled=True)
 
 
 def test_ties_fall_the_same_way(check):
@@ -114,12 +132,12 @@ def test_ties_fall_the_same_way(check):
         np.random.default_rng(0).choice(list("abc"), (900, 5)), columns=list("vwxyz")
     )
     for estimator in (sc.KMedians, sc.KMedoids):
-        check(estimator(5, random_state=0).fit(frame), frame.replace("c", "unseen"))
+        check(estimator(5, random_state=0).fit(frame), frame.replace("c", "unseen"), tabled=True)
 
 
 def test_a_hierarchy_gives_the_segment_of_the_nearest_leaf(check):
     model = sc.AgglomerativeClustering(4, table={"id": ID, "columns": [SPEND, "v0"]})
-    check(model.fit(customers(0, 100)), customers(1))
+    check(model.fit(customers(0, 100)), customers(1), tabled=True)
 
 
 @pytest.mark.parametrize(
@@ -133,7 +151,7 @@ def test_a_hierarchy_gives_the_segment_of_the_nearest_leaf(check):
     ],
 )
 def test_dates_as_text_or_typed(check, form):
-    moments = customers(0, 600)["joined"]
+    moments = customers(0, 300)["joined"]
     frame = pd.DataFrame({"day": moments.dt.strftime(form).fillna("n/a")})
     model = KMeans(20, random_state=0).fit(frame)
     check(model, frame)
@@ -154,6 +172,22 @@ def test_numbers_as_text_or_typed(check, marks):
     assert in_duckdb(model.to_sql(), pa.table({"x": ["1", "2"]}))["row"].to_pylist() == [0, 1]
     with pytest.raises(duckdb.ConversionException):
         in_duckdb(model.to_sql(), pa.table({"x": ["many"]}))
+    for other in ("1,5", "12,50", "0,125", "1234,567", "1.234,56", "1,2345"):
+        with pytest.raises(duckdb.ConversionException, match="another decimal mark"):
+            in_duckdb(
+                model.to_sql(), pa.table({"x": [other.translate(str.maketrans(",.", marks))]})
+            )
+
+
+@pytest.mark.parametrize("written", [str, pd.Timestamp])
+def test_an_order_of_day_and_month_is_not_guessed(check, postgres, written):
+    frame = pd.DataFrame({"day": [written(f"{year}-03-04") for year in range(1990, 2020)]})
+    model = KMeans(3, random_state=0).fit(frame)
+    check(model, frame.astype(str))
+    postgres.load("input", table := pa.table({"day": ["03/04/2001"]}))
+    for run in (partial(in_duckdb, table=table), postgres.read):
+        with pytest.raises(Exception, match="day or month first"):
+            run(model.to_sql())
 
 
 def test_days_ago_cycles_and_places(check):
@@ -187,10 +221,12 @@ def test_vectors_truths_durations_and_numbers_as_they_are(check):
     check(KMeans(5, random_state=0, table={"columns": list(frame)}).fit(frame), frame)
 
 
-@pytest.mark.parametrize(("k", "d"), [(400, 3), (3, 400)])
+@pytest.mark.parametrize(("k", "d"), [(400, 3), (5, 100)])
 def test_hundreds_of_segments_or_columns(check, k, d):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(800, d))).add_prefix("x")
-    check(KMeans(k, random_state=0, table={}).fit(frame), frame[:200])
+    model = KMeans(k, random_state=0, table={}).fit(frame)
+    check(model, frame[:200])
+    assert model.to_sql().count(" * ") < 5 * d  # PostgreSQL would compile each
 
 
 @pytest.mark.parametrize(
@@ -203,7 +239,7 @@ def test_public_tables_as_duckdb_loads_them(check, path):
         6, random_state=0, table={"date_order": "dmy"} if "Air" in path.name else {}
     ).fit(path)
     with duckdb.connect() as connection:
-        loaded = pa.table(connection.sql(f"FROM '{path}' LIMIT 5000"))
+        loaded = pa.table(connection.sql(f"FROM '{path}' LIMIT 1000"))
     check(model, loaded, expected=np.asarray(model.labels_)[: len(loaded)])
 
 
@@ -234,7 +270,7 @@ def test_a_model_without_a_query_says_why(tmp_path):
         KMeans(2).fit(np.eye(3)).to_sql()
 
 
-def test_other_dialects(tmp_path):
+def test_other_dialects(cli, tmp_path):
     model = KMeans(5, random_state=0, table={"id": ID}).fit(customers(0))
     for dialect in ("snowflake", "bigquery", "spark", "trino"):
         assert sqlglot.parse_one(model.to_sql(dialect), dialect).named_selects == [ID, "segment"]
@@ -243,8 +279,7 @@ def test_other_dialects(tmp_path):
 
     frame = customers(0)[[ID, SPEND, "visits", "shop", "member"]]
     model.fit(frame).save(tmp_path / "model.npz")
-    command = [sys.executable, "-m", "streamcluster", "sql", tmp_path / "model.npz"]
-    query = subprocess.check_output([*command, "--dialect", "sqlite"], text=True)
+    query = cli("sql", tmp_path / "model.npz", "--dialect", "sqlite").stdout
     with closing(sqlite3.connect(":memory:")) as connection:
         frame.to_sql("input", connection)
         assert [row[1] for row in connection.execute(query)] == model.labels_.tolist()

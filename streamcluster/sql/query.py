@@ -52,14 +52,23 @@ def _joined(terms: Sequence[str], operator: str) -> str:
     return runs[0] if len(runs) == 1 else _joined(runs, operator)
 
 
+def _check_width(columns: int) -> None:
+    if columns > _MOST_COLUMNS:
+        raise NoSQLError(
+            f"The query would need {columns:,} columns at once; the limit is {_MOST_COLUMNS:,}."
+        )
+
+
 class Query:
     """Over the table `input`. A `portable` one is to be transpiled from DuckDB's dialect.
 
     The other kind runs in DuckDB and PostgreSQL, and uses what only they share.
     """
 
-    def __init__(self, portable: bool) -> None:
+    def __init__(self, portable: bool, most_terms: float) -> None:
         self.portable = portable
+        self.most_terms = most_terms  # of a formula's copies, beyond which a table replaces them
+        self._tables: list[str] = []
         self._expressions: list[str] = []
         self._steps: list[int] = []  # in which each is computed
         self._needed: list[int] = []  # the last step that reads it
@@ -75,9 +84,19 @@ class Query:
         self._needed.append(step)
         return f"\0{len(self._steps) - 1}\0"
 
+    def table(self, columns: dict[str, list[str]]) -> str:
+        """The name of a table of constants."""
+        _check_width(len(columns))
+        title = f"points{len(self._tables)}"
+        rows = ",\n    ".join(f"({', '.join(row)})" for row in zip(*columns.values(), strict=True))
+        self._tables.append(
+            f"{title} ({', '.join(columns)}) AS MATERIALIZED (\n  VALUES\n    {rows}\n)"
+        )
+        return title
+
     def select(self, columns: dict[str, str]) -> str:
         """The whole text, from the name and expression of each column of the result."""
-        last, steps, source = max(self._steps) + 1, [], "input"
+        last, steps, source = max(self._steps) + 1, [*self._tables], "input"
         for i in _REFERENCE.findall("".join(columns.values())):
             self._needed[int(i)] = last
         for step in range(last):
@@ -86,11 +105,7 @@ class Query:
                 for i, expression in enumerate(self._expressions)
                 if self._steps[i] <= step < self._needed[i]
             ]
-            if len(own) > _MOST_COLUMNS:
-                raise NoSQLError(
-                    f"The query would need {len(own):,} columns at once; the limit is "
-                    f"{_MOST_COLUMNS:,}."
-                )
+            _check_width(len(own))
             # Without the offset, PostgreSQL would copy each expression into all that use it.
             fence = "" if self.portable else " OFFSET 0"
             listed = ",\n    ".join(own)

@@ -19,6 +19,8 @@ EPOCH = "DATE '1970-01-01'"
 _SPACES = " \t\n\r\xa0"
 _AROUND_DIGITS = "$€£¥₹₩₽₺₪₫₴₦₱฿¢%()'\u2019 \xa0\u202f" + "usdgbpchf"  # USD, GBP and CHF too
 _ZONED = "('timestamp with time zone', 'timestamptz_ns')"
+# A comma that is not between thousands, or the hundreds of lakhs and crores.
+_MISPLACED_MARK = r"\..*,|^[-+]?0?,|\d{4},|,\d?(\D|$)|,\d\d([^\d,]|$)|,\d{4}"
 _GROUP = re.compile(r"\?P<(\w+)>")
 
 
@@ -72,12 +74,12 @@ class Reader:
         if spelling is None:
             read = double(words)
         else:
-            # Where the fit saw no mark between thousands, a comma is not guessed at.
-            marks = "," if spelling == "," else ""
-            groups = "" if is_open else "." if spelling == "," else ","
-            own, theirs = "\u2212" + marks, "-" + "." * len(marks)
-            removed = text(own + groups + _AROUND_DIGITS)
+            own, theirs = ("\u2212,.", "-.,") if spelling == "," else ("\u2212", "-")
+            removed = text(own + _AROUND_DIGITS)
             bare = f"TRANSLATE(REPLACE({words}, 'eur', ''), {removed}, '{theirs}')"
+            if not is_open:  # where the fit saw no mark between thousands, none is guessed at
+                misplaced = f"REGEXP_REPLACE({bare}, '{_MISPLACED_MARK}', 'another decimal mark')"
+                bare = f"REPLACE({misplaced}, ',', '')"
             negative = f"RIGHT({trimmed(column)}, 1) IN ('-', ')')"
             read = double(f"RTRIM({bare}, '-')") + f" * CASE WHEN {negative} THEN -1 ELSE 1 END"
         if not self._query.portable:
@@ -125,6 +127,8 @@ class Reader:
         """Since 1970, in UTC whatever the session's time zone."""
         let, order, typed = self._query.let, feature.spelling or "dmy", self._days_of(column)
         words = self._words(column)
+        if feature.spelling is None or feature.spelling_open:
+            words = _in_no_doubt(words)
         if self._query.portable:
             days = (
                 self._written(words, order, feature.last_year) if feature.spelling else let(typed)
@@ -176,6 +180,14 @@ class Reader:
         east = f"CASE {f['sign']} WHEN '-' THEN -1 ELSE 1 END * ({n['east']} * 60 + {n['more']})"
         minutes = f"({n['hours']} + {half}) * 60 + {n['minutes']} - {east}"
         return f"(({minutes}) * 60 + {n['seconds']}) / 86400"
+
+
+def _in_no_doubt(words: str) -> str:
+    """Where the fit saw no order of day and month, a date that needs one becomes unreadable."""
+    first, second = (
+        rf"REGEXP_REPLACE({words}, '^0?(\d\d?)[-/.]0?(\d\d?)[-/.].*$', '\{i}')" for i in (1, 2)
+    )
+    return f"CASE WHEN {first} <> {second} THEN 'day or month first? ' ELSE '' END || {words}"
 
 
 def _clock_parts(words: str) -> str:

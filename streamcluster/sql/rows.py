@@ -9,6 +9,7 @@ import numpy as np
 from streamcluster.features.encoding import LINEAR, Feature, Features
 from streamcluster.preparation.projection import Projection
 from streamcluster.sql import categories
+from streamcluster.sql.coefficients import Coefficients, Tabled, Written
 from streamcluster.sql.query import NoSQLError, Query, double, name, number, total
 from streamcluster.sql.reading import Reader
 
@@ -30,28 +31,53 @@ class Row(NamedTuple):
     query: Query
     parts: list[Part]
 
-    def dot(self, weights: np.ndarray, constant: float = 0.0) -> str:
+    def is_long(self, copies: int) -> bool:
+        """Whether so many copies of a sum over the row are too many to write out."""
+        return copies * len(self.parts) > self.query.most_terms
+
+    def dot(
+        self, at: Coefficients, weights: np.ndarray, constants: np.ndarray | None = None
+    ) -> str:
+        """`weights` has a row for each point, and `constants` a number to add."""
         terms = [
-            f"{part.value} * {number(own[0])}"
+            f"{part.value} * {at.number(own[:, 0])}"
             if part.levels is None
-            else self._looked_up(part.value, part.levels @ own)
-            for part, own in self._along(weights)
+            else at.looked_up(part.value, own @ part.levels.T)
+            for part, own in self._along(weights[at.points])
             if own.any()
         ]
-        return total([*terms, double(number(constant))])
+        if constants is not None:
+            terms.append(double(at.number(constants[at.points])))
+        return total(terms)
 
     def summed(
-        self, point: np.ndarray, written: str, function: Callable[[np.ndarray], np.ndarray]
+        self,
+        at: Coefficients,
+        points: np.ndarray,
+        written: str,
+        function: Callable[[np.ndarray], np.ndarray],
     ) -> str:
         """The sum of a function, given in SQL and NumPy, of the differences from a point."""
         return total(
             [
-                written.format(f"({part.value} - {number(own[0])})")
+                written.format(f"({part.value} - {at.number(own[:, 0])})")
                 if part.levels is None
-                else self._looked_up(part.value, function(part.levels - own).sum(axis=1))
-                for part, own in self._along(point)
+                else at.looked_up(part.value, function(part.levels - own[:, None]).sum(axis=2))
+                for part, own in self._along(points[at.points])
             ]
         )
+
+    def scaled_squares(self, at: Coefficients, points: np.ndarray, scales: np.ndarray) -> str:
+        """The squared distance from a point, which has a scale of its own for each feature."""
+        terms = []
+        for part, (own, scale) in self._along(np.stack([points[at.points], scales[at.points]])):
+            if part.levels is None:
+                away = f"({part.value} - {at.number(own[:, 0])}) * {at.number(scale[:, 0])}"
+                terms.append(f"POWER({away}, 2)")
+            else:
+                squares = np.square((part.levels - own[:, None]) * scale[:, None])
+                terms.append(at.looked_up(part.value, squares.sum(axis=2)))
+        return total(terms)
 
     def rescaled(self, origin: np.ndarray, scaling: np.ndarray | float = 1.0) -> "Row":
         parts = []
@@ -67,19 +93,21 @@ class Row(NamedTuple):
         row = self.rescaled(step.origin, step.scaling)
         if step.pca_components is None:
             return row
-        return Row(self.query, [Part(self.query.let(row.dot(own))) for own in step.pca_components])
+        query, axes = self.query, step.pca_components
+        if row.is_long(len(axes)):
+            at = Tabled(query)
+            ordered = f"{row.dot(at, axes)} ORDER BY {at.whole(np.arange(len(axes)))}"
+            scores = query.let(f"(SELECT ARRAY_AGG({ordered}) FROM {at.table()})")
+            values = [f"{scores}[{i + 1}]" for i in range(len(axes))]
+        else:
+            values = [row.dot(Written(query, i), axes) for i in range(len(axes))]
+        return Row(query, [Part(query.let(own)) for own in values])
 
     def _along(self, values: np.ndarray) -> Iterator[tuple[Part, np.ndarray]]:
         end = 0
         for part in self.parts:
             start, end = end, end + part.width
             yield part, values[..., start:end]
-
-    def _looked_up(self, code: str, values: np.ndarray) -> str:
-        if self.query.portable:  # not every database has arrays
-            cases = " ".join(f"WHEN {i} THEN {number(own)}" for i, own in enumerate(values, 1))
-            return f"CASE {code} {cases} END"
-        return f"(CAST(ARRAY[{', '.join(map(number, values))}] AS DOUBLE PRECISION[]))[{code}]"
 
 
 def featured(query: Query, features: Features) -> tuple[Row, str]:
