@@ -12,6 +12,7 @@ from streamcluster.jobs.rules_cuts import Column, Cuts
 from streamcluster.jobs.rules_tree import Search, lone_rule
 from streamcluster.jobs.rules_wording import Box, Subject, box_of, conditions_of, in_words
 from streamcluster.jobs.strata import Sample, by_size
+from streamcluster.report.traits import unit_of
 from streamcluster.sources.tables.base import value_type
 
 _MOST_COLUMNS = 40  # that are searched; of more, those in which the segments differ most
@@ -59,7 +60,7 @@ def rules_of(
         inside = np.count_nonzero(labels[caught] == segment)
         mass = inside * weights[np.argmax(labels == segment)]
         return {
-            "text": in_words(conditions),
+            "text": in_words(conditions, {own.name: own.unit for own in subjects}),
             "conditions": conditions,
             "coverage": min(1.0, float(mass / sizes[segment])),
             "purity": min(1.0, float(mass / weights[caught].sum())) if inside else 0.0,
@@ -94,7 +95,9 @@ def _columns(table: Featured, sample: Sample) -> tuple[list[Subject], list[Colum
             subjects.append(Subject(feature.name, [_typed(own, stored) for own in feature.levels]))
             values = np.maximum(values + 1, 0).astype(np.intp)
         else:
-            subjects.append(Subject(feature.name, measure=_measure(feature, stored)))
+            subjects.append(
+                Subject(feature.name, None, _measure(feature, stored), _unit(feature, values))
+            )
             if pa.types.is_float32(stored):  # whose 0.7 is below that of a float64
                 values = values.astype(np.float32)
         kind = feature.kind if feature.kind in ("date", "category") else "number"
@@ -107,6 +110,12 @@ def _measure(feature: Feature, stored: pa.DataType) -> str | None:
         return "days ago"
     is_derived = feature.spelling == NAMES or is_time(stored, feature.spelling)
     return feature.unit if feature.kind == "cycle" and is_derived else None
+
+
+def _unit(feature: Feature, values: np.ndarray) -> str | None:
+    if feature.kind in ("latitude", "longitude"):
+        return "degrees"
+    return unit_of(feature.name, values) if feature.kind == "number" else feature.unit
 
 
 def _typed(level: str, stored: pa.DataType) -> Any:

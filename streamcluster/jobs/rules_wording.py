@@ -1,6 +1,9 @@
 """A path through the tree as conditions that anyone can apply to the input, and as words."""
 
+import calendar
 from collections.abc import Iterator
+from decimal import Decimal
+from operator import eq, ge, lt
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +14,9 @@ from streamcluster.jobs.rules_tree import Path
 _WORDS = {
     "number": {">=": "is at least", "<": "is under", "==": "is"},
     "date": {">=": "is on or after", "<": "is before"},
+    "hour": {">=": "is at or after", "<": "is before", "==": "is"},
 }
+_NAMES = {"weekday": list(calendar.day_name), "month": list(calendar.month_name)[1:]}
 _FEW_VALUES = 12  # of a count or rating, of which a rule may name one
 _MOST_NAMED = 6  # levels in a text; the conditions have all
 
@@ -22,6 +27,7 @@ class Subject(NamedTuple):
     name: str
     levels: list[Any] | None = None  # of a category, from position 1 on; "" is a gap
     measure: str | None = None  # if the values are not the column's own, but this of them
+    unit: str | None = None  # such as "rate", "degrees" or "hour"
 
 
 class Limit(NamedTuple):
@@ -101,32 +107,45 @@ def _as_value(bound: float, kind: str) -> Any:
     return int(bound) if bound % 1 == 0 and abs(bound) < 2**53 else bound
 
 
-def in_words(conditions: list[dict[str, Any]]) -> str:
+def in_words(conditions: list[dict[str, Any]], units: dict[str, str | None]) -> str:
     """Both bounds on one column make one phrase."""
     phrases: dict[str, list[dict[str, Any]]] = {}
     for condition in conditions:
         phrases.setdefault(condition["column"], []).append(condition)
-    return " and ".join(map(_phrase, phrases.values())) or "any row"
+    return " and ".join(_phrase(own, units[name]) for name, own in phrases.items()) or "any row"
 
 
-def _phrase(conditions: list[dict[str, Any]]) -> str:
+def _phrase(conditions: list[dict[str, Any]], unit: str | None) -> str:
     name, operator, value, gaps = (
         conditions[0][key] for key in ("column", "operator", "value", "gaps")
     )
-    measure, unit = conditions[0].get("measure"), ""
+    measure, ago = conditions[0].get("measure"), ""
     if value is None:
         return f"{name} {'is missing' if gaps else 'is not missing'}"
     if measure == "days ago":
-        unit = " days ago"
+        ago = " days ago"
     elif measure:
-        name = f"the {measure} of {name}{' (Monday is 1)' * (measure == 'weekday')}"
+        name = f"the {measure} of {name}"
     if operator == "in":
         return f"{name} is {_listed(value, ['missing'] * gaps)}"
     if operator == "not in":
         return f"{name} is not {_listed(value, [])}{' (or is missing)' * gaps}"
-    words = _WORDS["date" if isinstance(value, str) else "number"]
-    said = " but ".join(f"{words[own['operator']]} {_shown(own['value'])}" for own in conditions)
-    return f"{name} {said.replace('but is', 'but')}{unit}{' (or is missing)' * gaps}"
+    if measure in _NAMES:  # where the column has numbers, they may count from another day
+        return f"{name} is {_named(conditions, _NAMES[measure])}{' (or is missing)' * gaps}"
+    words = _WORDS["date" if isinstance(value, str) else "hour" if unit == "hour" else "number"]
+    said = " but ".join(f"{words[c['operator']]} {_shown(c['value'], unit)}" for c in conditions)
+    return f"{name} {said.replace('but is', 'but')}{ago}{' (or is missing)' * gaps}"
+
+
+def _named(conditions: list[dict[str, Any]], names: list[str]) -> str:
+    """The weekdays or months, numbered from 1, that pass."""
+    tests = {">=": ge, "<": lt, "==": eq}
+    passing = [
+        name
+        for number, name in enumerate(names, 1)
+        if all(tests[own["operator"]](number, own["value"]) for own in conditions)
+    ]
+    return f"{passing[0]} to {passing[-1]}" if len(passing) > 2 else " or ".join(passing)
 
 
 def _listed(levels: list[Any], more: list[str]) -> str:
@@ -137,7 +156,16 @@ def _listed(levels: list[Any], more: list[str]) -> str:
     return f"{', '.join(first)} or {last}" if first else last
 
 
-def _shown(value: Any) -> str:
+def _shown(value: Any, unit: str | None) -> str:
+    """With every digit, so that the words catch the same rows as the conditions."""
     if isinstance(value, str):
         return value.replace("T", " ")
-    return f"{value:,}" if abs(value) >= 10_000 else str(value)  # a year has no comma
+    if unit == "rate":
+        return f"{(Decimal(str(value)) * 100).normalize():f}%"
+    if unit == "hour":
+        seconds = round(value * 3600)
+        return f"{seconds // 3600:02}:{seconds // 60 % 60:02}" + f":{seconds % 60:02}" * bool(
+            seconds % 60
+        )
+    digits = f"{value:,}" if abs(value) >= 10_000 else str(value)  # a year has no comma
+    return digits + "°" * (unit == "degrees")
