@@ -1,6 +1,6 @@
 """How often `split` is raised on quiet nights, and on nights with a new group.
 
-STREAMCLUSTER_DATA=... python -m benchmarks.splits [NIGHTS]
+STREAMCLUSTER_DATA=... python -m benchmarks.splits [MODELS NIGHTS]
 """
 
 import logging
@@ -14,7 +14,10 @@ import pandas as pd
 
 from benchmarks.rules import tables
 from streamcluster import run_job
-from streamcluster.errors import HeldBackError
+from streamcluster.fitting.opening import open_input
+from streamcluster.fitting.saving import load_fit
+from streamcluster.jobs.splits import arrivals
+from streamcluster.sources.base import Chunk
 from tests.jobs.test_splits import customers
 
 SHARES = (0.01, 0.05)  # of the table, that a new group has
@@ -50,35 +53,44 @@ def with_group(table, share, rng):
     return pd.concat([table, group], ignore_index=True)
 
 
-def is_flagged(job, gates):
-    try:
-        summary = run_job(job | {"gates": gates})
-    except HeldBackError as error:
-        summary = error.summary
-    return any(item["split"] for item in summary["segments"])
+def is_flagged(model, table):
+    """As a night's job would find, without its fit, profiles and report."""
+    X = np.asarray(model.features_of(table))
+    draws, labels = np.random.default_rng(0).random(len(X)), model.labels_of(X)
+    return bool(arrivals(model.fit, X, labels, draws, np.ones(len(X))))
 
 
-def main(nights=4):
+class Earlier:
+    """The model of a night's job."""
+
+    def __init__(self, table):
+        with tempfile.TemporaryDirectory() as folder:
+            run_job({"input": table, "output": folder, "n_clusters": 5})
+            self.fit = load_fit(folder)
+
+    def features_of(self, table):
+        with open_input(table, self.fit.settings, self.fit.preparation).rows as rows:
+            return rows.whole().X
+
+    def labels_of(self, X):
+        return self.fit.model.index(X.dtype).labels(Chunk(X, None, 0))
+
+
+def main(models=2, nights=8):
     logging.disable(logging.WARNING)
     rng = np.random.default_rng(0)
     makers = {"generated": generated}
     for name, table in tables():
         makers[name] = partial(resampled, table.filter(regex="^(?!.*ID$)"))
     for name, make in makers.items():
-        flags, runs = Counter(), Counter()
-        for mode in ("retrain", "score"):
-            with tempfile.TemporaryDirectory() as folder:
-                job = {"output": folder, "n_clusters": 5}
-                run_job(job | {"input": make(rng)})
-                for _ in range(nights):
-                    for share in (*SHARES, 0):
-                        table = with_group(make(rng), share, rng) if share else make(rng)
-                        # A group that is missed must not become part of the earlier run.
-                        gate = {"min_segment_share": 1} if share else {}
-                        flags[share] += is_flagged(job | {"input": table, "mode": mode}, gate)
-                        runs[share] += 1
-        shown = (f"{share:.0%} new: {flags[share]} of {runs[share]}" for share in (0, *SHARES))
-        print(f"{name}: flagged with", ", ".join(shown))
+        flags = Counter()
+        for _ in range(models):
+            earlier = Earlier(make(rng))
+            for share in (0, *SHARES) * nights:
+                table = with_group(make(rng), share, rng) if share else make(rng)
+                flags[share] += is_flagged(earlier, table)
+        shown = (f"{share:.0%} new: {flags[share]}" for share in (0, *SHARES))
+        print(f"{name}: of {models * nights} nights, flagged with", ", ".join(shown), flush=True)
 
 
 if __name__ == "__main__":

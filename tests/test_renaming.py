@@ -39,6 +39,14 @@ def test_a_job_follows_renamed_columns_night_after_night(frame, tmp_path, mode, 
         assert "lost_columns" not in run
 
 
+def test_a_scoring_job_that_renames_is_not_done_twice(frame, tmp_path):
+    job = {"output": tmp_path / "out", "id": "id"}
+    run_job(job | {"input": frame, "n_clusters": 3})
+    frame.rename(columns=RENAME).to_parquet(path := tmp_path / "in.parquet")
+    job |= {"input": path, "mode": "score", "rename": RENAME}
+    assert [run_job(job)["skipped"] for _ in range(2)] == [False, True]
+
+
 def test_predict_follows_a_rename(frame):
     model = KMeans(3, random_state=0, table={"id": "id"}).fit(frame)
     model.set_params(table={"id": "id", "rename": RENAME})

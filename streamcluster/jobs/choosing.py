@@ -1,7 +1,7 @@
 """`n_clusters: auto`."""
 
 import logging
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,7 +33,7 @@ def settle_k(
         return _by_bic(opened, MixtureChoosingParameters(**vars(settings) | shared), before)
     fit = fit_model(opened, ChoosingParameters(**shared))[0]
     choice = fit.model
-    ratios = {own["k"]: own["variance_ratio"] for own in choice.table}
+    ratios = choice.ratios
     k = best = len(choice.best.cluster_sizes)
     if (
         before in ratios
@@ -45,9 +45,26 @@ def settle_k(
     return k, {**choice.as_dict(fit.n_passes), "kept_earlier_k": k != best}
 
 
-def added_before(last: dict[str, Any] | None) -> list[int]:
-    """The segments that earlier runs made for new groups. Later ones do not merge them again."""
-    return list(((last or {}).get("choice") or {}).get("added_segments", []))
+class Room(NamedTuple):
+    """What earlier runs ask of the number of segments."""
+
+    added: list[int]  # segments that were made for new groups, and are not merged again
+    boundaries: dict[int, list[float]]  # within each segment that the last run found `split`
+
+    @classmethod
+    def after(cls, last: dict[str, Any] | None) -> "Room":
+        added = ((last or {}).get("choice") or {}).get("added_segments", [])
+        details = {
+            own["segment"]: own.get("split_detail") for own in (last or {}).get("segments", [])
+        }
+        return cls(
+            list(added),
+            {
+                segment: own["boundary"]
+                for segment, own in details.items()
+                if "boundary" in (own or {})
+            },
+        )
 
 
 def with_segments_for(groups: list[np.ndarray], past: Past) -> Past:

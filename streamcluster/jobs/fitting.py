@@ -63,7 +63,7 @@ class _Before(NamedTuple):
     fit: Fit | None
     view: EarlierView | None
     next_id: int
-    added: list[int] | None
+    room: choosing.Room | None
 
 
 def fences_of(sample: Sample, k: int) -> np.ndarray:
@@ -106,15 +106,15 @@ def retrain(
     next_id: int,
     saving: Saving,
     weighted: bool,
-    added: list[int] | None = None,
+    room: choosing.Room | None = None,
 ) -> Segmentation:
-    """With `n_clusters: auto`, `added` has the earlier segments that were made for new groups."""
+    """With `n_clusters: auto`, `room` has the groups that earlier runs found new."""
     try:
         view = identity.view_for(earlier, opened) if earlier else None
     except InputError as error:
         identity.warn_of_break(opened, error)
         earlier = view = None
-    before = _Before(earlier, view, next_id, added)
+    before = _Before(earlier, view, next_id, room)
     thorough = partial(_on_all_rows, opened, settings, before, saving, weighted)
     if (drawn := drawn_rows(opened.rows, settings)) is None:
         return thorough()
@@ -170,7 +170,7 @@ def _on_all_rows(
 
     def fitted_from(settings: Any, centers: np.ndarray) -> Fit:
         name = "means_init" if isinstance(settings, MixtureParameters) else "init"
-        given: dict[str, Any] = {name: opened.preparation.in_input_units(centers)}
+        given: dict[str, Any] = {name: opened.preparation.in_input_units(centers), "n_init": 1}
         return _fitted(opened, settings, checkpoint=saving.folder.carried, **given)
 
     if not np.isnan(fit.model.inertia):
@@ -199,7 +199,7 @@ def _numbered(
 
     Without `fitted_from`, which fits all rows, those centres are refined on the sample.
     """
-    earlier, view, next_id, added = before
+    earlier, view, next_id, asked = before
     k, settings, is_table = len(fit.ids), fit.settings, opened.layout.features is not None
     past, start = identity.look_back(earlier, sample, opened, view) if earlier else None, "fresh"
     if earlier is None or past is None:
@@ -210,7 +210,10 @@ def _numbered(
 
     seen = past.X if past.whole is None else past.whole
     groups = splits.arrivals(earlier, seen, past.labels, sample.draws, weights)
-    room = groups if added is not None else []  # those that get a segment each
+    added, room = None, []  # the groups that get a segment each
+    if asked is not None:
+        flagged = splits.still_apart(asked.boundaries, earlier, seen, past.labels, weights, groups)
+        added, room = asked.added, (groups := groups + flagged)
     if room and k < len(past.ids) + len(room):
         k = len(past.ids) + len(room)
         log.info("Taking k=%s, so that a new group of rows has a segment of its own.", k)
@@ -250,7 +253,7 @@ def _on_sample(
     """An unmeasured fit from these centres; and estimates of its cost and the fresh one's."""
     init, rows = opened.preparation.in_input_units(centers), held(sample, len(centers))
     within = opened._replace(rows=rows, layout=ArrayLayout(rows))
-    model = _fitted(within, fresh.settings, init=init, checkpoint=None).model
+    model = _fitted(within, fresh.settings, init=init, n_init=1, checkpoint=None).model
     found, other = (own.index(rows.dtype).assign(sample) for own in (model, fresh.model))
     sizes = np.bincount(found.labels, sample.weights, len(centers))
     model = replace(model, cluster_sizes=sizes, inertia=np.nan)

@@ -19,7 +19,7 @@ from streamcluster.fitting.wanted import input_stamp
 from streamcluster.jobs import earlier as last_run
 from streamcluster.jobs import fitting, identity, scoring
 from streamcluster.jobs import summary as findings
-from streamcluster.jobs.choosing import added_before, settle_k
+from streamcluster.jobs.choosing import Room, settle_k
 from streamcluster.jobs.config import ClusterOptions, JobConfig, load_config
 from streamcluster.jobs.described import check_described, with_described
 from streamcluster.jobs.destinations.delivery import check_columns, checked, deliver
@@ -80,6 +80,9 @@ def run_job(config: Any, *, run_date: date | str | None = None) -> dict[str, Any
         verified = summary["read"].get("version") == stamp  # which spares a server the questions
         if request and not verified and _stamp(settings, model) != stamp:
             request = None  # it changed before it was opened
+        if request and model and not (given or backfill) and settings.rename:
+            # The same job will next find this run's model, which has the new names.
+            request = _request(settings, stamp, _current_model(settings, draft))
         if given and (named := RUN_NAME.findall(str(Location.of(settings.model)))):
             summary["model_run"] = named[-1]
         standing.check_numbers(folder, summary)
@@ -204,16 +207,16 @@ def _write_run(
         if frozen is not None:
             fitted = fitting.frozen(opened, frozen, saving)
         else:
-            added = added_before(last) if must_choose else None
+            room = Room.after(last) if must_choose else None
             if must_choose:
                 k, choice = settle_k(opened, parameters, earlier, saving.folder.choosing)
-                if added and earlier and k < len(earlier.ids):
+                if room and room.added and earlier and k < len(earlier.ids):
                     k, choice = len(earlier.ids), choice | {"kept_earlier_k": True}
                 parameters = replace(parameters, **{parameters.k_name: k})
                 check_top(settings.top, parameters, k)
             next_id = last["next_segment"] if last else 0
             weighted = settings.weight is not None
-            fitted = fitting.retrain(opened, parameters, earlier, next_id, saving, weighted, added)
+            fitted = fitting.retrain(opened, parameters, earlier, next_id, saving, weighted, room)
             choice = choice and choice | (fitted.choice or {})
             lost = findings.lost_columns(
                 earlier and earlier.preparation.features, layout.features, settings

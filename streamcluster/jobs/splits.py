@@ -5,7 +5,8 @@ would flag every night. A group counts only if it is both new and distinct: far 
 one of the segment's stored `Tails` than did, and a valley parts them from the other rows.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -83,6 +84,38 @@ def arrivals(
     return _joined(groups, X)
 
 
+def still_apart(
+    boundaries: dict[int, list[float]],
+    earlier: Fit,
+    X: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    known: list[np.ndarray],
+) -> list[np.ndarray]:
+    """The groups that the earlier run flagged, and which its tails therefore take for usual."""
+    groups = []
+    for position, segment in enumerate(earlier.ids.tolist()):
+        if segment not in boundaries or not isinstance(X, np.ndarray):
+            continue
+        *direction, middle = boundaries[segment]
+        rows = np.flatnonzero(labels == position)
+        rows = np.setdiff1d(rows, np.concatenate([rows[:0], *known]))
+        own = np.nan_to_num(X[rows][:, measurements(earlier.preparation, X.shape[1])])
+        group = own @ direction > middle
+        is_large = min(group.sum(), (~group).sum()) >= _FEWEST_ROWS
+        if is_large and _are_distinct(own, weights[rows], group):
+            groups.append(rows[group])
+    return groups
+
+
+def _boundary(split: Split, X: np.ndarray, fit: Fit) -> list[float]:
+    """The direction, and then the offset, of the plane beyond which the smaller group lies."""
+    both = X[np.r_[split.smaller, split.larger]][:, measurements(fit.preparation, X.shape[1])]
+    group = np.arange(len(both)) < len(split.smaller)
+    direction = _direction(both.astype(np.float64), group)
+    return [*direction.tolist(), _middle(both @ direction, group)]
+
+
 def _fills(fit: Fit, width: int) -> np.ndarray:
     """What a gap becomes in each feature, or NaN."""
     fills, features = np.full(width, np.nan), fit.preparation.features
@@ -100,30 +133,46 @@ def _new_group(
     """Its rows, and the plane beyond which they lie."""
     sides = tails.sides(X)
     for side, column, seed in _surges(sides, weights, tails):
-        group, values = seed, sides[side, column]
+        group = seed
         for _ in range(4):  # it settles in two or three
             if min(group.sum(), (~group).sum()) < _FEWEST_ROWS:
                 break
             along = X @ (direction := _direction(X, group))
-            low, high = np.median(along[~group]), np.median(along[group])
-            # Half way, or nearer a tight group, which would else take in the others' long tail.
-            middle = np.clip(
-                high - 4 * _spread(along[group]), (low + high) / 2, (low + 3 * high) / 4
-            )
-            group = along > middle
+            group = along > (middle := _middle(along, group))
         share = weights[group].sum() / weights.sum()
         if min(group.sum(), (~group).sum()) < _FEWEST_ROWS or share < _LEAST_SHARE:
             continue
-        # A group that was there before, and has only moved a little, was beyond this edge too.
-        far, near = np.median(values[group]), np.median(values[~group])
-        edge = far - max(_spread(values[group]), _spread(values[~group]) / 2, (far - near) / 5)
-        before = tails.share_beyond(side, column, edge)
-        is_new = weights[group & (values >= edge)].sum() / weights.sum() >= _SURGE * before
+        # A change of prices or units moves the other rows too, and the groups among them.
+        shifts = np.stack([np.median(own, axis=0) for own in (X, X[~group])]) - tails.medians
+        shared = np.clip(0, shifts.min(axis=0), shifts.max(axis=0))
+        is_new = all(
+            _has_surged(
+                own[side, column], weights, group, partial(tails.share_beyond, side, column)
+            )
+            for own in (sides, tails.sides(X - shared))
+        )
         telling = int(np.abs(direction * (X[group].mean(axis=0) - X.mean(axis=0))).argmax())
         are_gaps = np.isclose(X[group, telling], fills[telling], atol=1e-5).mean() > 0.5
         if is_new and not are_gaps and _are_distinct(X, weights, group):
-            return group, (direction, float(middle))
+            return group, (direction, middle)
     return None
+
+
+def _has_surged(
+    values: np.ndarray, weights: np.ndarray, group: np.ndarray, before: Callable[[float], float]
+) -> bool:
+    """`before` gives the share of the earlier rows that lay beyond a value."""
+    far, near = np.median(values[group]), np.median(values[~group])
+    # A group that was there before, and has only moved a little, was beyond this edge too.
+    edge = far - max(_spread(values[group]), _spread(values[~group]) / 2, (far - near) / 5)
+    now = weights[group & (values >= edge)].sum() / weights.sum()
+    return bool(edge > near and now >= _SURGE * before(edge))
+
+
+def _middle(along: np.ndarray, group: np.ndarray) -> float:
+    """Half way to a group, or nearer a tight one, which would else take in the others' tail."""
+    low, high = np.median(along[~group]), np.median(along[group])
+    return float(np.clip(high - 4 * _spread(along[group]), (low + high) / 2, (low + 3 * high) / 4))
 
 
 def _surges(
@@ -261,7 +310,11 @@ def after_retraining(
         stayed[np.concatenate(groups)] = 0
         found = _mergers(past.labels, labels, stayed, (len(past.ids), k))
     found |= _holding(groups, labels, weights, k)
-    return {segment: _detail(split, sample, weights, fit) for segment, split in found.items()}
+    return {
+        segment: _detail(split, sample, weights, fit)
+        | {"boundary": _boundary(split, sample.X, fit)}
+        for segment, split in found.items()
+    }
 
 
 def in_words(segment: dict[str, Any]) -> str:

@@ -28,9 +28,13 @@ class Tails(NamedTuple):
     ranges: np.ndarray  # as `usual_ranges` gives them
     slack: np.ndarray  # likewise from `slacks`
 
+    @property
+    def medians(self) -> np.ndarray:
+        return self.quantiles[0, 0, :-1]
+
     def sides(self, X: np.ndarray) -> np.ndarray:
         """(2, columns + 1, rows), to compare with the quantiles."""
-        values = np.vstack([X.T, remoteness(X, self.quantiles[0, 0, :-1], self.ranges[:-1])])
+        values = np.vstack([X.T, remoteness(X, self.medians, self.ranges[:-1])])
         return np.stack([values, -values])
 
     def bounds(self) -> np.ndarray:

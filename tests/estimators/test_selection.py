@@ -7,7 +7,7 @@ import zarr
 from sklearn import metrics
 
 from streamcluster import KMeans, choose_k, run_job, silhouette_samples, silhouette_score
-from tests.customers import groups
+from tests.customers import customers, groups
 from tests.helpers import CORNERS, blobs, column, cost_of, four_blobs, labelled, write_store
 
 REFERENCES = [
@@ -69,6 +69,16 @@ def test_a_job_keeps_its_k_unless_another_is_clearly_better(tmp_path):
     assert k_of(groups()) == 4
     assert k_of(groups([*CORNERS, (20, 20)])) == 5
     assert k_of(groups([(0, 0)], 3000)) == 5
+
+
+@pytest.mark.parametrize("is_related", [False, True])
+def test_a_category_multiplies_the_groups_only_if_it_tells_them_apart(is_related):
+    frame, truth = customers()
+    if is_related:  # only the first group has two channels
+        frame["channel"] = np.where((truth == 0) & (frame.index % 2 == 0), "app", "web")
+    choice = choose_k(frame.drop(columns="customer_id"), range(2, 16), random_state=0)
+    assert choice.best_k == 4 + is_related
+    assert ("apart from categories" in choice.verdict) != is_related
 
 
 def test_silhouettes_worked_by_hand():

@@ -51,7 +51,7 @@ def customers_on(day):
     """Each day 100 leave and 100 join, and everyone's spending moves a little."""
     rng = np.random.default_rng(day)
     frame, truth = customers(5000)
-    frame = frame.drop(columns="channel").assign(truth=truth)[100 * day :][:4000]
+    frame = frame.assign(truth=truth)[100 * day :][:4000]
     if day >= 5:
         resellers = frame[frame.truth == 3][:150]
         spend = rng.lognormal(10.5, 0.3, 150)
@@ -85,7 +85,7 @@ def polling(warehouse):
 @pytest.mark.parametrize("kind", ["postgres", "delta"])
 def test_seven_nights(kind, request, cli, tmp_path):
     out, config = tmp_path / "out", tmp_path / "job.yaml"
-    settings = {"output": out, "id": "customer_id"}
+    settings = {"output": out, "id": "customer_id", "n_clusters": "auto"}
     settings["gates"] = {"max_row_drop": 0.2, "max_drift": 1}
     if kind == "postgres":
         server = request.getfixturevalue("postgres")
@@ -103,8 +103,6 @@ def test_seven_nights(kind, request, cli, tmp_path):
         else:
             overwrite = {"mode": "overwrite", "schema_mode": "overwrite"}
             deltalake.write_deltalake(settings["input"], table, **overwrite)
-        # Choosing k is most of a small job's time, so only the night that needs it does so.
-        settings["n_clusters"] = "auto" if day == 5 else 4 if day < 5 else 5
         config.write_text(json.dumps(settings | warehouse.settings, default=str))
         return ["run", str(config), "--run-date", f"2020-03-0{day}", "--json"]
 

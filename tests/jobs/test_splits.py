@@ -103,3 +103,24 @@ def test_auto_adds_a_segment_and_keeps_it(tmp_path):
         assert sizes == {0: 3000, 1: 2500, 2: 2000, 3: 40}
         assert summary["choice"]["added_segments"] == [3]
         assert not flagged(summary)
+
+
+@pytest.mark.parametrize(("newcomers", "away"), [(40, 9), (600, 80)], ids=["arrival", "merger"])
+def test_auto_adds_a_segment_for_the_group_that_the_last_run_flagged(tmp_path, newcomers, away):
+    job = {"output": tmp_path, "n_clusters": 3}
+    run_job(job | {"input": blobs(0)})
+    assert flagged(run_job(job | {"input": blobs(1, newcomers, away)}))
+    for seed in (2, 3):
+        summary = run_job(job | {"input": blobs(seed, newcomers, away), "n_clusters": "auto"})
+        assert sorted(summary["sizes"]) == [newcomers, 2000, 2500, 3000]
+        assert not flagged(summary)
+
+
+def test_a_shift_of_all_rows_does_not_make_an_old_group_new(tmp_path):
+    def table(seed, fee):
+        rows = blobs(seed, 400)
+        return np.c_[rows, np.full(len(rows), fee)]
+
+    job = {"output": tmp_path, "n_clusters": 3}
+    run_job(job | {"input": table(0, 10)})
+    assert not flagged(run_job(job | {"input": table(1, 10.5), "mode": "score"}))

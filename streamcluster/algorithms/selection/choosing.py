@@ -76,6 +76,7 @@ class Sweep(NamedTuple):
     means: list[np.ndarray]  # where a Lloyd step would take each
     criteria: list[dict[str, float]]
     typical: Chunk
+    sample: Chunk  # weighted
 
 
 def _ladder(rows: Rows, ks: list[int], loop: Loop) -> tuple[Chunk, list[np.ndarray]]:
@@ -113,7 +114,7 @@ def sweep_ks(rows: Rows, ks: list[int], loop: Loop) -> Sweep | None:
     typical = _typical(sample, loop.rng("typical"))
     distances = _distances_among(typical.X)
     evidence = Evidence(rows.n_rows, _scatter(fits[0], means[0]), sample, typical, distances)
-    return Sweep(fits, means, [criteria_of(fit, evidence, loop) for fit in fits], typical)
+    return Sweep(fits, means, [criteria_of(fit, evidence, loop) for fit in fits], typical, sample)
 
 
 def _distances_among(X: Any) -> np.ndarray:

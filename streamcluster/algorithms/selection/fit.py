@@ -9,7 +9,9 @@ import numpy as np
 from streamcluster.algorithms.clustering import measure
 from streamcluster.algorithms.groups import largest_first
 from streamcluster.algorithms.kmeans.fit import KMeansModel
+from streamcluster.algorithms.kmeans.start import for_metric
 from streamcluster.algorithms.model import Model, Result
+from streamcluster.algorithms.selection.categories import without_unrelated
 from streamcluster.algorithms.selection.choosing import knee_of, recommend, sweep_ks
 from streamcluster.engine.loop import Loop
 from streamcluster.engine.rows import Rows
@@ -25,6 +27,7 @@ class Choice(Model):
     table: list[dict[str, Any]]  # the criteria of each k
     has_structure: bool
     verdict: str
+    ratios: dict[int, float]  # by k, the variance ratios that decided
 
     @classmethod
     def fit(cls, rows: Rows, settings: ChoosingParameters, loop: Loop) -> Result:
@@ -34,10 +37,18 @@ class Choice(Model):
             raise InputError(
                 f"{rows.origin.name} has fewer distinct rows than the least k, {min(settings.ks)}."
             )
-        best, reason = recommend(sweep, loop)
-        fit = measure(rows, sweep.means[best][largest_first(sweep.fits[best].sizes)])
+        judged, (best, reason) = sweep, recommend(sweep, loop)
+        if rows.origin.featured() is not None and (narrower := without_unrelated(sweep)):
+            other, why = recommend(narrower, loop.inner("without categories"))
+            if why and other <= best:
+                aside = ", apart from categories that all segments share" * (other < best)
+                judged, best, reason = narrower, other, why + aside
+        means = sweep.means[best][largest_first(sweep.fits[best].sizes)]
+        fit = measure(rows, for_metric(means, settings))
         table = [{n: v for n, v in own.items() if n != "unexplained"} for own in sweep.criteria]
-        if all(fit.cost >= later.cost for later in sweep.fits[best + 1 :]):
+        # Under cosine the table's costs are about the means, and this one is about unit centres.
+        comparable = settings.metric == "euclidean"
+        if comparable and all(fit.cost >= later.cost for later in sweep.fits[best + 1 :]):
             table[best]["cost"] = fit.cost
         knee = knee_of(*(np.array([own[name] for own in table]) for name in ("k", "cost")))
         k = len(fit.centers)
@@ -48,10 +59,11 @@ class Choice(Model):
             verdict += " It is the largest that was tried, so try more."
         log.log(logging.INFO if reason else logging.WARNING, verdict)
         choice = cls(
-            best=KMeansModel.result(fit, "euclidean").model,
+            best=KMeansModel.result(fit, settings.metric).model,
             table=[{**own, "knee": own["k"] == knee} for own in table],
             has_structure=reason is not None,
             verdict=verdict,
+            ratios={int(own["k"]): own["variance_ratio"] for own in judged.criteria},
         )
         return Result(choice, fit.labels)
 
