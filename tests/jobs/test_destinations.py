@@ -217,6 +217,7 @@ def test_settings_that_are_refused(job, out, tmp_path):
         ({"write_to": tmp_path / "mine"}, "not a table that streamcluster made"),
         ({"write_to": free, "input": tmp_path / "rows.npy", "id": None}, "is for tables"),
         ({"write_to": free, "input": groups().assign(run=1), "carry": ["run"]}, "adds a column"),
+        ({"write_to": free, "input": groups().assign(Segment=1), "id": "Segment"}, "adds a column"),
     ]:
         with pytest.raises(InputError, match=message):
             job(1, **settings)

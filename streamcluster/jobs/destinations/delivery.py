@@ -21,6 +21,8 @@ from streamcluster.storage.location import Location
 from streamcluster.storage.runs import RunFolder
 
 log = logging.getLogger(__name__)
+# DuckDB and Delta ignore case, so that a query for `segment` would find an id named Segment.
+_OURS = (*RUN_COLUMNS, "segment", "distance", "outlier", "segment_name")
 _REMEMBERED = ".streamcluster-destination.json"
 
 
@@ -74,7 +76,7 @@ def check_run(destination: Destination, run: Location, summary: dict[str, Any]) 
 
 
 def _check_copied(copied: list[str]) -> None:
-    if taken := [name for name in copied if name.lower() in RUN_COLUMNS]:
+    if taken := [name for name in copied if name.lower() in _OURS]:
         raise InputError(f"write_to adds a column {taken[0]!r} itself. Rename that of the input.")
 
 
