@@ -406,6 +406,11 @@ class ChoosingParameters(Parameters):
     ks: Annotated[list[Annotated[int, Ge(1), Le(2000)]], Len(1, 1000)] = parameter(
         None, "The numbers of clusters to try."
     )
+    metric: Literal["euclidean", "cosine"] = parameter("euclidean", "'euclidean' or 'cosine'.")
+
+    @property
+    def geometry(self) -> Literal["plain", "sphere"]:
+        return "sphere" if self.metric == "cosine" else "plain"
 
 
 # The name that commands and configs use, the estimator, and its parameters.

@@ -57,7 +57,7 @@ class GaussianMixture(MixtureParameters, DensityMixin, Labeller):
             )
         model = self._fit().model
         start = {"weights_init": model.weights, "means_init": model.means}
-        start |= {"precisions_init": self.precisions_}
+        start |= {"precisions_init": self.precisions_, "n_init": 1}
         if settings.n_components == "auto":
             start["n_components"] = len(model.weights)
         fit, result = fit_model(opened, replace(settings, **start))

@@ -70,6 +70,7 @@ def choose_k(
     *,
     sample_weight: Any = None,
     weight: str | None = None,
+    metric: str = "euclidean",
     **options: Any,
 ) -> KChoice:
     """Fit k-means for every k in three shared passes, and recommend one by the variance ratio.
@@ -80,7 +81,8 @@ def choose_k(
     samples. Where the variance ratio finds nothing, the gap statistic is asked. The knee is marked
     but not used; Schubert (2023) explains why. `options` are `memory_limit`,
     `checkpoint`, `missing_chunks` and `table`, as for `KMeans`. `weight` names a cube's weights, as
-    in a job.
+    in a job. With `metric="cosine"`, the measures are those of the rows at length 1, and the model
+    has that metric.
     """
     import pandas as pd
 
@@ -88,14 +90,14 @@ def choose_k(
         raise InputError("Give sample_weight or weight, not both.")
     check_options(options, "choose_k")
     ks = list(islice(ks, 1001)) if isinstance(ks, Iterable) else ks  # one more than is allowed
-    given = ChoosingParameters(ks=ks, random_state=random_state, **options)
+    given = ChoosingParameters(ks=ks, random_state=random_state, metric=metric, **options)
     settings = validated(ChoosingParameters, given)
     opened = open_input(X, settings, weights=sample_weight, weight=weight, cache=True, labels=True)
     with opened.rows, listening_if(settings.verbose):
         fit, result = fit_model(opened, settings)
         found, k = fit.model, len(fit.model.best.cluster_sizes)
         reading = {name: options[name] for name in options.keys() - {"checkpoint", "verbose"}}
-        model = KMeans(k).set_params(random_state=fit.seed, **reading)
+        model = KMeans(k).set_params(random_state=fit.seed, metric=settings.metric, **reading)
         best = replace(fit, settings=validated(KMeansParameters, model), model=found.best)
         model._adopt(opened, best, result)
     table = pd.DataFrame(found.table)

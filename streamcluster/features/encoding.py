@@ -317,6 +317,11 @@ class Featured(Derived):
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "drawn": None}
 
+    def take_drawn(self) -> pa.Table | None:
+        """They are given once, so that their memory is freed when the caller is done."""
+        records, self.drawn = self.drawn, None
+        return records
+
     def parts(self, index: int, given: Given) -> Iterable[Chunk]:
         """Narrow records can make wide rows, so they are cut by their size as features."""
         for chunk in self.table.parts(index, given):

@@ -126,6 +126,11 @@ def _prepared(settings: Any, preparation: Preparation) -> Any:
         )
     if not isinstance(init, np.ndarray):
         return settings
+    if settings.n_init not in (1, "auto"):
+        raise InputError(
+            f"n_init={settings.n_init} restarts a search, which an array as {name} skips: leave "
+            "out one of them."
+        )
     if (cube := preparation.cube) and init.ndim and init.size == len(init) * cube.grid.width:
         init = init.reshape(len(init), -1)[:, cube.columns]
     return replace(settings, **{name: init if projection is None else projection.forward(init)})

@@ -132,6 +132,8 @@ class JobConfig(TableOptions, ClusterOptions):
             raise ValueError(f"A job sets the parameter {min(own)} itself.")
         if self.parameters.get("warm_start"):
             raise ValueError("warm_start is for an estimator that is fitted again, not for a job.")
+        if self.mode == "retrain" and self.parameters.get("half_life") is not None:
+            raise ValueError("half_life is for partial_fit, which a job does not call.")
         for key, parameter in (("seed", "random_state"), ("memory_limit", "memory_limit")):
             if key in self.model_fields_set and parameter in self.parameters:
                 raise ValueError(f"Give {key} or the parameter {parameter}, not both.")

@@ -20,7 +20,7 @@ def drawn_rows(rows: Rows, settings: Any) -> Chunk | None:
     # A further step or weights would stand between the table and the rows.
     if table.featured() is not table:
         return None
-    records, table.drawn = table.drawn, None
+    records = table.take_drawn()
     if records is None or not _is_plain_kmeans(settings):
         return None
     n = len(records)

@@ -116,7 +116,7 @@ def look_back(
         shapes = None if isinstance(earlier.model, CenterModel) else index
         return Past(earlier.ids, means, X, index.labels(Chunk(X, None, 0)), shapes)
     whole, means = view.with_the_rest(X, means.shape[1]), view.without_the_rest(means)
-    if not later_steps.steps:
+    if earlier.settings.geometry != "sphere":
         return Past(earlier.ids, means, X, nearest(X, means), whole=whole)
     # Unit rows of fewer columns: only the directions of the means still hold.
     directions = on_sphere(means, means)

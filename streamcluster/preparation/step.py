@@ -23,6 +23,17 @@ class Request(NamedTuple):
     feature_weights: Any = None  # of the columns that the first step makes
     weigh: Callable[[Source], Source] | None = None  # gives those rows their weights
 
+    @property
+    def skips_zeros(self) -> bool:
+        """Whether a row of zeros, which has no direction, is left out where it would be refused."""
+        by_angle = vars(self.settings).get("metric") == "cosine"
+        return by_angle and self.options is not None and self.options.gaps == "skip"
+
+    @property
+    def centers_rows(self) -> bool:
+        """Whether rows are moved to their mean, so that the input's zeros get a direction."""
+        return self.settings.standardize or vars(self.settings).get("pca") is not None
+
 
 class Step(ABC):
     """Fitted once, stored in the model, and applied to all later input."""

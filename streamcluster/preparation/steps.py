@@ -1,5 +1,6 @@
 """The steps that there are, in the order in which they apply."""
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,8 +17,11 @@ from streamcluster.sources.sparse.unit import UnitRows
 from streamcluster.storage.shapes import Shapes
 
 
-class UnitLength(Step):
-    """Among rows of length 1, the nearest by distance is the nearest by angle."""
+@dataclass(frozen=True)
+class Directions(Step):
+    """For the cosine metric. Among rows of length 1, the nearest by distance is that by angle."""
+
+    unit_length: bool  # not for medoids, which stay rows of the input
 
     @classmethod
     def fit(cls, source: Source, request: Request) -> tuple[Self, Source] | None:
@@ -26,18 +30,21 @@ class UnitLength(Step):
 
     def apply(self, source: Source, request: Request) -> Source:
         if source.is_sparse:
-            return UnitRows(source)
-        skips = request.options is not None and request.options.gaps == "skip"
-        is_settled = source.cube() or source.surveyed()  # a survey has counted the rows that stay
-        return Mapped(WithoutZeros(source) if skips and not is_settled else source, unit_rows)
+            return UnitRows(source) if self.unit_length else source
+        # A survey has counted the rows that stay, and could not know which lie on the mean.
+        is_settled = source.surveyed() and request.centers_rows
+        if request.skips_zeros and not is_settled:
+            source = WithoutZeros(source)
+        return Mapped(source, unit_rows) if self.unit_length else source
 
     @classmethod
     def restore(cls, content: dict[str, Any], settings: Any, shapes: Shapes) -> Self | None:
-        return cls() if settings.geometry == "sphere" else None
+        by_angle = vars(settings).get("metric") == "cosine"
+        return cls(settings.geometry == "sphere") if by_angle else None
 
 
 # One of the first three reads the columns. The others get rows of numbers.
-STEPS: tuple[type[Step], ...] = (TableColumns, CubeColumns, ArrayColumns, Projection, UnitLength)
+STEPS: tuple[type[Step], ...] = (TableColumns, CubeColumns, ArrayColumns, Projection, Directions)
 
 
 def _weighed(source: Source, step: Step, request: Request) -> tuple[Source, Request]:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamcluster.components.moments import moments_for
-from streamcluster.engine.left_out import LeftOut, Marks, marks_of, no_rows
+from streamcluster.engine.left_out import LeftOut, Marks, count_reasons, marks_of, no_rows
 from streamcluster.engine.native import one_blas_thread
 from streamcluster.engine.progress import listener
 from streamcluster.engine.rows import Rows
@@ -21,6 +21,7 @@ from streamcluster.kernels.gaps import mark_seen
 from streamcluster.preparation.step import Request
 from streamcluster.sources.base import Chunk, Place, Source
 from streamcluster.sources.cubes.complete import Complete
+from streamcluster.sources.derived import without_zeros
 from streamcluster.sources.gaps import EMPTY, INCOMPLETE, REASONS, Gaps
 
 
@@ -29,6 +30,7 @@ class _Part(NamedTuple):
     n_rows: int
     n_seen: int
     marks: Marks | None
+    n_empty: int  # rows without any value
 
 
 class _Findings(NamedTuple):
@@ -45,14 +47,16 @@ class _Findings(NamedTuple):
 
 
 def _of_chunk(
-    moments: Callable[[Chunk], Any] | None, cube: Source | None, chunk: Chunk
+    moments: Callable[[Chunk], Any] | None, cube: Source | None, skips_zeros: bool, chunk: Chunk
 ) -> _Findings:
     seen = np.full(chunk.X.shape[1], cube is None)
     if cube is not None:
         mark_seen(chunk.X, seen)
         chunk = _among(seen, cube, chunk, whole=moments is not None)
+    n_empty = int(count_reasons(chunk)[EMPTY])
+    chunk = without_zeros(chunk) if skips_zeros else chunk
     marks, n_seen = None if chunk.left_out is None else marks_of(chunk), int(seen.sum())
-    part = _Part(chunk.start, len(chunk.X), n_seen, marks)
+    part = _Part(chunk.start, len(chunk.X), n_seen, marks, n_empty)
     return _Findings(seen, [part], n_seen, moments(chunk.kept()) if moments else None)
 
 
@@ -72,7 +76,7 @@ def _marks(part: _Part, n_seen: int) -> Marks | None:
     if part.n_seen == n_seen:
         return part.marks
     counts = np.zeros(len(REASONS), int)
-    counts[EMPTY] = part.marks[2][EMPTY] if part.marks else 0
+    counts[EMPTY] = part.n_empty
     counts[INCOMPLETE] = part.n_rows - counts[EMPTY]
     bits = np.packbits(np.arange(-(part.start % 8), part.n_rows) >= 0)
     return part.start, bits, counts
@@ -84,7 +88,10 @@ def _survey(source: Source, request: Request, cube: Source | None) -> tuple[Surv
     # Rows that are kept here are kept once more, prepared. A table's records are too large.
     here = request.cache and budget.client is None and source.place > Place.MEMORY
     found = Surveyed(source, here and not source.featured() and budget.reserve_twice(source))
-    function = partial(_of_chunk, moments_for(request.settings, source.n_features), cube)
+    skips_zeros = request.skips_zeros and not request.centers_rows
+    function = partial(
+        _of_chunk, moments_for(request.settings, source.n_features), cube, skips_zeros
+    )
     with one_blas_thread():
         findings = Rows(found, budget, cache=False).reduce_input(function, _Findings.merge)
     columns = np.flatnonzero(findings.seen)

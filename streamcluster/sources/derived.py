@@ -92,10 +92,14 @@ class WithoutZeros(Derived):
     """Rows of zeros are left out, as empty."""
 
     def change(self, chunk: Chunk, index: int, given: Given) -> Chunk:
-        codes = np.where(chunk.X.any(axis=1), 0, EMPTY).astype(np.uint8)
-        if chunk.left_out is not None:
-            codes = np.where(chunk.left_out, chunk.left_out, codes)
-        return chunk._replace(left_out=codes) if codes.any() else chunk
+        return without_zeros(chunk)
+
+
+def without_zeros(chunk: Chunk) -> Chunk:
+    codes = np.where(chunk.X.any(axis=1), 0, EMPTY).astype(np.uint8)
+    if chunk.left_out is not None:
+        codes = np.where(chunk.left_out, chunk.left_out, codes)
+    return chunk._replace(left_out=codes) if codes.any() else chunk
 
 
 def unit_rows(chunk: Chunk) -> np.ndarray:
@@ -104,8 +108,8 @@ def unit_rows(chunk: Chunk) -> np.ndarray:
     if not lengths.all():
         row = chunk.row_numbers()[lengths.argmin()]
         raise InputError(
-            f"Row {row} is all zeros, so it has no direction for the cosine metric. For k-means "
-            "on a matrix or table, gaps='skip' (--gaps skip) leaves such rows out. If every 0 "
-            "marks missing data, say so with missing_values (--missing-values)."
+            f"Row {row} is all zeros, so it has no direction for the cosine metric. "
+            "gaps='skip' (--gaps skip) leaves such rows out. If every 0 marks missing data, say "
+            "so with missing_values (--missing-values)."
         )
     return np.divide(chunk.X, lengths[:, None], out=np.empty_like(chunk.X), casting="same_kind")

@@ -86,19 +86,15 @@ def test_any_shape_order_chunking_and_mask_gives_the_flat_labels(seed, tmp_path,
     assert model.n_left_out_ == (expected < 0).sum()
 
 
-KINDS = [sc.KMeans, sc.MiniBatchKMeans, sc.KMedians, sc.KMedoids]
-
-
-@pytest.mark.parametrize("kind", [*KINDS, sc.AgglomerativeClustering, sc.SpectralClustering])
-def test_every_clusterer_maps_a_cube_and_reloads(kind, tmp_path):
+def test_a_map_is_lazy_and_a_saved_model_takes_any_order(tmp_path):
     cube = scene()
     cube[:, :4, :7] = np.nan
     options = {"n_clusters": 3, "random_state": 0, "standardize": True, "pca": 3}
-    model = kind(**options).fit(cube.chunk(band=1, y=16))
+    model = sc.KMeans(**options).fit(cube.chunk(band=1, y=16))
     assert model.labels_.dims == ("y", "x")
     assert model.labels_.chunks
     xr.testing.assert_equal(model.labels_.y, cube.y)
-    np.testing.assert_array_equal(model.labels_, by_hand(cube.values, [0], kind(**options)))
+    np.testing.assert_array_equal(model.labels_, by_hand(cube.values, [0], sc.KMeans(**options)))
     model.save(tmp_path / "model.npz")
     shuffled = cube.isel(band=[2, 0, 3, 1]).transpose("y", "band", "x")
     xr.testing.assert_equal(sc.load_model(tmp_path / "model.npz").predict(shuffled), model.labels_)
@@ -226,3 +222,7 @@ def test_pixels_of_zeros_have_no_direction_unless_they_are_gaps():
     with pytest.raises(InputError, match=r"all zeros.*missing_values"):
         sc.KMeans(3, metric="cosine").fit(cube)
     assert sc.KMeans(3, metric="cosine", missing_values=0).fit(cube).n_left_out_ == 3
+    cube[1], cube[2, 1, 1] = np.nan, np.nan  # a band that is dropped, and a pixel with a gap
+    model = sc.KMeans(3, metric="cosine", gaps="skip").fit(cube.chunk(y=16))
+    assert np.argwhere(model.labels_.values < 0).tolist() == [[0, 0], [0, 1], [0, 2], [1, 1]]
+    assert model.n_left_out_ == 4

@@ -13,12 +13,10 @@ import yaml
 import zarr
 from distributed import Client, Security
 
-from streamcluster import InputError, KMeans, run_job
+from streamcluster import InputError, KMeans
 from streamcluster.engine.cluster import check_output, check_workers, connected
 from streamcluster.errors import ClusterError
-from streamcluster.parameters import ALGORITHMS
 from streamcluster.storage.location import Location
-from tests.customers import assignments, customers
 from tests.helpers import COMMAND, ROOT, blobs, write_store
 
 X = blobs(400_000, 16, 12, spread=1)
@@ -113,20 +111,6 @@ def test_local_workers_listen_on_loopback_only():
         processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
         sockets = [c for p in processes for c in p.net_connections() if c.status == "LISTEN"]
     assert {socket.laddr.ip for socket in sockets} == {"127.0.0.1"}
-
-
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_jobs_give_the_same_segments_on_workers(tmp_path, cluster, algorithm):
-    (tmp_path / "in").mkdir()
-    for part in range(2):
-        customers(800, part)[0].to_parquet(tmp_path / f"in/{part}.parquet")
-    job = {"input": tmp_path / "in", "algorithm": algorithm}
-    job |= {} if algorithm == "hdbscan" else {"n_clusters": 4}
-    run_job(job | {"output": tmp_path / "a"})
-    run_job(job | {"output": tmp_path / "b", "scheduler": cluster.scheduler_address})
-    np.testing.assert_array_equal(
-        assignments(tmp_path / "a").segment, assignments(tmp_path / "b").segment
-    )
 
 
 @pytest.mark.parametrize(

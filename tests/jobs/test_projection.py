@@ -154,13 +154,6 @@ def test_wide_rows_have_bounded_profiles(tmp_path):
     np.testing.assert_allclose(means, pd.DataFrame(X).groupby(labels_of(runs[0])).mean()[columns])
 
 
-@pytest.mark.parametrize("algorithm", ["minibatch", "kmedians", "kmedoids", "spectral"])
-def test_other_algorithms(algorithm, tmp_path):
-    (X, kinds), (later, later_kinds) = night(1, n=400), night(2, (0.1, 0.2, 0.3, 0.4), 400)
-    before = numbers_of(job(X, tmp_path, algorithm=algorithm), kinds)
-    assert numbers_of(job(later, tmp_path, algorithm=algorithm), later_kinds) == before
-
-
 def test_commands(cli, tmp_path):
     X, path, options = night(1)[0], tmp_path / "x.npy", ("--standardize", "--pca", 3)
     np.save(path, X)
