@@ -1,5 +1,6 @@
-"""Finish a fit from a job's labelling, which thus serves as the fit's own last pass."""
+"""Label a job's rows, which may finish its fit by serving as that fit's last pass."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -7,15 +8,47 @@ import numpy as np
 
 from streamcluster.algorithms.groups import largest_first
 from streamcluster.fitting.fits import Fit
+from streamcluster.jobs.config import JobConfig
 from streamcluster.jobs.identity import segments_of
 from streamcluster.jobs.labelling import Totals, label_rows
 from streamcluster.jobs.saving import Saving
+from streamcluster.jobs.segmentation import Segmentation
 from streamcluster.jobs.strata import Sample
 from streamcluster.layouts.base import Layout
 from streamcluster.storage.location import Location
 
+log = logging.getLogger(__name__)
 
-def label_and_measure(
+
+def write_rows(
+    settings: JobConfig, fitted: Segmentation, layout: Layout, draft: Location, saving: Saving
+) -> tuple[Segmentation, Totals, Sample]:
+    """Name the segments and label the rows, which may finish the fit."""
+    fit, known = fitted.fit, segments_of(fitted.fit)
+    named, present = [*known.names, *settings.names.items()], set(fit.ids.tolist())
+    names = {segment: name for segment, name in named if segment in present}
+    for unknown in sorted(set(settings.names) - set(names)):
+        log.warning("There is no segment %s to name %r.", unknown, settings.names[unknown])
+    fit = replace(fit, segments=known._replace(names=list(names.items())))
+    if doubt := fitted.doubt:
+        numbered = fitted.drifts is not None
+        if not (found := _label_table(layout, fit, doubt.most_cost, draft, saving, numbered)):
+            log.info("Some rows are unlike any that were drawn, so all rows are fitted.")
+            again = doubt.thorough()
+            choice = fitted.choice and fitted.choice | (again.choice or {})
+            again = again._replace(lost_columns=fitted.lost_columns, choice=choice)
+            return write_rows(settings, again, layout, draft, saving)
+        fit, totals, sample = found
+    elif fitted.finish is None:
+        totals, sample = label_rows(layout, fit, draft, saving, fitted.start == "frozen")
+    else:
+        fit, totals, sample = _label_and_measure(
+            layout, fit, fitted.finish, draft, saving, fitted.drifts is not None
+        )
+    return fitted._replace(fit=fit, finish=None), totals, sample
+
+
+def _label_and_measure(
     layout: Layout,
     fit: Fit,
     finish: Callable[[], Fit],
@@ -39,7 +72,7 @@ def label_and_measure(
     return _measured(layout, fit, totals, sample, order, folder)
 
 
-def label_table(
+def _label_table(
     layout: Layout, fit: Fit, most_cost: float, folder: Location, saving: Saving, numbered: bool
 ) -> tuple[Fit, Totals, Sample] | None:
     """For a fit to a table's drawn rows. None if the other rows do not bear it out."""

@@ -1,13 +1,12 @@
-"""Label the rows with a fitted model, and write what people read: profiles and the report."""
+"""Once the rows are labelled: the model, the profiles, the summary and the report."""
 
 import logging
 from dataclasses import replace
+from datetime import date
 from typing import Any
 
 import numpy as np
 
-from streamcluster import __version__
-from streamcluster.engine.left_out import by_reason, warn_of
 from streamcluster.engine.progress import listener
 from streamcluster.fitting.fits import Fit
 from streamcluster.fitting.saving import save_fit
@@ -17,52 +16,22 @@ from streamcluster.jobs.centers import write_centers
 from streamcluster.jobs.config import JobConfig
 from streamcluster.jobs.described import for_summary
 from streamcluster.jobs.exemplars import Examples, exemplars_each, write_exemplars
-from streamcluster.jobs.fitting import Segmentation
 from streamcluster.jobs.history import history_after
-from streamcluster.jobs.labelling import Totals, label_rows
-from streamcluster.jobs.measuring import label_and_measure, label_table
-from streamcluster.jobs.saving import Saving
+from streamcluster.jobs.labelling import Totals
 from streamcluster.jobs.score_sql import write_score_sql
+from streamcluster.jobs.segmentation import Segmentation
 from streamcluster.jobs.strata import Sample
 from streamcluster.jobs.tails import tails_of
 from streamcluster.layouts.base import Layout
-from streamcluster.parameters import estimator_name
 from streamcluster.report.cards import Profiles
 from streamcluster.report.page import render_report
 from streamcluster.report.signatures import Averages
+from streamcluster.report.traits import Trait
 from streamcluster.report.wording import what_sets_apart
 from streamcluster.sources.base import Source
 from streamcluster.storage.location import Location
 
 log = logging.getLogger(__name__)
-
-
-def write_rows(
-    settings: JobConfig, fitted: Segmentation, layout: Layout, draft: Location, saving: Saving
-) -> tuple[Segmentation, Totals, Sample]:
-    """Name the segments and label the rows, which may finish the fit."""
-    fit, known = fitted.fit, identity.segments_of(fitted.fit)
-    named, present = [*known.names, *settings.names.items()], set(fit.ids.tolist())
-    names = {segment: name for segment, name in named if segment in present}
-    for unknown in sorted(set(settings.names) - set(names)):
-        log.warning("There is no segment %s to name %r.", unknown, settings.names[unknown])
-    fit = replace(fit, segments=known._replace(names=list(names.items())))
-    if doubt := fitted.doubt:
-        numbered = fitted.drifts is not None
-        if not (found := label_table(layout, fit, doubt.most_cost, draft, saving, numbered)):
-            log.info("Some rows are unlike any that were drawn, so all rows are fitted.")
-            again = doubt.thorough()
-            choice = fitted.choice and fitted.choice | (again.choice or {})
-            again = again._replace(lost_columns=fitted.lost_columns, choice=choice)
-            return write_rows(settings, again, layout, draft, saving)
-        fit, totals, sample = found
-    elif fitted.finish is None:
-        totals, sample = label_rows(layout, fit, draft, saving, fitted.start == "frozen")
-    else:
-        fit, totals, sample = label_and_measure(
-            layout, fit, fitted.finish, draft, saving, fitted.drifts is not None
-        )
-    return fitted._replace(fit=fit, finish=None), totals, sample
 
 
 def write_results(
@@ -76,80 +45,50 @@ def write_results(
 ) -> dict[str, Any]:
     """The rest of a run but its summary, which is returned. `last` is the current run's."""
     listener.get().stage("profiling")
-    fit, drifts, rows = fitted.fit, fitted.drifts, layout.rows
-    known, ids, scoring = identity.segments_of(fit), fit.ids, fitted.start == "frozen"
-    names, k = dict(known.names), len(ids)
-    group_means = totals.sums / np.maximum(totals.sizes, 1)[:, None]
-    means, sizes, weights = group_means[:k], totals.sizes[:k], sample.weights(totals.sizes)
+    fit, rows, scoring = fitted.fit, layout.rows, fitted.start == "frozen"
+    ids, k = fit.ids, len(fit.ids)
+    means, weights = (
+        totals.sums / np.maximum(totals.sizes, 1)[:, None],
+        sample.weights(totals.sizes),
+    )
     details = splits.when_scoring(fit, sample, weights) if scoring else fitted.splits or {}
+    known, drifts = identity.segments_of(fit), fitted.drifts
     if known.means is None:
-        known = known._replace(means=means, **tails_of(sample, k, fit.preparation))
+        known = known._replace(means=means[:k], **tails_of(sample, k, fit.preparation))
     else:  # a job's model that is scored with
-        origins = np.r_[known.means, group_means[k:]] if fit.model.has_noise else known.means
-        moved = identity.drift_of(sample.X, sample.labels, weights, group_means, origins)[:k]
-        drifts = dict(zip(ids.tolist(), (moved * (sizes > 0)).tolist(), strict=True))
+        drifts = _drifts_from(known.means, fit, means, totals.sizes, sample)
     save_fit(replace(fit, segments=known), draft / "model.npz")
 
     traits = profiles.traits_of(totals, sample, layout.features, fit.preparation)
     write_exemplars(totals.nearest, ids, layout, draft / "exemplars.parquet")
-    embedded = profiles.is_embedding(fit.preparation, rows.n_features)
-    carried = list(layout.copied.carried) if layout.copied else []
-    examples = Examples(totals.nearest, layout, len(ids))
-    telling = [] if embedded and layout.features is None else traits  # x17 tells nobody anything
-    otherwise = examples.phrase if embedded else None
-    phrases = what_sets_apart(telling, len(totals.sizes), settings.run_date, otherwise)
+    examples, names = Examples(totals.nearest, layout, k), dict(known.names)
+    telling, phrases = _phrases(traits, examples, fit, layout, len(totals.sizes), settings.run_date)
     groups = findings.describe_segments(ids, totals, names, phrases, drifts, last)
     segments, noise = groups[:k], groups[k] if fit.model.has_noise else None
     rules, agreement = _rules(layout, sample, totals.sizes, k)
-    for position, item in enumerate(segments):
-        item["rule"] = rules[position]
-        item |= {"split": position in details, "split_detail": details.get(position)}
-        if item["split"]:
-            log.warning("%s.", splits.in_words(item).replace("segment", "Segment", 1))
-    for key, values in fit.model.describe().items():
-        for item, value in zip(segments, values, strict=True):
-            item[key] = value
+    _explain(segments, rules, details, fit.model)
     described = profiles.described_traits(totals, sample, layout.extras.described)
     *by_group, overall = for_summary(described, len(groups))
     for item, own in zip(groups, by_group, strict=True):
         item |= {"described": own} if own else {}
     (draft / "profile.csv").write(profiles.profile_csv(groups, traits + described))
 
-    n_rows, left_out = int(totals.sizes.sum()), by_reason(totals.left_out, rows.origin)
-    warn_of(left_out)
     summary = {
-        "run": draft.name,
-        "run_date": settings.run_date.isoformat(),
-        "written_by": f"streamcluster {__version__}",
-        "input": rows.origin.name,
-        "mode": settings.mode,
-        "estimator": estimator_name(fit.settings),
-        "read": {**rows.origin.provenance(), "rows": n_rows + sum(left_out.values())},
-        "n_rows": n_rows,
-        "left_out": left_out,
+        **findings.describe_run(settings, fit, rows.origin, totals, draft),
         "n_noise": noise["size"] if noise else 0,
         "noise_share": noise["share"] if noise else 0.0,
-        "n_clusters": k,
-        "inertia": totals.cost,
-        "distortion": totals.cost / n_rows,
-        "sizes": sizes.tolist(),
-        "n_iter": 0 if scoring else fit.model.n_iter,
-        "n_passes": rows.budget.passes,
-        "seed": fit.seed,
-        "resumed": not scoring and fit.resumed,
-        "start": fitted.start,
-        "choice": fitted.choice,
+        **findings.describe_fit(fitted, totals, rows.budget.passes),
         "rule_agreement": agreement,
         "watches_splits": known.tails is not None,
         "segments": segments,
         **({"noise": noise} if noise else {}),
         "next_segment": max(int(ids.max()) + 1, last["next_segment"] if last else 0),
-        "centers": write_centers(fit, means, draft / "centers.npy"),
+        "centers": write_centers(fit, means[:k], draft / "centers.npy"),
         **write_score_sql(fit, layout, draft / "score.sql"),
-        "exemplars": exemplars_each(layout, len(ids)),
+        "exemplars": exemplars_each(layout, k),
         "top": settings.top,
         "probabilities": layout.extras.probabilities,
-        "carried": carried,
+        "carried": list(layout.copied.carried) if layout.copied else [],
         **({"described": overall} if overall else {}),
         **layout.finish(draft, ids, names),
         **findings.describe_preparation(fit.preparation, settings),
@@ -170,6 +109,40 @@ def write_results(
     page = render_report(summary, shown, sample.X, sample.labels, weights, fit.attributes(), *cube)
     (draft / "report.html").write(page.encode())
     return summary
+
+
+def _drifts_from(
+    origins: np.ndarray, fit: Fit, means: np.ndarray, sizes: np.ndarray, sample: Sample
+) -> dict[int, float]:
+    """By segment, of today's `means`. Those end with that of any noise, which has no origin."""
+    k = len(fit.ids)
+    origins = np.r_[origins, means[k:]] if fit.model.has_noise else origins
+    moved = identity.drift_of(sample.X, sample.labels, sample.weights(sizes), means, origins)[:k]
+    return dict(zip(fit.ids.tolist(), (moved * (sizes[:k] > 0)).tolist(), strict=True))
+
+
+def _phrases(
+    traits: list[Trait], examples: Examples, fit: Fit, layout: Layout, n_groups: int, today: date
+) -> tuple[list[Trait], list[str]]:
+    """The traits that mean something to a reader, and what sets each group apart."""
+    if not profiles.is_embedding(fit.preparation, layout.rows.n_features):
+        return traits, what_sets_apart(traits, n_groups, today)
+    telling = [] if layout.features is None else traits  # x17 tells nobody anything
+    return telling, what_sets_apart(telling, n_groups, today, examples.phrase)
+
+
+def _explain(
+    segments: list[dict[str, Any]], rules: list[Any], details: dict[int, Any], model: Any
+) -> None:
+    """Add to each its rule, any split, and what the model's family says of it."""
+    for position, item in enumerate(segments):
+        item["rule"] = rules[position]
+        item |= {"split": position in details, "split_detail": details.get(position)}
+        if item["split"]:
+            log.warning("%s.", splits.in_words(item).replace("segment", "Segment", 1))
+    for key, values in model.describe().items():
+        for item, value in zip(segments, values, strict=True):
+            item[key] = value
 
 
 def _rules(layout: Layout, sample: Sample, sizes: np.ndarray, k: int) -> tuple[list[Any], Any]:

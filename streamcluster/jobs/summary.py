@@ -5,17 +5,58 @@ from typing import Any
 
 import numpy as np
 
+from streamcluster import __version__
+from streamcluster.engine.left_out import by_reason, warn_of
+from streamcluster.fitting.fits import Fit
 from streamcluster.indexes.base import NOISE
 from streamcluster.jobs.config import JobConfig
 from streamcluster.jobs.identity import DRIFT_FLAG
 from streamcluster.jobs.labelling import Totals
+from streamcluster.jobs.segmentation import Segmentation
 from streamcluster.layouts.base import Layout
+from streamcluster.parameters import estimator_name
 from streamcluster.preparation.steps import Preparation
+from streamcluster.sources.base import Source
 from streamcluster.storage.location import Location
 from streamcluster.table_options import name_key
 
 log = logging.getLogger(__name__)
 _MOST_DROPPED = 100  # features that are named; the land of a sea-surface field is only counted
+
+
+def describe_run(
+    settings: JobConfig, fit: Fit, source: Source, totals: Totals, draft: Location
+) -> dict[str, Any]:
+    """What was read, and what became of each row."""
+    n_rows, left_out = int(totals.sizes.sum()), by_reason(totals.left_out, source)
+    warn_of(left_out)
+    return {
+        "run": draft.name,
+        "run_date": settings.run_date.isoformat(),
+        "written_by": f"streamcluster {__version__}",
+        "input": source.name,
+        "mode": settings.mode,
+        "estimator": estimator_name(fit.settings),
+        "read": {**source.provenance(), "rows": n_rows + sum(left_out.values())},
+        "n_rows": n_rows,
+        "left_out": left_out,
+    }
+
+
+def describe_fit(fitted: Segmentation, totals: Totals, n_passes: int) -> dict[str, Any]:
+    fit, scoring = fitted.fit, fitted.start == "frozen"
+    return {
+        "n_clusters": len(fit.ids),
+        "inertia": totals.cost,
+        "distortion": totals.cost / int(totals.sizes.sum()),
+        "sizes": totals.sizes[: len(fit.ids)].tolist(),
+        "n_iter": 0 if scoring else fit.model.n_iter,
+        "n_passes": n_passes,
+        "seed": fit.seed,
+        "resumed": not scoring and fit.resumed,
+        "start": fitted.start,
+        "choice": fitted.choice,
+    }
 
 
 def describe_segments(

@@ -159,7 +159,7 @@ def test_only_abandoned_temporary_folders_are_swept(tmp_path):
 
 @pytest.mark.parametrize("name", ["no-conditions", "blind"])
 def test_a_server_without_conditional_writes_is_refused_before_work(bucket, monkeypatch, name):
-    monkeypatch.delattr("streamcluster.jobs.run._write_run")
+    monkeypatch.delattr("streamcluster.jobs.run.write_run")
     with pytest.raises(InputError, match="no conditional writes"):
         job(url := f"{bucket(name)}/out")
     assert Location.of(url).files() == []

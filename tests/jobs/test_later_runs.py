@@ -14,7 +14,6 @@ import pytest
 from scipy.spatial.distance import chebyshev
 
 from streamcluster import InputError, KMeans, SpectralEmbedding, load_model, run_job
-from streamcluster.jobs import run
 from tests.customers import assignments, groups
 from tests.helpers import four_blobs
 
@@ -89,7 +88,7 @@ def test_another_model_of_the_same_cost_is_a_change(tmp_path):
 
 def test_input_that_changes_before_it_is_opened_is_not_called_unchanged(fit, monkeypatch):
     stamps = iter(["before", "after", "before", "before"])
-    monkeypatch.setattr(run, "input_stamp", lambda *_: next(stamps))
+    monkeypatch.setattr("streamcluster.jobs.request.input_stamp", lambda *_: next(stamps))
     assert [run_job(fit)["skipped"] for _ in range(2)] == [False, False]
 
 

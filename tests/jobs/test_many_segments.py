@@ -8,9 +8,9 @@ from datetime import date
 import numpy as np
 
 from streamcluster.jobs import identity, profiles
-from streamcluster.jobs.fitting import fences_of
 from streamcluster.jobs.gates import Gates
 from streamcluster.jobs.labelling import Totals
+from streamcluster.jobs.segmentation import fences_of
 from streamcluster.jobs.strata import Sample
 from streamcluster.report.wording import what_sets_apart
 
