@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from streamcluster.algorithms.groups import members_of, weighted_quantile
 from streamcluster.features import angles
 from streamcluster.features.encoding import Feature
 from streamcluster.report.traits import Trait
@@ -16,7 +17,7 @@ def angle_trait(
     """
     start, period, known = column.start, column.period, np.isfinite(values)
     values, labels, weights = values[known], labels[known], weights[known]
-    rows = np.split(np.argsort(labels, kind="stable"), np.bincount(labels, minlength=k).cumsum())
+    rows = members_of(labels, k)
     means, medians = np.array(
         [angles.circular_middles(values[own], weights[own], start, period) for own in rows[:k]]
     ).T
@@ -24,7 +25,7 @@ def angle_trait(
     if len(values):
         overall = angles.circular_middles(values, weights, start, period)[0]
         around = angles.wrapped(values, overall - period / 2, period)
-        middle = np.quantile(around, 0.5, weights=weights, method="inverted_cdf")
+        middle = weighted_quantile(around, weights, 0.5)
         median = angles.wrapped(middle, start, period).item()
         points = angles.on_circle(values, period)
         points -= np.average(points, axis=0, weights=weights)

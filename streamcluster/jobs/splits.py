@@ -16,7 +16,7 @@ from streamcluster.fitting.fits import Fit
 from streamcluster.jobs.identity import Past
 from streamcluster.jobs.strata import Sample
 from streamcluster.jobs.tails import LEVELS, Tails, measurements, members, slacks, usual_ranges
-from streamcluster.report.traits import percent, unit_of
+from streamcluster.report.traits import amount, percent, unit_of
 
 _SEED_LEVELS = (4, 7, 10)  # beyond which a 32nd, a 256th and a 2,048th of the rows lay
 _MOST_SEEDS = 4  # tails of a segment that are followed up
@@ -372,4 +372,4 @@ def _title(column: Any) -> str:
 def _shown(value: Any) -> str:
     if isinstance(value, np.datetime64):
         return str(value.astype("datetime64[D]"))
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{round(value, 6):.3g}"
+    return amount(round(value, 6))
