@@ -199,6 +199,10 @@ class Features:
             values = angles.part_of_date(values, unit)
         return angles.wrapped(values, feature.start, feature.period)
 
+    def starts(self) -> np.ndarray:
+        """Each column's first feature, and last the number of features."""
+        return np.cumsum([0, *(column.width for column in self.columns)])
+
     def of_kind(self, *kinds: str) -> list[Feature]:
         return [column for column in self.columns if column.kind in kinds]
 
@@ -298,7 +302,7 @@ class Featured(Derived):
         self._keeps_all = keeps_all
         self.table, self.features, self.id_column = table, features, id
         self._found = dict(zip((column.name for column in features.columns), found, strict=True))
-        self._slots = np.cumsum([0, *(column.width for column in features.columns)])
+        self._slots = features.starts()
         self._heights = np.array([column.weight / column.scale for column in features.columns])
         self._recipes = np.array([c.recipe for c in features.of_kind(*LINEAR)], float)
         self.n_features = int(self._slots[-1])

@@ -134,7 +134,7 @@ def traits_of(
             trait = Trait(titles[i], "number", means, medians[i], mean, lift, middles[i], place=f)
             traits.append(trait)
         return traits
-    starts = np.cumsum([0, *(column.width for column in features.columns)]).tolist()
+    starts = features.starts().tolist()
     slots = [
         start + code
         for column, start in zip(features.columns, starts, strict=False)

@@ -120,7 +120,7 @@ def _fills(fit: Fit, width: int) -> np.ndarray:
     """What a gap becomes in each feature, or NaN."""
     fills, features = np.full(width, np.nan), fit.preparation.features
     if features is not None and fit.preparation.projection is None:
-        starts = np.cumsum([0, *(column.width for column in features.columns)])
+        starts = features.starts()
         for start, column in zip(starts, features.columns, strict=False):
             if column.kind in ("number", "date", "days_ago") and column.fill is not None:
                 fills[start] = (column.fill - column.center) / column.scale * column.weight
@@ -349,7 +349,7 @@ def _differences(split: Split, X: np.ndarray, fit: Fit) -> Iterator[str]:
         names = fit.preparation.column_titles() or [f"x{j}" for j in range(len(gaps))]
         found = list(zip(gaps, names, medians.T, strict=False))
     else:
-        starts = np.cumsum([0, *(column.width for column in features.columns)])
+        starts = features.starts()
         values = features.undo(medians)
         found = [
             (gaps[start:end].max(), _title(column), values[column.name])
