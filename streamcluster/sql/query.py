@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from streamcluster.errors import InputError
+from streamcluster.storage.databases import identifier
 
 _MOST_COLUMNS = 1600  # of one SELECT; PostgreSQL allows 1,664
 _RUN = 16  # terms added in a row; both engines limit the depth of an expression
@@ -17,7 +18,7 @@ class NoSQLError(InputError):
 def name(column: str) -> str:
     if not column or "\0" in column:
         raise NoSQLError(f"SQL cannot name the column {column!r}.")
-    return '"' + column.replace('"', '""') + '"'
+    return identifier(column)
 
 
 def quoted(value: str) -> str:

@@ -21,8 +21,8 @@ _PAIR = re.compile(r"\s*(\w+)\s*=\s*(?:'((?:\\.|[^'\\])*)'|((?:\\.|[^\s\\])*))",
 _SECRET_KEYS = ("password", "sslpassword")
 
 
-def quoted(*names: str) -> str:
-    """An identifier in SQL. Several names are the parts of one, such as a schema and its table."""
+def identifier(*names: str) -> str:
+    """Quoted for SQL. Several names are the parts of one, such as a schema and its table."""
     return ".".join('"' + name.replace('"', '""') + '"' for name in names)
 
 

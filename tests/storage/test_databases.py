@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from streamcluster.errors import InputError, StorageError
-from streamcluster.storage.databases import database_at, quoted
+from streamcluster.storage.databases import database_at, identifier
 from tests.postgres import free_port
 
 
@@ -28,7 +28,7 @@ def test_each_form_of_address_connects_and_hides_its_password(postgres):
         f"host=127.0.0.1 port={postgres.port} dbname={postgres.database} user=awkward "
         "password='p@ss/w:rd#?%'",
     ):
-        assert ask(address, "SELECT 1 AS " + quoted('a "b"')) == [{'a "b"': 1}]
+        assert ask(address, "SELECT 1 AS " + identifier('a "b"')) == [{'a "b"': 1}]
         assert repr(database_at(address)) == f"PostgreSQL(name='postgresql://{place}')"
 
 

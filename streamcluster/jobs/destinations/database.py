@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from streamcluster.errors import InputError, StorageError
 from streamcluster.jobs.destinations.base import DESCRIPTION, MARK, Destination
-from streamcluster.storage.databases import Database, database_at, quoted
+from streamcluster.storage.databases import Database, database_at, identifier
 
 _LONGEST_NAME = 63  # bytes; PostgreSQL cuts a longer one short without a word
 # DuckDB spills to disk only at its limit, by default most of the machine. It needs room for a
@@ -87,7 +87,7 @@ class DatabaseTable(Destination):
                 session.make_room()
                 # TRUNCATE would show an empty table to a reader whose snapshot is older.
                 session.run(f"DELETE FROM {table}")
-                columns = ", ".join(map(quoted, rows.schema.names))
+                columns = ", ".join(map(identifier, rows.schema.names))
                 session.run(f"INSERT INTO {table} ({columns}) SELECT * FROM {_NEW_ROWS}")
             else:
                 session.run(f"CREATE TABLE {table} AS SELECT * FROM {_NEW_ROWS}")
@@ -108,7 +108,7 @@ class _Session:
         self._dialect, parts = destination.database.dialect, destination.table.split(".")
         if len(parts) == 1:
             parts.insert(0, self.ask("SELECT current_schema()::text")[0][0] or "public")
-        self.table = quoted(*parts)
+        self.table = identifier(*parts)
 
     def ask(self, query: str, *values: str) -> list[tuple[Any, ...]]:
         with self.connection.cursor() as cursor:
@@ -133,6 +133,8 @@ class _Session:
         present = dict(self.ask(_COLUMNS[self._dialect], self.table))
         for name, kind in self.ask(_COLUMNS[self._dialect], _NEW_ROWS):
             if name not in present:
-                self.run(f"ALTER TABLE {self.table} ADD COLUMN {quoted(name)} {kind}")
+                self.run(f"ALTER TABLE {self.table} ADD COLUMN {identifier(name)} {kind}")
             elif present[name] != kind:
-                self.run(f"ALTER TABLE {self.table} ALTER {quoted(name)} TYPE {kind} USING NULL")
+                self.run(
+                    f"ALTER TABLE {self.table} ALTER {identifier(name)} TYPE {kind} USING NULL"
+                )

@@ -9,7 +9,7 @@ import pyarrow as pa
 from streamcluster.errors import InputError, redact
 from streamcluster.sources.tables.base import check_names, find_id
 from streamcluster.sources.tables.streams import Limit, SpooledTable
-from streamcluster.storage.databases import Database, quoted
+from streamcluster.storage.databases import Database, identifier
 from streamcluster.table_options import TableOptions
 
 # By PostgreSQL's name for a type. The driver gives money in cents, and char(n) with its padding.
@@ -44,7 +44,9 @@ def query_table(database: Database, options: TableOptions, limit: Limit) -> Spoo
             check_names(cursor.fetch_arrow_table()[0].to_pylist(), name)
         check_names(schema.names, name)
         id_column = find_id(options, schema.names, name)
-        columns = (f"{_plain(own, own.name == id_column)} AS {quoted(own.name)}" for own in schema)
+        columns = (
+            f"{_plain(own, own.name == id_column)} AS {identifier(own.name)}" for own in schema
+        )
         cursor.execute(f"SELECT {', '.join(columns)} FROM {rows}")
         reader = cursor.fetch_record_batch()
         return SpooledTable(name, read, _in_utc(reader.schema), _batches(database, reader), limit)
@@ -65,7 +67,7 @@ def _in_utc(schema: pa.Schema) -> pa.Schema:
 
 def _plain(field: pa.Field, is_id: bool) -> str:
     """SQL for a column in a type that reaches Arrow with its meaning."""
-    column, kind, notes = quoted(field.name), field.type, field.metadata or {}
+    column, kind, notes = identifier(field.name), field.type, field.metadata or {}
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return f"CASE WHEN isfinite({column}) THEN {column} END"
     own = notes.get(b"POSTGRESQL:type", b"").decode()
