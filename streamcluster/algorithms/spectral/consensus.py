@@ -14,12 +14,11 @@ from scipy import sparse
 
 from streamcluster.algorithms.kmeans.seeding import quick_fit, seed_centers
 from streamcluster.algorithms.sampling import with_weight
+from streamcluster.algorithms.spectral.filtering import Filter
 from streamcluster.algorithms.spectral.graphs import (
-    Spectrum,
     directions,
     has_clear_gap,
     spare_scales,
-    spectrum,
     with_spares,
 )
 from streamcluster.algorithms.spectral.landmarks import Graph
@@ -34,6 +33,7 @@ _ROWS_A_PIECE = 50  # with fewer, the members agree on chance gaps between singl
 _GRAPH_SHARE = 0.25  # of the plain links, which join what no member happens to join
 _FADE = 0.5  # of spare eigenvectors: gentle, as the consensus has already widened the gaps
 _TRIES = 8  # of k-means, for a clustering that must stand alone
+_GUARDS = 8  # further vectors in a filtered block, whose last few are the least accurate
 _SMOOTHING = 5  # steps of a random walk, which straighten the ragged edges of pieces
 
 
@@ -44,15 +44,19 @@ def memberships(graph: Graph, k: int, loop: Loop) -> np.ndarray | None:
     too_few = len(masses) < _LANDMARKS_A_PIECE * most or graph.n_sampled < _ROWS_A_PIECE * most
     if k == 1 or too_few or has_clear_gap(own.values, k):
         return None
-    vectors = spectrum(links, most, True).vectors
+    vectors = _more_vectors(graph, most, loop)
     counts = np.linspace(max(_FEWEST_PIECES, k), most, _MEMBERS).astype(int)
     members = [
         _pieces(vectors[:, :count], masses, loop.inner(f"member {number}"))
         for number, count in enumerate(counts)
     ]
-    joined = spectrum(_agreement(members, own.degrees) + _GRAPH_SHARE * links, with_spares(k), True)
-    agreed = _clusters(joined, spare_scales(joined.values, k, _FADE), masses, k, loop)
-    plain = _clusters(own, spare_scales(own.values, k), masses, k, loop)
+    joined = Filter(_agreement(members, own.degrees) + _GRAPH_SHARE * links)
+    # The plain graph's eigenvectors, as functions of the landmarks, span much of the joined one's.
+    guess = vectors * (joined.roots / np.sqrt(own.degrees + 1e-300))[:, None]
+    (values, vectors), size = joined.best_within(guess), with_spares(k) + _GUARDS
+    values, vectors = joined.refined(vectors[:, :size], values[:size][-1])
+    agreed = _clusters(vectors, spare_scales(values, k, _FADE), masses, k, loop)
+    plain = _clusters(own.vectors, spare_scales(own.values, k), masses, k, loop)
     allowed = _allowed_cut(graph.landmarks.shape[1]) * normalized_cut(links, plain)
     if normalized_cut(links, agreed) >= allowed:
         return None
@@ -60,6 +64,18 @@ def memberships(graph: Graph, k: int, loop: Loop) -> np.ndarray | None:
     for _ in range(_SMOOTHING):
         shares = links @ shares / (own.degrees[:, None] + 1e-300)
     return shares
+
+
+def _more_vectors(graph: Graph, count: int, loop: Loop) -> np.ndarray:
+    """At least `count` of the lowest eigenvectors. Those that the graph lacks are rough, which is
+    enough to cut pieces by."""
+    values, known = graph.spectrum.values, graph.spectrum.vectors
+    if len(values) >= count:
+        return known
+    size = count + _GUARDS
+    block = np.c_[known, loop.rng("guess").standard_normal((len(known), size - len(values)))]
+    # In a plane, eigenvalues rise in step with their number (Weyl's law), and else more slowly.
+    return Filter(graph.links).refined(block, values[-1] * size / len(values))[1]
 
 
 def _allowed_cut(n_features: int) -> float:
@@ -97,9 +113,9 @@ def _agreement(members: list[np.ndarray], degrees: np.ndarray) -> Any:
 
 
 def _clusters(
-    found: Spectrum, scales: np.ndarray, masses: np.ndarray, k: int, loop: Loop
+    vectors: np.ndarray, scales: np.ndarray, masses: np.ndarray, k: int, loop: Loop
 ) -> np.ndarray:
-    points = directions(found.vectors[:, : len(scales)], scales)
+    points = directions(vectors[:, : len(scales)], scales)
     weighted = with_weight(Chunk(points, masses, 0))
     tries = (quick_fit(weighted, k, loop.inner(f"try {number}")) for number in range(_TRIES))
     return search(points, min(tries, key=lambda found: found.cost).centers).labels

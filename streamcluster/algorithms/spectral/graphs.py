@@ -78,6 +78,15 @@ def with_fixed_signs(vectors: np.ndarray) -> np.ndarray:
     return vectors * np.where(vectors[first, np.arange(vectors.shape[1])] < 0, -1, 1)
 
 
+def scaled(adjacency: Any, scale: np.ndarray) -> Any:
+    """Each link times the scales of both its nodes."""
+    if not sparse.issparse(adjacency):
+        return scale[:, None] * adjacency * scale
+    links = sparse.csr_array(adjacency)
+    values = np.repeat(scale, np.diff(links.indptr)) * links.data * scale[links.indices]
+    return sparse.csr_array((values, links.indices, links.indptr), links.shape)
+
+
 def _connected(
     adjacency: Any, degrees: np.ndarray, count: int, normalized: bool
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -86,10 +95,8 @@ def _connected(
     null /= np.linalg.norm(null)
     if count == 1:
         return np.zeros(1), null[:, None]
-    scale = sparse.diags_array(degrees**-0.5 if normalized else np.ones(n))
-    laplacian = (
-        sparse.diags_array(np.ones(n) if normalized else degrees) - scale @ adjacency @ scale
-    )
+    diagonal = sparse.diags_array(np.ones(n) if normalized else degrees)
+    laplacian = diagonal - (scaled(adjacency, degrees**-0.5) if normalized else adjacency)
     values, vectors = _lowest(laplacian, count, 2.0 if normalized else 2 * degrees.max())
     # Nearly separate parts let the solver mix the null vector with others: turn it back out.
     turn = linalg.qr((vectors.T @ null)[:, None])[0][:, 1:]
