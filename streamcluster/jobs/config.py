@@ -30,7 +30,7 @@ _RUN_DATE = re.compile(r"run_date([-+]\d{1,4})?(?::(.+))?")
 def as_day(given: Any) -> date:
     """A time of day may follow, as schedulers give one."""
     try:
-        return date.fromisoformat(str(given)[:10])
+        return date.fromisoformat(re.split("[T ]", str(given), flags=re.I)[0])
     except ValueError:
         raise InputError(f"The run date must look like 2027-01-31; got {given!r}.") from None
 
@@ -194,6 +194,8 @@ class JobConfig(TableOptions, ClusterOptions):
         if must_choose:
             if limits := [key for key in ("size_min", "size_max") if given.get(key) is not None]:
                 raise InputError(f"{limits[0]} needs a number of clusters, not n_clusters 'auto'.")
+            if not isinstance(given.get("init", ""), str):
+                raise InputError("An array as init needs a number of clusters, not 'auto'.")
             given[kind.k_name] = 2  # until then
         return validated(kind, kind(**given)), must_choose
 
