@@ -4,6 +4,7 @@ python -m benchmarks.matrix [PATTERN] [--groups mixture,density] [--cpu]
 """
 
 import argparse
+import logging
 import os
 import re
 import tempfile
@@ -105,4 +106,5 @@ def main():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
     main()

@@ -112,8 +112,16 @@ def mixture_cells(data):
     for n, d, k in (500, 4, 3), (5000, 4, 8), (50_000, 12, 10):
         X, size = planted(n, d, k, 7)[0].astype("f8"), f"{n:,} x {d}"
         for shape in ("full", "diag"):
-            name = f"GaussianMixture, {shape}, {size}"
-            yield both(name, kinds, k, X, lambda model, X=X: -model.score(X), covariance_type=shape)
+            # One start at the peer's usual tolerance ends well short of our likelihood.
+            effort = {"n_init": 5, "tol": 1e-4} if n == 500 else {}
+            yield both(
+                f"GaussianMixture, {shape}, {size}" + " (n_init=5, tol=1e-4)" * bool(effort),
+                (kinds[0], partial(kinds[1], **effort)),
+                k,
+                X,
+                lambda model, X=X: -model.score(X),
+                covariance_type=shape,
+            )
         models = [kind(k, random_state=0).fit(X[:1000]) for kind in kinds]
         if n != 5000:
             yield calling("predict_proba", size, models, X)
@@ -121,7 +129,10 @@ def mixture_cells(data):
 
 
 def dense_labels(kind, X, size):
-    return np.asarray(kind(min_cluster_size=size, min_samples=10).fit(X).labels_)
+    # Given weights, fast_hdbscan keeps to its exact search above 30 columns, and needs no extra.
+    weighted = kind.__module__.startswith("fast_hdbscan") and X.shape[1] > 30
+    weights = {"sample_weight": np.ones(len(X), "f4")} if weighted else {}
+    return np.asarray(kind(min_cluster_size=size, min_samples=10).fit(X, **weights).labels_)
 
 
 def density_cells(data):

@@ -10,6 +10,7 @@ from streamcluster.engine.rows import Rows
 from streamcluster.errors import InputError
 
 _FIRST_GUESS = 16  # components that may hold a share of the variance
+_WIDE = 512  # columns, from which leaving out most eigenvectors repays importing SciPy's solver
 
 
 class Principal(NamedTuple):
@@ -39,6 +40,18 @@ def check_mass(moments: Moments, name: str) -> None:
         raise InputError(f"The sample weights of {name} are all zero.")
 
 
+def _highest(covariance: np.ndarray, wanted: float) -> tuple[np.ndarray, np.ndarray]:
+    """Rising eigenvalues and their vectors, of which at least the `wanted` highest."""
+    d = len(covariance)
+    if d >= _WIDE and 1 <= wanted <= d / 8:
+        from scipy.linalg import eigh
+
+        values, vectors = eigh(covariance, subset_by_index=(d - int(wanted), d - 1))
+        if len(values) == wanted:  # LAPACK finds fewer if they are among many equal ones
+            return values, vectors
+    return np.linalg.eigh(covariance)
+
+
 def principal(rows: Rows, moments: Moments, scaling: np.ndarray, wanted: float | None) -> Principal:
     """Of `(X - mean) * scaling`. `wanted` is a number, a share of the variance, or None for all.
 
@@ -49,7 +62,7 @@ def principal(rows: Rows, moments: Moments, scaling: np.ndarray, wanted: float |
     total = float((moments.variances * scaling * scaling).sum())
     if moments.scatter.ndim == 2:
         covariance = moments.scatter / moments.mass * scaling * scaling[:, None]
-        values, vectors = np.linalg.eigh(covariance / (total or 1))
+        values, vectors = _highest(covariance / (total or 1), wanted)
         ratios, vectors = np.maximum(values[::-1][:most], 0), vectors.T[::-1]
     else:
         count = min(most, _FIRST_GUESS) if wanted < 1 else int(wanted)

@@ -1,12 +1,14 @@
 """Compile kernels on first use, into a cache that stays valid."""
 
+import gc
 import hashlib
 import inspect
 import logging
 import pickle
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, wraps
 from pathlib import Path
 from types import FunctionType
@@ -45,7 +47,7 @@ def kernel(*overwrites: str) -> Callable[[Callable[..., Any]], Any]:
         def call(*args: Any) -> Any:
             key = tuple([a.dtype for a in args if isinstance(a, np.ndarray)])
             if key not in compiled:
-                with _compiling:
+                with _compiling, _collecting_seldom():
                     if key not in compiled:
                         compiled[key] = _compile(function, overwrites, args)
             return compiled[key](*args)
@@ -53,6 +55,17 @@ def kernel(*overwrites: str) -> Callable[[Callable[..., Any]], Any]:
         return call
 
     return decorate
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """The compiler makes millions of objects, and at the usual pace collecting takes a tenth."""
+    before = gc.get_threshold()
+    gc.set_threshold(before[0] and max(before[0], 50_000))  # 0 means never
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 @cache
