@@ -47,9 +47,13 @@ def coded(column: Any) -> tuple[pa.Array, np.ndarray]:
         decoded = [(raw or b"").decode(errors="backslashreplace") for raw in values.to_pylist()]
         values = pa.array(decoded, pa.string())
     values = pc.utf8_trim_whitespace(values.cast(pa.string())).fill_null("")
+    return pa.concat_arrays([values, pa.array([""])]), _places(column)
+
+
+def _places(column: pa.DictionaryArray) -> np.ndarray:
+    """Of each row in the dictionary. Null comes after its end."""
     places = column.indices.cast(pa.int32())
-    places = (places.fill_null(len(values)) if places.null_count else places).to_numpy()
-    return pa.concat_arrays([values, pa.array([""])]), places
+    return (places.fill_null(len(column.dictionary)) if places.null_count else places).to_numpy()
 
 
 def to_numpy(values: Any) -> np.ndarray:
@@ -77,6 +81,10 @@ def plain_numbers(column: Any, mark: str, missing: list[str]) -> np.ndarray | No
             return to_numpy(part.cast(pa.float64()))
         return None
 
+    if pa.types.is_dictionary(column.type):
+        column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+        distinct = plain_numbers(column.dictionary, mark, missing)
+        return None if distinct is None else np.append(distinct, np.nan).take(_places(column))
     for gaps in (True,) if missing else (False, True):
         # The head comes first, since a cast that fails for many values is slow.
         head_fits = converted(column[:100], gaps) is not None

@@ -28,6 +28,8 @@ from streamcluster.table_options import TableOptions, name_key
 
 _UNREADABLE = (ValueError, LookupError, EOFError, OSError, RuntimeError, csv.Error)
 _DAMAGED = (zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+_HEAD_ROWS, _FEW_VALUES = 1000, 200  # the survey counts the values of a column that starts so
+_SHORT_BYTES = 64  # of a cell on average; longer ones may be vectors, which are not counted
 
 
 class CsvTable(FileTable, SpilledTable):
@@ -50,6 +52,23 @@ class CsvTable(FileTable, SpilledTable):
             for name in self._names
         ]
         self.describe(found.name, pa.schema(kinds), sizes)
+
+    def packed(self, chunk: pa.Table) -> pa.Table:
+        """Repeated text as a dictionary, and ids as numbers, which spares each pass that work."""
+        columns = dict(zip(chunk.column_names, chunk.columns, strict=True))
+        for name, column in columns.items() if len(chunk) >= _HEAD_ROWS else ():
+            if name == self._id:
+                # The text can be had again, should a later id be no whole number.
+                columns[name] = column.cast(pa.int64()) if self._whole_ids else column
+            elif _repeats(column):
+                columns[name] = column.dictionary_encode()
+        return pa.table(columns)
+
+    def unpacked(self, stored: pa.Table) -> pa.Table:
+        if self._id not in stored.column_names:
+            return stored
+        ids = stored[self._id].cast(self.types[self._id])
+        return stored.set_column(stored.column_names.index(self._id), self._id, ids)
 
     def passed_over(self) -> dict[str, int]:
         return dict(+self._passed)
@@ -103,6 +122,11 @@ class CsvTable(FileTable, SpilledTable):
             self._passed["empty"] += int((~filled).sum())
             return piece.filter(filled)
         return piece
+
+
+def _repeats(text: Any) -> bool:
+    is_short = text.nbytes <= _SHORT_BYTES * len(text)
+    return is_short and len(text[:_HEAD_ROWS].unique()) <= _FEW_VALUES
 
 
 def _prints_alike(text: Any) -> bool:
