@@ -19,7 +19,7 @@ def angle_trait(
     values, labels, weights = values[known], labels[known], weights[known]
     rows = members_of(labels, k)
     means, medians = np.array(
-        [angles.circular_middles(values[own], weights[own], start, period) for own in rows[:k]]
+        [angles.circular_middles(values[own], weights[own], start, period) for own in rows]
     ).T
     overall, median, lifts = np.nan, np.nan, np.zeros(k)
     if len(values):

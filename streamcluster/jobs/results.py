@@ -106,7 +106,8 @@ def write_results(
     summary["held_back"] = list(settings.gates.failures(summary, last))
     cube = layout.overview(draft, summary), _averages(fit, totals, rows.origin)
     shown = Profiles(telling, described, examples)
-    page = render_report(summary, shown, sample.X, sample.labels, weights, fit.attributes(), *cube)
+    X = sample.X[:, ::-1] if fit.settings.geometry == "globe" else sample.X  # so that north is up
+    page = render_report(summary, shown, X, sample.labels, weights, fit.attributes(), *cube)
     (draft / "report.html").write(page.encode())
     return summary
 

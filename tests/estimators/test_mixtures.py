@@ -254,3 +254,11 @@ def test_a_random_category_or_rating_does_not_decide_a_table(kind):
     frame["stars"] = np.random.default_rng(0).integers(1, 6, len(frame))
     model = GaussianMixture(4, covariance_type=kind, random_state=0).fit(frame)
     assert adjusted_rand_score(truth, model.labels_) > 0.95
+
+
+def test_singular_covariances_are_not_searched():
+    X = np.random.default_rng(0).normal(size=(24, 30))
+    plain, usual = (
+        GaussianMixture(3, local_search=search, random_state=0).fit(X) for search in (False, True)
+    )
+    np.testing.assert_array_equal(usual.means_, plain.means_)

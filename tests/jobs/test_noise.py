@@ -1,5 +1,6 @@
 """Jobs whose models give probabilities, call rows noise, or have segments with one mean."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -255,3 +256,19 @@ def test_commands_fit_with_weights_and_predict(cli, tmp_path, options):
     assert list(again) == ["id", "segment", "distance", "outlier", "probability"]
     assert fitted.segment.equals(again.segment)
     assert fitted.segment.max() == 1
+
+
+def test_places_are_drawn_with_north_up(cli, tmp_path):
+    rng = np.random.default_rng(0)
+    north_west, south_east = rng.normal([1, -2], 0.02, (90, 2)), rng.normal([0, 1], 0.02, (60, 2))
+    places = pd.DataFrame(np.r_[north_west, south_east], columns=["lat", "lon"])
+    options = "--algorithm", "hdbscan", "--metric", "haversine", "--min-cluster-size", 40
+    places.to_csv(source := tmp_path / "places.csv", index=False)
+    cli("fit", source, "-o", tmp_path / "out", *options)
+    page = (tmp_path / "out/latest/report.html").read_text()
+    first, second = np.array(re.findall(r'cx="(\S+)" cy="(\S+)" r="10"', page), float)
+    assert (first < second).all()  # to the left, and above
+
+    np.degrees(places).to_csv(source, index=False)
+    refusal = cli("fit", source, "-o", tmp_path / "degrees", *options, code=2)
+    assert "types latitude and longitude" in refusal.output

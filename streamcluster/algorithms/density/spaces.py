@@ -51,7 +51,9 @@ class Globe(Directions):
         if beyond.any():
             raise InputError(
                 "metric='haversine' needs latitude and then longitude, in radians, but a row is "
-                f"{chunk.X[beyond.argmax()].tolist()}. Convert degrees with numpy.radians."
+                f"{chunk.X[beyond.argmax()].tolist()}. Convert degrees with numpy.radians. For a "
+                "table in degrees, leave out the metric and give its two columns the types "
+                "latitude and longitude, under features in the config."
             )
         ring = np.cos(latitudes)
         return np.stack(

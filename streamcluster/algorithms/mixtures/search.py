@@ -195,6 +195,8 @@ def merged(sample: Sample, mixture: Mixture, count: int) -> Mixture:
 def improved(sample: Sample, best: Candidate, loop: Loop) -> Candidate:
     """The best mixture of as many components that some cycles find."""
     k, (n, d), rng = len(best.mixture.weights), sample.few.X.shape, loop.rng("splits")
+    if n <= d and not sample.family.diagonal:
+        return best  # every covariance is singular, so likelihoods cannot tell better from worse
     a_step = n * k * (32 + (3 * d if sample.family.diagonal else d * d // 2))
     affordable = int(_WORK // (a_step * (_STEPS + 2 * _GROWN_STEPS)))
     patience, ways = _PATIENCE, _WAYS.get(sample.family.covariance_type, _PLAIN_WAYS)
