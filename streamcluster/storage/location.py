@@ -27,6 +27,7 @@ from streamcluster.errors import (
     is_from_storage_client,
     raise_if_outage,
     redact,
+    require,
     status_of,
 )
 from streamcluster.storage.locks import temporary_folder
@@ -65,6 +66,7 @@ class Location:
             if url.startswith(("s3://", "s3a://")):
                 if re.match(r"s3a?://[^/]*[:@]", url):
                     raise ValueError("S3 credentials belong in the environment, not in the URL")
+                require("s3", "S3", "s3fs", doing="Using")
                 own = fsspec.config.conf.get("s3", {})
                 options["config_kwargs"] = _S3_SETTINGS | own.get("config_kwargs", {})
                 # With more, s3fs asks for each object's size before it reads that.

@@ -91,28 +91,18 @@ def test_workers(on_cluster):
             np.testing.assert_array_equal(found, own, str(case))
 
 
-def check_in_process(path, prelude="", **environment):
-    run_python(
-        f"{prelude}\nimport numpy as np\nfrom {__name__} import CASES, labels\n"
-        f"np.savez({str(path)!r}, *map(labels, CASES))",
-        **environment,
-    )
+def test_one_core_with_narrow_vectors_and_no_fused_or_16_bit_arithmetic(tmp_path):
+    """Each as far as this system can be made so."""
+    path, code = tmp_path / "labels.npz", "import os\n"
+    if hasattr(os, "sched_setaffinity"):
+        code += "os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])\n"
+    code += f"import numpy as np\nfrom {__name__} import CASES, labels\n"
+    code += f"np.savez({str(path)!r}, *map(labels, CASES))"
+    oldest = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
+    run_python(code, **oldest if platform.machine() == "x86_64" else {})
     with np.load(path) as found:
-        differing = [
-            c for c, own in zip(CASES, found.values(), strict=True) if (own != usual(c)).any()
-        ]
-    assert not differing
-
-
-@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="cannot pin a process")
-def test_one_core(tmp_path):
-    pin = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
-    check_in_process(tmp_path / "labels.npz", pin)
-
-
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 processor")
-def test_narrow_vectors_without_fused_or_16_bit_arithmetic(tmp_path):
-    check_in_process(tmp_path / "labels.npz", NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
+        for case, own in zip(CASES, found.values(), strict=True):
+            np.testing.assert_array_equal(own, usual(case), str(case))
 
 
 @pytest.mark.parametrize("affinity", ["nearest_neighbors", "rbf"])

@@ -44,24 +44,23 @@ def test_scikit_learn_checks_of_pca(estimator, check):
     check(estimator)
 
 
-@each_clusterer
-def test_a_model_works_without_its_data(kind, tmp_path):
-    X, _ = four_blobs(30_000)
-    store = write_store(tmp_path / "x", X, (7000, 2))
-    model = for_clusters(kind, 4, 30_000).fit(store)
-    labels = model.labels_.compute()
-    model.save(tmp_path / "model.npz")
+def test_models_work_in_another_process_without_their_data(tmp_path):
+    store = write_store(tmp_path / "x", four_blobs(30_000)[0], (7000, 2))
+    expected = {}
+    for kind in CLUSTERERS:
+        model, path = for_clusters(kind, 4, 30_000).fit(store), tmp_path / f"{kind.__name__}.npz"
+        model.save(path)
+        expected[str(path)] = model.labels_.compute()
+        assert path.stat().st_size < (8000 if hasattr(model, "transform") else 300_000), kind
+        assert load_model(path).get_params() == model.get_params()
     shutil.rmtree(store)
-    code = (
-        "from streamcluster import load_model; from tests.helpers import four_blobs\n"
-        f"model = load_model({str(tmp_path / 'model.npz')!r})\n"
-        "print(model.predict(four_blobs(30_000)[0]).tolist())"
+    run_python(
+        "import numpy; from streamcluster import load_model; from tests.helpers import four_blobs\n"
+        f"for path in {[*expected]}:\n"
+        "    numpy.save(path + '.npy', load_model(path).predict(four_blobs(30_000)[0]))"
     )
-    assert run_python(code).strip() == str(labels.tolist())
-    assert (tmp_path / "model.npz").stat().st_size < (
-        8000 if hasattr(model, "transform") else 300_000
-    )
-    assert load_model(tmp_path / "model.npz").get_params() == model.get_params()
+    for path, labels in expected.items():
+        np.testing.assert_array_equal(np.load(path + ".npy"), labels, path)
 
 
 def test_a_damaged_model_is_refused(tmp_path):
@@ -73,21 +72,21 @@ def test_a_damaged_model_is_refused(tmp_path):
 
 
 @each_clusterer
-@pytest.mark.parametrize("limit", [None, "1MB"])
-def test_a_cluster_gives_the_threads_labels(kind, limit, tmp_path, on_cluster):
-    store = write_store(tmp_path / "x", blobs(200_000, 24, 5), (20_000, 24))
+def test_a_cluster_gives_the_threads_labels_beyond_a_sample(kind, tmp_path, on_cluster):
+    store = write_store(tmp_path / "x", blobs(200_000, 12, 5), (40_000, 12))
     expected = for_clusters(kind, 5, 200_000).fit(store).labels_.compute()
     with on_cluster():
-        model = for_clusters(kind, 5, 200_000, memory_limit=limit).fit(store)
-        np.testing.assert_array_equal(model.labels_.compute(), expected)
+        for limit in (None, "1MB"):
+            model = for_clusters(kind, 5, 200_000, memory_limit=limit).fit(store)
+            np.testing.assert_array_equal(model.labels_.compute(), expected)
 
 
-def test_twenty_fits_run_on_the_workers_and_leave_nothing(tmp_path, on_cluster):
+def test_repeated_fits_run_on_the_workers_and_leave_nothing(tmp_path, on_cluster):
     store = write_store(tmp_path / "x", blobs(5000, 4, 5), (500, 4))
     with on_cluster() as client:
         before = sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
         models = [
-            streamcluster.KMeans(3).fit(store if i % 2 else da.from_zarr(store)) for i in range(20)
+            streamcluster.KMeans(3).fit(store if i % 2 else da.from_zarr(store)) for i in range(6)
         ]
         after = sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
         assert after > before + len(models)

@@ -19,7 +19,7 @@ from streamcluster.sources.sparse import compressed
 from streamcluster.sources.sparse.rows import SparseRows
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*zarr v3", "ignore:::anndata", "ignore:::zarr")
-X = sparse.random_array((600, 40), density=0.06, format="csr", dtype="f4", rng=0)
+X = sparse.random_array((600, 40), density=0.06, format="csr", dtype="f4", random_state=0)
 NAMES = [f"gene{i}" for i in range(40)]
 
 
@@ -164,7 +164,7 @@ def test_components_equal_those_of_dense_rows(standardize):
 
 
 def test_components_of_wide_rows():
-    wide = sparse.random_array((400, 3000), density=0.01, format="csr", rng=1)
+    wide = sparse.random_array((400, 3000), density=0.01, format="csr", random_state=1)
     wide = wide @ sparse.diags_array(np.where(np.arange(3000) % 1000, 1.0, 60.0))
     ours = sc.PCA(3).fit(wide)
     exact = decomposition.PCA(3, svd_solver="full").fit(wide.toarray())

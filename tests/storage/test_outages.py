@@ -2,6 +2,7 @@
 
 import functools
 import json
+import sys
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -115,3 +116,9 @@ def test_the_errors_of_other_clouds(cli, tmp_path, error, tries):
         said = cli("fit", f"cloud://bucket/{name}", "-k", 2, "-o", tmp_path, code=1).stderr
         assert "try later" in said
         assert "Traceback" not in said
+
+
+def test_s3_without_its_extra_gives_the_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "s3fs", None)
+    with pytest.raises(InputError, match=r'pip install "\.\[s3\]"'):
+        Location.of("s3://bucket/key")
