@@ -100,7 +100,10 @@ class TableOptions(Settings):
     id: str | None = None
     columns: list[str] | None = None
     exclude: list[str] = []
-    rename: dict[str, str] = {}
+    rename: dict[str, str] = Field(
+        default={},
+        description="Columns that have another name than in the last run, as in {old: new}.",
+    )
     prepare: bool = True
     missing_values: list[str] = []
     gaps: Literal["skip", "fill", "error"] | None = None

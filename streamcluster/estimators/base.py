@@ -40,7 +40,29 @@ _indexes: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
 class Estimator(InputParameters, BaseEstimator):
-    """A subclass also inherits the parameters of its algorithm."""
+    """A subclass also inherits the parameters of its algorithm.
+
+    Attributes
+    ----------
+    n_features_in_ : int
+        The input's width. Of a table, it counts every column, the id too.
+    feature_names_in_, features_
+        For a table: its columns' names, and how they became features.
+    used_features_ : int array
+        For a cube: the features that are not missing throughout.
+    mean_, scale_ : float64 arrays
+        With `standardize`: each feature's mean and standard deviation.
+    pca_components_, pca_explained_variance_, pca_explained_variance_ratio_ : float64 arrays
+        With `pca`: as `PCA` has them without the prefix.
+    n_left_out_ : int
+        The rows that were not clustered, and have the label -1.
+    n_passes_ : int
+        How often the fit read its input.
+    seed_, resumed_ : int, bool
+        The seed used, and whether a checkpoint was.
+    segment_ids_ : int array
+        For a job's model: the segments' numbers, in the order of the centres.
+    """
 
     _parameters: ClassVar[type[InputParameters]]
     _fitted: Fit

@@ -13,11 +13,22 @@ _MOST_NAMED = 40  # segments that fail one gate; the rest are counted
 
 
 class Gates(Settings):
-    max_row_drop: Share | None = None  # since the current run
-    min_segment_share: Share | None = None
-    max_drift: Annotated[float, Field(ge=0)] | None = None  # in deviations
-    max_noise_share: Share | None = None
-    max_splits: Annotated[int, Field(ge=0)] | None = None  # segments that hold two groups
+    max_row_drop: Share | None = Field(
+        default=None, description="The share by which the row count may fall since the current run."
+    )
+    min_segment_share: Share | None = Field(
+        default=None, description="The least share of the rows that a segment may hold."
+    )
+    max_drift: Annotated[float, Field(ge=0)] | None = Field(
+        default=None,
+        description="How far a segment's mean may move, in its own standard deviations.",
+    )
+    max_noise_share: Share | None = Field(
+        default=None, description="The greatest share of the rows that may be noise."
+    )
+    max_splits: Annotated[int, Field(ge=0)] | None = Field(
+        default=None, description="How many segments may have come to hold two distinct groups."
+    )
 
     def failures(self, run: Summary, last: Summary | None) -> Iterator[str]:
         drop = 1 - run["n_rows"] / last["n_rows"] if last else 0
