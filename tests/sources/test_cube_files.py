@@ -166,7 +166,45 @@ def test_netcdf_files_as_variables(tmp_path):
     with pytest.raises(InputError, match=r"a\.nc and .*c\.nc are on unlike grids: their lat"):
         cube(tmp_path)
     field().to_netcdf(tmp_path / "c.nc")
-    with pytest.raises(InputError, match="both hold sst"):
+    with pytest.raises(InputError, match=r"both hold sst.* no coordinate puts them in order"):
+        cube(tmp_path)
+
+
+@pytest.mark.parametrize(("dim", "step"), [("time", 1), ("lat", -1), ("lon", 1)])
+def test_netcdf_files_in_a_series(tmp_path, dim, step):
+    whole = field().assign(wind=field().sst * 2).isel({dim: slice(None, None, step)})
+    whole = whole.assign_coords(number=(dim, np.arange(whole.sizes[dim])))
+    for name, cut, engine in (("sst", 1, "scipy"), ("wind", 2, "h5netcdf")):
+        # The files' names are not in the order of their values.
+        for letter, part in (("b", slice(cut)), ("a", slice(cut, None))):
+            path = tmp_path / f"{name}_{letter}.nc"
+            whole[name].isel({dim: part}).to_netcdf(path, engine=engine)
+    found = cube(tmp_path)
+    assert list(found.variables) == ["sst", "wind"]
+    for key, own in (found.variables | found.coords).items():
+        check_boxes(own, whole[key].values)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda part: part.assign_coords(time=[2, 3, 4]), "overlap in time"),
+        (lambda part: part.assign_coords(lat=part.lat + 1), "differ in time and lat"),
+        (lambda part: part.assign_coords(lat=part.lat * 2), "unlike grids: their lat"),
+        (lambda part: part.isel(lon=slice(9)), "'lon': 9"),
+        (lambda part: part.assign(sst=part.sst.assign_attrs(units="K")), "has the units"),
+        (lambda part: part.assign(sst=part.sst.assign_attrs(scale_factor=2)), "another type, sc"),
+        (lambda part: part.assign(wind=part.sst), "other variables differ"),
+        (
+            lambda part: part.assign_coords(time=part.time.assign_attrs(units="days since 2001")),
+            "time has the units.*open_mfdataset",
+        ),
+    ],
+)
+def test_netcdf_files_that_are_no_series(tmp_path, change, reason):
+    field().to_netcdf(tmp_path / "a.nc")
+    change(field().assign_coords(time=[3, 4, 5])).to_netcdf(tmp_path / "b.nc")
+    with pytest.raises(InputError, match=reason):
         cube(tmp_path)
 
 

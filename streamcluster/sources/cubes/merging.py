@@ -4,6 +4,7 @@ import numpy as np
 
 from streamcluster.errors import InputError, require
 from streamcluster.sources.cubes.cube import Cube, Variable, Wanted
+from streamcluster.sources.cubes.joining import Arrays, joined, not_joined
 from streamcluster.sources.cubes.netcdf import CLASSIC_MARKS, classic_group
 from streamcluster.sources.cubes.opened import File, FileValues, Group, stamp_of
 from streamcluster.sources.cubes.raw import RawValues
@@ -33,27 +34,56 @@ def merged_cube(files: list[File], inner: str, wanted: Wanted, name: str, kind: 
     groups = [_group(file, inner, kind, wanted) for file in files]
     if groups[0].named:
         wanted = only(groups[0].named, wanted, name)
-    found: dict[str, list[tuple[File, Variable]]] = {}
-    for file, group in zip(files, groups, strict=True):
-        for key, own in group.arrays.items():
-            found.setdefault(key, []).append((file, _with_words(own)))
+    held = {
+        file: {key: _with_words(own) for key, own in group.arrays.items()}
+        for file, group in zip(files, groups, strict=True)
+    }
     attrs = groups[0].attrs
-    variables, coords, ignored = chosen({k: v[0][1] for k, v in found.items()}, attrs, wanted, name)
-    for key, own in variables.items():
-        if found[key][1:]:
-            raise InputError(
-                f"{found[key][0][0].where} and {found[key][1][0].where} both hold {key}. Several "
-                "files are read as different variables on one grid. Join parts of one variable "
-                "first, as with xarray.open_mfdataset, and pass the result or save it as Zarr."
-            )
-        if not isinstance(own.values, RawValues):
-            from streamcluster.sources.cubes.hdf5 import check_written
+    features = chosen(_firsts(_copies(held)), attrs, wanted, name)[0]
+    series: dict[tuple[str, ...], dict[File, Arrays]] = {}
+    for file, arrays in held.items():
+        keys = tuple(key for key in features if key in arrays)
+        series.setdefault(keys, {})[file] = arrays
+        for key in keys:
+            if not isinstance(arrays[key].values, RawValues):
+                from streamcluster.sources.cubes.hdf5 import check_written
 
-            check_written(key, own, wanted)
+                own = arrays[key]._replace(packing=features[key].packing)
+                check_written(key, own, wanted)
+    for keys, parts in series.items():
+        if keys and len(parts) > 1:
+            _join_in(held, parts, keys)
+    found = _copies(held)
+    for key in features:
+        if found[key][1:]:
+            raise not_joined(
+                found[key][0][0], found[key][1][0], key, "their other variables differ"
+            )
+    variables, coords, ignored = chosen(_firsts(found), attrs, wanted, name)
     dims = {dim for own in variables.values() for dim in own.dims}
     coords = {key: own for key, own in coords.items() if _is_shared(key, found[key], dims)}
     version = stamp_of(files, inner)
     return Cube(name, kind.lower(), variables, coords, attrs, ignored=ignored, version=version)
+
+
+def _copies(held: dict[File, Arrays]) -> dict[str, list[tuple[File, Variable]]]:
+    found: dict[str, list[tuple[File, Variable]]] = {}
+    for file, arrays in held.items():
+        for key, own in arrays.items():
+            found.setdefault(key, []).append((file, own))
+    return found
+
+
+def _firsts(found: dict[str, list[tuple[File, Variable]]]) -> Arrays:
+    return {key: copies[0][1] for key, copies in found.items()}
+
+
+def _join_in(held: dict[File, Arrays], parts: dict[File, Arrays], keys: tuple[str, ...]) -> None:
+    """The first file stands for all in what is joined. Each keeps its copy of the rest."""
+    whole = joined(parts, keys)
+    for file, arrays in parts.items():
+        held[file] = {key: own for key, own in arrays.items() if key not in whole}
+    held[next(iter(parts))] |= whole
 
 
 def _group(file: File, inner: str, kind: str, wanted: Wanted) -> Group:
