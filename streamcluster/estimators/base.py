@@ -208,7 +208,7 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, Transformer, Clusterer):
         """The labels of each row's n nearest centres, and its distances to them, nearest first.
 
         Each is (rows, n): a NumPy array for input in memory, else a lazy Dask array. A row that is
-        left out gets -1 and NaN.
+        left out gets -1 and NaN. Under size limits, the first need not be the row's cluster.
         """
         k = len(self._fit().ids)
         if isinstance(n, bool) or not isinstance(n, int | np.integer) or not 1 <= n <= k:

@@ -37,7 +37,7 @@ class KMeans(KMeansParameters, CenterClusterer):
     cluster_centers_ : (n_clusters, n_features) float64
         Numbered by falling size, unless `init` is an array. Unit vectors for the cosine metric.
     cluster_sizes_ : (n_clusters,) int64
-        The rows nearest each centre.
+        The rows in each cluster.
     prices_ : (n_clusters,) float64
         With size limits: what is added to a row's squared distance, or 1 - cos, to each centre.
     labels_ : (n_rows,) int32

@@ -90,6 +90,13 @@ class Blocks:
     def locations(self) -> list[Any]:
         return [where for array, _ in self._stores for where in _listing().locations_of(array)]
 
+    def check_written(self, marks: tuple[float, ...]) -> None:
+        """Refuse missing chunks, unless they read as gaps. `marks` are `missing_values`."""
+        for array, _ in self._stores:
+            from streamcluster.sources.zarr_array import check_behind
+
+            check_behind(array, marks)
+
     def verify(self, name: str) -> None:
         if any(stamp != _listing().stamp_of(array) for array, stamp in self._stores):
             raise changed(name)
@@ -122,6 +129,9 @@ class DaskSource(Source):
 
     def locations(self) -> list[Any]:
         return self._blocks.locations()
+
+    def check_written(self, marks: tuple[float, ...]) -> None:
+        self._blocks.check_written(marks)
 
     def provenance(self) -> dict[str, Any]:
         return {"format": "dask"}

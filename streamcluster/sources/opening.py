@@ -61,6 +61,8 @@ def open_source(
     if is_instance(X, "xarray", "Dataset"):
         X = from_dataset(X)
     if source := _open_array(X, missing_chunks, band_bytes) or _open_frame(X, table, limit):
+        if isinstance(source, DaskSource) and missing_chunks != "fill":
+            source.check_written(wanted.marks)
         return source
     if can_be_sliced(X):
         return SlicedSource(X, Packing.of(getattr(X, "attrs", {}), X.dtype, "X"), band_bytes)

@@ -171,6 +171,15 @@ def declared_for(array: Any) -> dict[str, Any]:
     )
 
 
+def check_behind(array: Any, marks: tuple[float, ...]) -> None:
+    """For one that Dask or xarray reads: a missing chunk must not pass for data."""
+    own = ZarrValues(zarr_opening.current(array))
+    if own.dtype.kind in "iuf":  # a mask's chunks are often all False
+        fill = np.array(own.array.fill_value or 0, own.dtype)
+        if not np.isnan(packing_of(own.array, own.name).filled(fill, np.float64, marks)):
+            own.check(allow_missing=False)
+
+
 def packing_of(array: Any, name: str) -> Packing:
     packing = Packing.of(array.attrs, array.dtype, name)
     by_xarray = array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in array.attrs

@@ -147,3 +147,24 @@ def test_zipped_stores(tmp_path, folder):
     (tmp_path / "bad.zip").write_bytes(b"not a zip file")
     with pytest.raises(InputError, match=r"bad\.zip"):
         read(tmp_path / "bad.zip")
+
+
+@pytest.mark.parametrize("dims", [("row", "column"), ("y", "x", "band")])
+@pytest.mark.parametrize(
+    "lazy",
+    [
+        lambda path: da.from_zarr(path, "v") + 1,
+        lambda path: xr.open_zarr(path),
+        lambda path: xr.open_zarr(path, chunks=None).v,
+    ],
+)
+def test_missing_chunks_behind_dask_and_xarray(tmp_path, dims, lazy):
+    values = np.random.default_rng(0).integers(1, 99, (8, 6, 3)[: len(dims)])
+    values[:4] = 0
+    cube = {"feature_dims": 2} if len(dims) == 3 else {}
+    for name, stored in (("data", values), ("gaps", np.where(values, values, np.nan))):
+        xr.Dataset({"v": (dims, stored)}).chunk({dims[0]: 4}).to_zarr(tmp_path / name)
+    with pytest.raises(InputError, match=r"data/v: chunk c/0/0.* is missing"):
+        KMeans(2, **cube).fit(lazy(tmp_path / "data"))
+    assert KMeans(2, missing_chunks="fill", **cube).fit(lazy(tmp_path / "data")).n_left_out_ == 0
+    assert KMeans(2, **cube).fit(lazy(tmp_path / "gaps")).n_left_out_ > 0

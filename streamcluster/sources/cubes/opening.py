@@ -66,6 +66,9 @@ def cube_in(X: Any, wanted: Wanted) -> Cube | None:
 def cube_source(cube: Cube, wanted: Wanted, band_bytes: int, weights: Any) -> Source:
     """It takes the `weights` only if they are `is_by_dimension`."""
     framing = framed(cube, wanted)
+    for own in framing.cube.variables.values():
+        if isinstance(own.values, DaskValues) and not wanted.allow_missing:
+            own.values.blocks.check_written(wanted.marks)
     if is_matrix(framing.cube, wanted):
         return Matrix(CubeSource(framing, wanted, band_bytes, None))
     return CubeSource(framing, wanted, band_bytes, weights if is_by_dimension(weights) else None)
