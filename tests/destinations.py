@@ -16,6 +16,9 @@ class InPostgres:
     def occupy(self):
         self.execute("CREATE TABLE segments AS SELECT 1 AS run")
 
+    def empty(self):
+        self.execute("DELETE FROM segments")
+
 
 class InDuckDB(InPostgres):
     def __init__(self, folder):
@@ -41,3 +44,6 @@ class InDelta:
 
     def occupy(self):
         deltalake.write_deltalake(self.folder, pa.table({"run": [1]}))
+
+    def empty(self):
+        deltalake.DeltaTable(self.folder).delete()

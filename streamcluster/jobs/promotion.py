@@ -9,6 +9,7 @@ from streamcluster.jobs import earlier
 from streamcluster.jobs.destinations.delivery import (
     check_apart,
     check_run,
+    check_writable,
     deliver,
     destination_at,
     remembered,
@@ -52,7 +53,7 @@ def promote(
         if destination := destination_at(write_to, write_table) if given else remembered(folder):
             check_run(destination, chosen.folder, summary)
             check_apart(destination, folder)
-            destination.check()
+            check_writable(destination, folder)
         folder.root.check_swapping()
         promoted = folder.promote(chosen.folder, summary, draft, after=current)
         if destination:

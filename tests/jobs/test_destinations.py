@@ -127,6 +127,26 @@ def test_somebody_elses_table_is_refused(warehouse, job, out):
     assert not (out / "runs").exists()
 
 
+@everywhere
+def test_a_table_follows_one_output_folder(warehouse, job, out, tmp_path):
+    other, moved = tmp_path / "other", tmp_path / "moved"
+    job(1, **warehouse.settings)
+    job(2, keep_runs=1)  # which deletes the run that the table holds
+    job(3, output=out.rename(moved), **warehouse.settings)
+    job(1, output=other)
+    with pytest.raises(InputError, match="segments of another job"):
+        job(2, output=other, **warehouse.settings)
+    with pytest.raises(InputError, match="segments of another job"):
+        promote(other, "2020-03-01", **warehouse.settings)
+    assert len(list_runs(other)) == 1
+    check_in_line(warehouse, moved)
+    warehouse.empty()
+    job(2, output=other, **warehouse.settings)
+    with pytest.raises(InputError, match="segments of another job"):
+        job(4, output=moved, **warehouse.settings)
+    check_in_line(warehouse, other)
+
+
 @in_databases
 def test_views_survive_and_names_stay_text(warehouse, job):
     warehouse.execute('CREATE SCHEMA "My ""own"""')
@@ -212,7 +232,8 @@ def test_settings_that_are_refused(job, out, tmp_path):
         ({"write_to": free, "write_table": "a"}, "write_table is for a database"),
         ({"write_to": tmp_path / "a.duckdb"}, "needs write_table"),
         ({"write_to": tmp_path / "a.duckdb", "write_table": "a" * 64}, "63 bytes"),
-        ({"write_to": tmp_path / "1.parquet"}, "The input includes"),
+        ({"write_to": tmp_path / "segments.csv"}, "names a file"),
+        ({"write_to": free, "input": free}, "The input includes"),
         ({"write_to": out / "runs"}, "apart from the output"),
         ({"write_to": tmp_path / "mine"}, "not a table that streamcluster made"),
         ({"write_to": free, "input": tmp_path / "rows.npy", "id": None}, "is for tables"),

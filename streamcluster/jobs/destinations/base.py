@@ -31,6 +31,10 @@ class Destination(ABC):
         """Whether writing would change this input."""
 
     @abstractmethod
+    def run(self) -> str | None:
+        """The run that its rows come from. None if it has none."""
+
+    @abstractmethod
     def holds(self, run: str, n_rows: int) -> bool:
         """Whether it has the rows of this run, and no others."""
 

@@ -65,6 +65,11 @@ class DatabaseTable(Destination):
             else:
                 session.run(f"CREATE TABLE {session.table} (segment integer)")
 
+    def run(self) -> str | None:
+        with self._session() as session:
+            found = session.is_ours() and session.ask(f"SELECT run FROM {session.table} LIMIT 1")
+            return found[0][0] if found else None
+
     def holds(self, run: str, n_rows: int) -> bool:
         with self._session() as session:
             counts = f"SELECT run, count(*) FROM {session.table} GROUP BY run"

@@ -23,6 +23,7 @@ from streamcluster.storage.runs import RunFolder
 log = logging.getLogger(__name__)
 # DuckDB and Delta ignore case, so that a query for `segment` would find an id named Segment.
 _OURS = (*RUN_COLUMNS, "segment", "distance", "outlier", "segment_name")
+_FILE_ENDINGS = (".csv", ".tsv", ".parquet", ".json", ".xlsx", ".db", ".sqlite")
 _REMEMBERED = ".streamcluster-destination.json"
 
 
@@ -38,7 +39,13 @@ def destination_at(write_to: Any, write_table: str | None = None) -> Destination
             "write_table is for a database, so write_to must be a postgresql:// URL or a .duckdb "
             "file. A Delta table needs only its folder."
         )
-    return DeltaTable(Location.of(write_to))
+    where = Location.of(write_to)
+    if where.name.lower().endswith(_FILE_ENDINGS):
+        raise InputError(
+            f"write_to names a file, {where}, but takes a postgresql:// URL, a .duckdb file or the "
+            "folder of a Delta table. The output's latest/assignments/ has the rows as Parquet."
+        )
+    return DeltaTable(where)
 
 
 def checked(
@@ -53,8 +60,23 @@ def checked(
     check_apart(destination, folder)
     if not connect:
         return None
-    destination.check()
+    check_writable(destination, folder)
     return destination
+
+
+def check_writable(destination: Destination, folder: RunFolder) -> None:
+    destination.check()
+    _check_owner(destination, folder)
+
+
+def _check_owner(destination: Destination, folder: RunFolder) -> None:
+    """By run names, which are unique, so that an output folder may move."""
+    name = destination.run()
+    if name and not any(name in (own.folder.name, *own.earlier_runs) for own in folder.stored()):
+        raise InputError(
+            f"{destination} holds the segments of another job: its run {name} is not one of "
+            f"{folder.root}. Choose another table, or delete its rows to hand it to this job."
+        )
 
 
 def check_apart(destination: Destination, folder: RunFolder) -> None:
@@ -102,6 +124,7 @@ def deliver(destination: Destination, folder: RunFolder) -> None:
         n_rows = summary["n_rows"] + sum(summary.get("left_out", {}).values())
         try:
             if not destination.holds(run.name, n_rows):
+                _check_owner(destination, folder)  # another job may have come first
                 listener.get().stage("writing the table")
                 _replace(destination, run.name, rows_of(run, summary), n_rows)
                 log.info("Wrote %s rows to %s.", f"{n_rows:,}", destination)

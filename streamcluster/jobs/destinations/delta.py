@@ -37,6 +37,13 @@ class DeltaTable(Destination):
     def check(self) -> None:
         self._table()
 
+    def run(self) -> str | None:
+        if (table := self._table()) is None:
+            return None
+        with self._errors():  # from the rows, as the log forgets old commits
+            batches = pa.RecordBatchReader.from_stream(table.scan(columns=["run"]))
+            return next((batch["run"][0].as_py() for batch in batches if len(batch)), None)
+
     def holds(self, run: str, n_rows: int) -> bool:
         table = self._table()
         with self._errors():
