@@ -232,6 +232,17 @@ def test_blocks_are_never_cut_within_quotes(read, monkeypatch, stray, ending):
     assert cells(read(content)).to_pydict() == expected.to_dict("list")
 
 
+@pytest.mark.parametrize(
+    ("encoding", "name"), [("utf-16", "é"), ("cp1252", "é"), ("utf-8", 'é"')], ids=str
+)
+def test_a_quoted_line_break_survives_the_edge_of_a_block(read, monkeypatch, encoding, name):
+    monkeypatch.setattr("streamcluster.sources.tables.parsing.BLOCK_BYTES", 256)
+    notes = ["x" * (i % 7) + "\r\n" * 9 + "y" for i in range(200)]
+    rows = "".join(f'{name * 9},{i},"{note}"\r\n' for i, note in enumerate(notes))
+    table = read(f"name,spend,note\r\n{rows}".encode(encoding), encoding=encoding)
+    assert cells(table)["note"].to_pylist() == notes
+
+
 def test_a_ragged_row_in_a_late_block_is_named(read, monkeypatch):
     monkeypatch.setattr("streamcluster.sources.tables.parsing.BLOCK_BYTES", 256)
     with pytest.raises(InputError, match="row 122 has 4 cells"):

@@ -5,6 +5,7 @@ that leaves any doubt, one reader goes through the file from its start, and can 
 """
 
 import codecs
+import io
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
@@ -27,6 +28,22 @@ _MOST_LINES = 1000  # at the end of a block, among which the end of a row is sou
 
 class _BadCutError(Exception):
     """The blocks cannot be parsed apart."""
+
+
+class _WholeBreaks(io.RawIOBase):
+    """As UTF-8, and no read ends in CR: Arrow would drop the LF after it, even between quotes."""
+
+    def __init__(self, stream: Any, encoding: str) -> None:
+        self._stream = pa.transcoding_input_stream(pa.input_stream(stream), encoding, "utf-8")
+        self._kept = b""
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        text = self._kept + self._stream.read(size - len(self._kept))
+        self._kept = b"\r" if len(text) == size and text.endswith(b"\r") else b""
+        return text[:-1] if self._kept else text
 
 
 class _Parser:
@@ -55,8 +72,10 @@ class _Parser:
             block_size=BLOCK_BYTES,
             skip_rows=layout.skipped,
             column_names=layout.names,
-            encoding=layout.encoding,
         )
+        is_block = isinstance(stream, pa.BufferReader)
+        if not (is_block and codecs.lookup(layout.encoding).name == "utf-8"):  # read in one piece
+            stream = _WholeBreaks(stream, layout.encoding)
         parsing = pa.csv.ParseOptions(
             delimiter=layout.delimiter, newlines_in_values=True, invalid_row_handler=self._on_ragged
         )
