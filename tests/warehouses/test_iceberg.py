@@ -1,6 +1,10 @@
+import json
 import shutil
+import struct
 import uuid
+import zlib
 from datetime import date
+from unittest.mock import Mock
 
 import numpy as np
 import pyarrow as pa
@@ -8,8 +12,10 @@ import pyarrow.parquet as pq
 import pytest
 from pyiceberg import manifest
 from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.table import puffin
 from pyiceberg.typedef import Record
 from pyiceberg.types import DoubleType, LongType
+from pyroaring import BitMap64
 
 from streamcluster import InputError, KMeans, run_job
 from streamcluster.sources.opening import open_source
@@ -81,28 +87,54 @@ class DeleteManifest(manifest.ManifestWriterV2):
         return manifest.ManifestContent.DELETES
 
 
-@pytest.mark.parametrize("content", ["POSITION_DELETES", "EQUALITY_DELETES"])
-def test_delete_files_as_spark_writes_them(create, tmp_path, content):
-    table, file = create(TABLE.schema), tmp_path / "deletes.parquet"
-    table.append(TABLE)
-    (task,), snapshot, io = table.scan().plan_files(), table.current_snapshot(), table.io
-    pq.write_table(pa.table({"file_path": [task.file.file_path] * 2, "pos": [1, 4]}), file)
+def add_deletes(table, file, content="POSITION_DELETES", format="PARQUET"):
+    snapshot, io = table.current_snapshot(), table.io
     deletes = manifest.DataFile.from_args(
         content=manifest.DataFileContent[content],
         file_path=str(file),
-        file_format=manifest.FileFormat.PARQUET,
+        file_format=manifest.FileFormat[format],
         partition=Record(),
         record_count=2,
         file_size_in_bytes=file.stat().st_size,
     )
-    number, output = snapshot.snapshot_id, io.new_output(str(tmp_path / "deletes.avro"))
+    number, output = snapshot.snapshot_id, io.new_output(f"{file}.avro")
     with DeleteManifest(table.spec(), table.schema(), output, number, "null") as writer:
         writer.add(manifest.ManifestEntry.from_args(status=1, data_file=deletes))
     manifests = [*snapshot.manifests(io), writer.to_manifest_file()]
     io.delete(snapshot.manifest_list)
-    output = io.new_output(snapshot.manifest_list)
-    with manifest.write_manifest_list(2, output, number, None, 1, "null") as listing:
+    output, order = io.new_output(snapshot.manifest_list), snapshot.sequence_number
+    with manifest.write_manifest_list(2, output, number, None, order, "null") as listing:
         listing.add_manifests(manifests)
+
+
+def test_deletion_vectors_are_read_once_for_all_files(create, tmp_path, monkeypatch):
+    table, file = create(TABLE.schema), tmp_path / "deletes.puffin"
+    for _ in range(3):
+        table.append(TABLE)
+    content, blobs = b"PFA1", []
+    for task, gone in zip(table.scan().plan_files(), ([1, 4], range(6)), strict=False):
+        bitmap = b"\xd1\xd3\x39\x64" + BitMap64(gone).serialize()
+        blob = struct.pack(f">I{len(bitmap)}sI", len(bitmap), bitmap, zlib.crc32(bitmap))
+        place = {"offset": len(content), "length": len(blob)}
+        about = {"type": "deletion-vector-v1", "fields": [], "snapshot-id": -1}
+        properties = {"referenced-data-file": task.file.file_path}
+        blobs.append(place | about | {"sequence-number": -1, "properties": properties})
+        content += blob
+    footer = json.dumps({"blobs": blobs}).encode()
+    file.write_bytes(content + b"PFA1" + footer + struct.pack("<II", len(footer), 0) + b"PFA1")
+    add_deletes(table, file, format="PUFFIN")
+    monkeypatch.setattr(puffin, "PuffinFile", parsed := Mock(wraps=puffin.PuffinFile))
+    assert read(table)["id"].to_pylist() == [0, 2, 3, 5, *range(6)]
+    assert parsed.call_count == 1
+
+
+@pytest.mark.parametrize("content", ["POSITION_DELETES", "EQUALITY_DELETES"])
+def test_delete_files_as_spark_writes_them(create, tmp_path, content):
+    table, file = create(TABLE.schema), tmp_path / "deletes.parquet"
+    table.append(TABLE)
+    (task,) = table.scan().plan_files()
+    pq.write_table(pa.table({"file_path": [task.file.file_path] * 2, "pos": [1, 4]}), file)
+    add_deletes(table, file, content)
     if content == "POSITION_DELETES":
         assert read(table)["id"].to_pylist() == [0, 2, 3, 5]
     else:

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -172,27 +172,31 @@ def _stored_name(
 def _deleted(
     tasks: list[Any], locate: Locate, failures: Callable[[], AbstractContextManager[None]]
 ) -> Iterator[tuple[int, np.ndarray]]:
+    # pyiceberg gives each data file the deletion vectors of its whole partition.
+    vectors_in = cache(lambda uri: _vectors(locate(uri)))
     with failures():
         for number, task in enumerate(tasks):
-            found = [
-                rows
-                for file in task.delete_files
-                for rows in _positions(
-                    locate(file.file_path), file.file_format, task.file.file_path
-                )
-            ]
+            found, data_file = [], task.file.file_path
+            for file in task.delete_files:
+                if file.file_format != FileFormat.PUFFIN:
+                    found.append(_positions(locate(file.file_path), data_file))
+                elif vector := vectors_in(file.file_path).get(data_file):
+                    found.append(vector.to_vector().to_numpy())
             if found:
                 yield number, np.concatenate(found)
 
 
-def _positions(file: Location, format: FileFormat, data_file: str) -> list[np.ndarray]:
-    """The rows of one data file that a delete file, or its deletion vector, names."""
-    if format == FileFormat.PUFFIN:
-        from pyiceberg.table.deletion_vector import deletion_vectors_from_puffin_file
-        from pyiceberg.table.puffin import PuffinFile
+def _vectors(file: Location) -> dict[str, Any]:
+    """A Puffin file's deletion vectors, by their data files."""
+    from pyiceberg.table.deletion_vector import deletion_vectors_from_puffin_file
+    from pyiceberg.table.puffin import PuffinFile
 
-        vectors = deletion_vectors_from_puffin_file(PuffinFile(file.read()))
-        return [v.to_vector().to_numpy() for v in vectors if v.referenced_data_file == data_file]
+    vectors = deletion_vectors_from_puffin_file(PuffinFile(file.read()))
+    return {vector.referenced_data_file: vector for vector in vectors}
+
+
+def _positions(file: Location, data_file: str) -> np.ndarray:
+    """The rows of one data file that a delete file names."""
     with file.fs.open(file.path, "rb") as stream:
         found = pq.read_table(stream, columns=["pos"], filters=[("file_path", "=", data_file)])
-    return [found["pos"].to_numpy()]
+    return found["pos"].to_numpy()
