@@ -143,7 +143,7 @@ def fit(
 
 
 @app.command()
-@with_options("id", "exclude", "weight", *OUTPUTS, *CUBE, *READING)
+@with_options("id", "exclude", "rename", "weight", *OUTPUTS, *CUBE, *READING)
 def predict(
     model: Annotated[str, Argument(metavar="MODEL", help="A model.npz, or a fit's output folder.")],
     source: Input,

@@ -20,6 +20,7 @@ CUBE = ("feature_dims", "variables")
 PROJECTION = ("standardize", "pca")
 _FLAGS = ("standardize", "partition")
 _LISTS = ("columns", "exclude", "missing_values", "carry", "describe")
+_REPEATABLE = (*_LISTS, *CUBE, "rename")  # `--exclude a --exclude b` is `--exclude a,b`
 
 
 def _parameter_options() -> dict[str, Any]:
@@ -57,12 +58,7 @@ def with_options(*only: str) -> Callable[[Callable[..., None]], Callable[..., No
     table["weight"] = typer.Option(help=WEIGHT_HELP, metavar="NAME")
     keyword = inspect.Parameter.KEYWORD_ONLY
     added = [
-        inspect.Parameter(
-            name,
-            keyword,
-            default=None,
-            annotation=Annotated[(bool if name in _FLAGS else str) | None, option],
-        )
+        inspect.Parameter(name, keyword, default=None, annotation=Annotated[_kind(name), option])
         for name, option in (table | _parameter_options()).items()
         if not only or name in only
     ]
@@ -75,9 +71,14 @@ def with_options(*only: str) -> Callable[[Callable[..., None]], Callable[..., No
     return decorate
 
 
+def _kind(name: str) -> Any:
+    return (bool if name in _FLAGS else list[str] if name in _REPEATABLE else str) | None
+
+
 def sort_options(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Those given, as table and output settings, and estimator parameters."""
     given = {name: value for name, value in options.items() if value is not None}
+    given |= {name: ",".join(value) for name, value in given.items() if isinstance(value, list)}
     table = {name: given.pop(name) for name in (*TABLE_HELP, *OUTPUTS) if name in given}
     for name in set(_LISTS) & set(table):
         table[name] = [item.strip() for item in table[name].split(",") if item.strip()]
