@@ -7,6 +7,7 @@ import pytest
 from streamcluster import InputError, KMeans, run_job
 from streamcluster.cli.options import sort_options
 from streamcluster.renaming import Renaming
+from tests.customers import assignments, summary_of
 
 RENAME = {"id": "key", "spend": "revenue", "visits": "trips", "noise": "static"}
 
@@ -39,12 +40,23 @@ def test_a_job_follows_renamed_columns_night_after_night(frame, tmp_path, mode, 
         assert "lost_columns" not in run
 
 
-def test_a_scoring_job_that_renames_is_not_done_twice(frame, tmp_path):
+@pytest.mark.parametrize("model", [None, "out", "out/latest/model.npz"])
+def test_a_scoring_job_that_renames_is_not_done_twice(frame, tmp_path, model):
     job = {"output": tmp_path / "out", "id": "id"}
     run_job(job | {"input": frame, "n_clusters": 3})
     frame.rename(columns=RENAME).to_parquet(path := tmp_path / "in.parquet")
-    job |= {"input": path, "mode": "score", "rename": RENAME}
+    job |= {"input": path, "mode": "score", "rename": RENAME, "model": model and tmp_path / model}
     assert [run_job(job)["skipped"] for _ in range(2)] == [False, True]
+
+
+def test_the_commands_take_repeated_options(frame, tmp_path, cli):
+    frame.assign(more=frame.noise**2).to_parquet(old := tmp_path / "old.parquet")
+    frame.rename(columns=RENAME).to_parquet(new := tmp_path / "new.parquet")
+    fitted, scored = tmp_path / "fitted", tmp_path / "scored"
+    cli("fit", old, "--id", "id", "-k", 3, "-o", fitted, "--exclude=noise", "--exclude=more")
+    assert set(summary_of(fitted)["columns"]) == {"spend", "visits"}
+    cli("predict", fitted, new, "-o", scored, *(f"--rename={a}={b}" for a, b in RENAME.items()))
+    assert assignments(scored).segment.equals(assignments(fitted).segment)
 
 
 def test_predict_follows_a_rename(frame):

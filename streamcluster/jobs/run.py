@@ -69,7 +69,7 @@ def run_job(config: Any, *, run_date: date | str | None = None) -> dict[str, Any
         verified = summary["read"].get("version") == stamp  # which spares a server the questions
         if request and not verified and stamp_for(settings, model) != stamp:
             request = None  # it changed before it was opened
-        if request and model and not (given or backfill) and settings.rename:
+        if request and settings.rename and not backfill and _scores_with_current(settings, folder):
             # The same job will next find this run's model, which has the new names.
             request = request_of(settings, stamp, _current_model(settings, draft))
         if given and (named := RUN_NAME.findall(str(Location.of(settings.model)))):
@@ -101,6 +101,14 @@ def _current_model(settings: JobConfig, current: Location | None) -> Fit | None:
         output = Location.of(settings.output)
         raise InputError(f"There is no model to score with: set model, as {output} has no run.")
     return scoring.prepare(last_run.model_of(current, settings.parameters), settings)
+
+
+def _scores_with_current(settings: JobConfig, folder: RunFolder) -> bool:
+    """Whether its model is that of whichever run is current in its own output."""
+    if settings.model is None:
+        return settings.mode == "score"
+    latest = folder.root / "latest"
+    return Location.of(settings.model) in (folder.root, latest, latest / "model.npz")
 
 
 def _as_json(summary: dict[str, Any]) -> bytes:
