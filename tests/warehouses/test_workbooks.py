@@ -67,6 +67,9 @@ def test_messages_name_the_workbook(tmp_path):
     book = save(tmp_path / "a.xlsx", May=[["x", "x"], [1, 2]])
     with pytest.raises(InputError, match=r"a\.xlsx, sheet 'May' has 2 columns named 'x'"):
         read(book)
+    (export := tmp_path / "export.xls").write_text(FRAME.to_html())
+    with pytest.raises(InputError, match="HTML under a workbook's name"):
+        read(export)
     book.write_bytes(book.read_bytes()[:500])
     with pytest.raises(InputError, match=r"a\.xlsx cannot be read"):
         read(book)

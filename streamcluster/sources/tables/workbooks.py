@@ -33,7 +33,7 @@ class _Copy(Location):
 class SheetTable(CsvTable):
     def __init__(self, where: Location, options: TableOptions, limit: Limit) -> None:
         found, spool = one_file(where, "excel"), Spool()
-        with reading(where, not where.is_local, lambda e: f"{where} cannot be read: {e}"):
+        with reading(where, not where.is_local, partial(_failure, where)):
             content = io.BytesIO(where.read())
             book = CalamineWorkbook.from_filelike(content)
             sheet = _sheet(book, where, options)
@@ -57,6 +57,15 @@ class SheetTable(CsvTable):
 
     def verify(self) -> None:
         """The workbook was read in one request, so a later change cannot mix with it."""
+
+
+def _failure(where: Location, error: Exception) -> str:
+    if "detect file format" not in str(error):
+        return f"{where} cannot be read: {error}"
+    return (
+        f"{where} cannot be read: it is damaged, or is text or HTML under a workbook's name. "
+        "Save it again as .xlsx or .csv."
+    )
 
 
 def _sheet(book: Any, where: Location, options: TableOptions) -> Any:
