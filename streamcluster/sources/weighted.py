@@ -22,6 +22,8 @@ def weighted(parent: Source, weights: Any, allow_missing: bool = False) -> Sourc
     if hasattr(weights, "to_dask_array"):
         weights = weights.to_dask_array()
     if hasattr(weights, "__dask_graph__"):
+        if not allow_missing:
+            Blocks(weights).check_written(())
         if parent.place >= Place.SHARED:
             return _DaskWeights(parent, with_known_chunks(weights), packing)
         (weights,) = compute(weights)

@@ -14,6 +14,7 @@ from zarr.storage import FsspecStore, LocalStore
 from streamcluster.errors import InputError, raise_if_outage, redact
 from streamcluster.private import base_store, on_zarrs
 from streamcluster.sources import zarr_listing, zarr_opening
+from streamcluster.sources.annotations import ENCODING, stored_variable_names
 from streamcluster.sources.base import CHUNK_BYTES, Chunk, Given, Place, changed
 from streamcluster.sources.cubes.cube import Values
 from streamcluster.sources.names import MOST_ROW_NAMES
@@ -107,6 +108,8 @@ class ZarrSource(StoredArray):
             self.describe(array.shape, array.dtype)
             self._values.check(allow_missing)
             self.column_names = zarr_opening.names_along(array, 1)
+            if ENCODING in array.attrs:
+                self.column_names = stored_variable_names(array, self.n_features)
             if array.shape[0] <= MOST_ROW_NAMES:
                 self.row_names = zarr_opening.names_along(array, 0)
 

@@ -47,7 +47,10 @@ def open_zarr(where: Location) -> Any:
             return zarr.open(store, path=path, mode="r")
         if not path and not where.exists():
             raise InputError(f"The input {where} does not exist.")
-        raise InputError(f"{where} is not a Zarr store or a file type that we read.")
+        raise InputError(
+            f"{where} is not a Zarr store or a file type that we read. Save it as Zarr first, as "
+            "with xarray's to_zarr for GRIB, or AnnData's write_zarr for .h5ad."
+        )
 
 
 def _signed_throughout(where: Location) -> Location:

@@ -226,3 +226,15 @@ def test_pixels_of_zeros_have_no_direction_unless_they_are_gaps():
     model = sc.KMeans(3, metric="cosine", gaps="skip").fit(cube.chunk(y=16))
     assert np.argwhere(model.labels_.values < 0).tolist() == [[0, 0], [0, 1], [0, 2], [1, 1]]
     assert model.n_left_out_ == 4
+
+
+@pytest.mark.parametrize("attrs", [{"units": "degrees_north"}, {"standard_name": "latitude"}])
+def test_one_variable_on_a_curved_grid_is_a_map(tmp_path, attrs):
+    values = np.random.default_rng(0).random((2, 6, 5))
+    dims = "nj", "ni"
+    data = xr.Dataset({"heat": (dims, values[0])}, {"tlat": (dims, values[1], attrs)})
+    data.to_netcdf(tmp_path / "a.nc", engine="h5netcdf")
+    data.to_zarr(tmp_path / "a.zarr", zarr_format=2)
+    for given in (data, data.heat, tmp_path / "a.nc", tmp_path / "a.zarr"):
+        assert sc.KMeans(2).fit(given).labels_.shape == (6, 5)
+    assert sc.KMeans(2).fit(data.drop_vars("tlat")).labels_.shape == (6,)

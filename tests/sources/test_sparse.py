@@ -133,6 +133,14 @@ def test_anndata_stores(tmp_path, version):
         read(path)
 
 
+def test_a_dense_anndata_store_matches_columns_by_name(tmp_path):
+    dense = annotated(X.toarray())
+    model = sc.KMeans(3, random_state=0).fit(store(tmp_path / "a.zarr", dense))
+    turned = dense[:, ::-1].copy()
+    for given in (turned, store(tmp_path / "b.zarr", turned)):
+        assert (np.asarray(model.predict(given)) == np.asarray(model.labels_)).all()
+
+
 def test_csc_in_a_store_is_refused(tmp_path):
     with pytest.raises(InputError, match="CSC"):
         read(store(tmp_path / "a.zarr", annotated(X.tocsc())))

@@ -168,3 +168,14 @@ def test_missing_chunks_behind_dask_and_xarray(tmp_path, dims, lazy):
         KMeans(2, **cube).fit(lazy(tmp_path / "data"))
     assert KMeans(2, missing_chunks="fill", **cube).fit(lazy(tmp_path / "data")).n_left_out_ == 0
     assert KMeans(2, **cube).fit(lazy(tmp_path / "gaps")).n_left_out_ > 0
+
+
+@pytest.mark.parametrize("shape", [(8,), (8, 2)])
+def test_missing_chunks_behind_weights(tmp_path, shape):
+    weights = zarr.create_array(tmp_path, shape=shape, chunks=(4, *shape[1:]), dtype="f4")
+    weights[:4] = 1
+    values, lazy = np.random.default_rng(0).random((*shape, 3)), da.from_zarr(weights)
+    model = KMeans(2, feature_dims=2 if shape[1:] else None)
+    with pytest.raises(InputError, match="is missing"):
+        model.fit(values, sample_weight=lazy)
+    model.set_params(missing_chunks="fill").fit(values, sample_weight=lazy)

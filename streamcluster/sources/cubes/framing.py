@@ -21,8 +21,16 @@ class Framing(NamedTuple):
 def is_matrix(cube: Cube, wanted: Wanted) -> bool:
     """One 2-D variable is rows by columns, unless it is a map or the settings say more."""
     first, *others = cube.variables.values()
-    is_map = all(map(_SPATIAL.fullmatch, first.dims))
+    is_map = all(map(_SPATIAL.fullmatch, first.dims)) or any(
+        _is_latitude(own) and set(own.dims) == set(first.dims) for own in cube.coords.values()
+    )  # a curved grid's dimensions may have any names
     return not (others or wanted.is_given or wanted.weight or is_map) and len(first.dims) == 2
+
+
+def _is_latitude(own: Variable) -> bool:
+    """As CF marks one."""
+    is_north = re.fullmatch(r"degrees?_?(north|N)", str(own.attrs.get("units")))
+    return bool(is_north) or str(own.attrs.get("standard_name")) == "latitude"
 
 
 def framed(cube: Cube, wanted: Wanted) -> Framing:

@@ -83,9 +83,13 @@ def _is_plain(dataset: Any, wanted: Wanted) -> bool:
 def _is_matrix(array: Any, wanted: Wanted) -> bool:
     if array.ndim != 2:
         return array.ndim < 2
-    own = Variable(tuple(map(str, array.dims)), _Indexed(array))
+    own, coords = _unread(array), {str(key): _unread(one) for key, one in array.coords.items()}
     is_scaled = packing_of(array, "X").scaled_by is not None
-    return not is_scaled and is_matrix(Cube("X", "xarray", {"X": own}), wanted)
+    return not is_scaled and is_matrix(Cube("X", "xarray", {"X": own}, coords), wanted)
+
+
+def _unread(array: Any) -> Variable:
+    return Variable(tuple(map(str, array.dims)), _Indexed(array), array.attrs)
 
 
 def _is_stacked(X: Any, key: Any) -> bool:

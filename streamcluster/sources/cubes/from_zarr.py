@@ -37,7 +37,8 @@ def _is_matrix(array: Any, wanted: Wanted) -> bool:
     own = _variable(array)
     if array.ndim < 2:
         return not wanted.is_given
-    if not is_matrix(Cube("", "zarr", {"": own}), wanted):
+    coords = _beside(array, named_in(own.attrs, ("coordinates",))) if array.ndim == 2 else {}
+    if not is_matrix(Cube("", "zarr", {"": own}, coords), wanted):
         return False
     name = zarr_opening.name_of(array)
     return own.packing.quantized(declared_for(array), array.dtype, name).scaled_by is None

@@ -40,7 +40,7 @@ def joined(parts: dict[File, Arrays], features: Collection[str]) -> Arrays:
     found = {}
     for key, first in parts[files[0]].items():
         if key in features and dim not in first.dims:
-            raise not_joined(*files[:2], key, f"it has no dimension {dim}")
+            raise not_joined(files[0], files[1], key, f"it has no dimension {dim}")
         if dim not in first.dims:
             continue
         for file in files[1:]:
@@ -55,7 +55,7 @@ def not_joined(a: File, b: File, key: str, reason: str) -> InputError:
     return InputError(
         f"{a.where} and {b.where} both hold {key}, and cannot be joined: {reason}. Join the files "
         "with xarray.open_mfdataset (for a new dimension, with combine='nested' and concat_dim), "
-        "and pass the result to an estimator or save it with to_zarr."
+        "and pass the result to an estimator or save it with .chunk('auto').to_zarr(path)."
     )
 
 

@@ -32,6 +32,8 @@ def weights_for(framing: Framing, wanted: Wanted, given: Any) -> Variable | None
         )
     if weights.values.dtype.kind not in "biuf":
         raise InputError(f"{name} holds {weights.values.dtype} values, not numbers.")
+    if isinstance(weights.values, DaskValues) and not wanted.allow_missing:
+        weights.values.blocks.check_written(())
     return weights
 
 

@@ -36,7 +36,7 @@ def sparse_source(X: Any, allow_missing: bool) -> Source | None:
 
 def annotated_source(data: Any, opened: Callable[[Any], Source]) -> Source:
     """The `X` of an AnnData object, with its variables' names."""
-    from streamcluster.sources.sparse.zarr_group import variable_names
+    from streamcluster.sources.annotations import variable_names
 
     if data.isbacked or data.X is None:
         raise InputError(

@@ -9,22 +9,20 @@ from zarr.storage import FsspecStore
 from streamcluster.errors import InputError
 from streamcluster.private import base_store
 from streamcluster.sources import zarr_opening
-from streamcluster.sources.names import names_in
+from streamcluster.sources.annotations import ENCODING, stored_variable_names
 from streamcluster.sources.sparse.checking import check_parts
 from streamcluster.sources.sparse.compressed import Compressed
 from streamcluster.sources.zarr_array import ZarrValues
 from streamcluster.storage.location import Location, digest
-
-_ENCODING = "encoding-type"
 
 
 def sparse_in(group: Any, allow_missing: bool) -> "SparseStore | None":
     """If the group is a sparse matrix, or an AnnData store whose `X` is."""
     name = zarr_opening.name_of(group)
     with zarr_opening.opening(name, isinstance(base_store(group), FsspecStore)):
-        if group.attrs.get(_ENCODING) in ("anndata", "raw") and "X" in group:
+        if group.attrs.get(ENCODING) in ("anndata", "raw") and "X" in group:
             group = group["X"]
-        if (encoding := group.attrs.get(_ENCODING)) == "csc_matrix":
+        if (encoding := group.attrs.get(ENCODING)) == "csc_matrix":
             raise InputError(
                 f"{zarr_opening.name_of(group)} is a CSC matrix, which cannot be read by rows. "
                 "Write it as CSR: adata.X = adata.X.tocsr()."
@@ -32,28 +30,6 @@ def sparse_in(group: Any, allow_missing: bool) -> "SparseStore | None":
         if encoding != "csr_matrix":
             return None
         return SparseStore(zarr_opening.group_at(group.store_path, group) or group, allow_missing)
-
-
-def variable_names(names: np.ndarray) -> list[str] | None:
-    """AnnData numbers the columns that have no names."""
-    found = names_in(names)
-    return None if found is None or all(own == str(i) for i, own in enumerate(found)) else found
-
-
-def _column_names(matrix: Any, width: int) -> list[str] | None:
-    """The index of `var`, for `X` or a layer."""
-    *_, folder, own = f"/{zarr_opening.name_of(matrix)}".split("/")
-    place = zarr_opening.above(matrix.store_path)
-    if place is not None and folder == "layers":
-        place = zarr_opening.above(place)
-    elif own != "X":
-        return None
-    if place is None or (var := zarr_opening.group_at(place / "var", matrix)) is None:
-        return None
-    index = var.get(str(var.attrs.get("_index", "_index")))
-    if isinstance(index, zarr.Group):  # text that may be missing
-        index = index.get("values")
-    return variable_names(index[:]) if index is not None and index.shape == (width,) else None
 
 
 class SparseStore(Compressed):
@@ -71,7 +47,7 @@ class SparseStore(Compressed):
         check_parts(indptr, indices, data, shape[0], self.name)
         for own in parts:
             own.check(allow_missing)
-        self.place, self.column_names = data.place, _column_names(group, self.n_features)
+        self.place, self.column_names = data.place, stored_variable_names(group, self.n_features)
         self.scratch_bytes = 2 * max(own.chunks[0] * own.dtype.itemsize for own in parts)
         self.cut(shape[0], data.shape[0])
         if (end := self.read("indptr", shape[0], shape[0] + 1)[0]) != data.shape[0]:
