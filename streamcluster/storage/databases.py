@@ -67,7 +67,8 @@ class Database:
         away or busy is a `StorageError`. A statement or password that it rejects is an
         `InputError`. With `read_only`, all statements see one snapshot and can change nothing.
         """
-        require("sql", self, "adbc_driver_manager", f"adbc_driver_{self.dialect}")
+        drivers = ("adbc_driver_manager", f"adbc_driver_{self.dialect}")
+        require("sql", self, *drivers, doing="Reading" if read_only else "Writing to")
         with self.errors("connect to"):
             connection = self._open(read_only)
         try:
