@@ -1,12 +1,15 @@
 # One image for the client, the scheduler and the workers. Build it from the project's root:
 #   docker build -f docker/Dockerfile -t streamcluster .
-FROM python:3.13-slim AS build
+# BASE may be any image that has useradd, and python (3.11 or later) with venv.
+ARG BASE=python:3.13-slim
+
+FROM $BASE AS build
 WORKDIR /src
 COPY pyproject.toml README.md LICENSE ./
 COPY streamcluster streamcluster
 RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir ".[s3]"
 
-FROM python:3.13-slim
+FROM $BASE
 COPY --from=build /opt/venv /opt/venv
 RUN useradd --uid 10001 --no-create-home streamcluster && install -d -o 10001 /data
 # All caches go to /tmp, so the root file system can be read-only.
