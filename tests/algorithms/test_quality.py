@@ -32,6 +32,15 @@ def test_spambase_is_level_with_breathing_kmeans(k, breathing):
     assert np.median(costs) <= 1.01 * breathing
 
 
+def test_a_few_far_rows_take_the_centre_of_half_a_cluster():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300_000, 4)) + 6 * np.eye(4)[rng.integers(0, 3, 300_000)]
+    X[rng.choice(len(X), 3, replace=False)] += 150
+    assert [KMeans(4, random_state=seed).fit(X).cluster_sizes_[-1] for seed in range(10)] == [
+        3
+    ] * 10
+
+
 def test_heavy_tails():
     X = labelled("kddcup99_10pct")[0]
     theirs = sklearn.cluster.KMeans(30, random_state=0).fit(X).inertia_

@@ -79,7 +79,14 @@ def _swapped(
         busy = touched | {host}
         gone = next((j for j in spare if busy.isdisjoint((j, partners[j]))), None)
         if gone is None or gains[host] <= 1.01 * losses[gone]:
-            break
+            # The host may be half of a cluster, which its neighbour can take over.
+            other = int(partners[host])
+            pair, mass = np.array([means[other], near[host]]), masses[[other, host]]
+            if other in busy or gains[host] <= 1.01 * cheapest_merges(pair, mass)[1][0]:
+                break
+            centers[other], centers[host] = joint_mean(pair, mass, 0, 1), far[host]
+            touched |= {host, other}
+            continue
         partner = int(partners[gone])
         if 0 < merges[gone] < census.losses[gone]:
             centers[partner] = joint_mean(means, masses, partner, gone)
