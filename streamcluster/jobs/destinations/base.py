@@ -15,7 +15,7 @@ from streamcluster.storage.runs import IN_ASSIGNMENTS
 
 MARK = "Written by streamcluster"  # how the comment or description of a table of ours begins
 DESCRIPTION = f"{MARK}, which replaces all its rows."
-RUN_COLUMNS = ("run", "run_date")
+RUN_COLUMNS: tuple[str, ...] = ("run", "run_date")
 _BATCH_ROWS = 65_536  # a few megabytes
 
 
