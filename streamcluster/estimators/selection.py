@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -70,7 +70,7 @@ def choose_k(
     *,
     sample_weight: Any = None,
     weight: str | None = None,
-    metric: str = "euclidean",
+    metric: Literal["euclidean", "cosine"] = "euclidean",
     **options: Any,
 ) -> KChoice:
     """Fit k-means for every k in three shared passes, and recommend one by the variance ratio.
