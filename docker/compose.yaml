@@ -20,7 +20,8 @@ services:
 
   worker:
     <<: *service
-    command: [dask, worker, "tcp://scheduler:8786", --nthreads, "2", --memory-limit, 4GB, --no-dashboard]
+    command: [dask, worker, "tcp://scheduler:8786", --nthreads, "2", --memory-limit, 4GB, --no-dashboard,
+              --local-directory, /var/tmp]
     depends_on: [scheduler]
     deploy: {replicas: 2}
 
