@@ -38,6 +38,12 @@ class Split(NamedTuple):
     larger: np.ndarray
 
 
+def _is_comparable(earlier: Fit, X: Any) -> bool:
+    """Sparse rows are not, nor unit rows that lack a column, as that changes all the others."""
+    known = earlier.segments
+    return known is not None and isinstance(X, np.ndarray) and X.shape[1] == known.means.shape[1]
+
+
 def arrivals(
     earlier: Fit, X: np.ndarray, labels: np.ndarray, draws: np.ndarray, weights: np.ndarray
 ) -> list[np.ndarray]:
@@ -46,7 +52,7 @@ def arrivals(
     A feature that today lacks is NaN.
     """
     known = earlier.segments
-    if known is None or known.tails is None or not isinstance(X, np.ndarray):
+    if known is None or known.tails is None or not _is_comparable(earlier, X):
         return []
     columns, groups = measurements(earlier.preparation, X.shape[1]), list[np.ndarray]()
     if known.tails.shape[-1] != len(columns) + 1:
@@ -95,7 +101,7 @@ def still_apart(
     """The groups that the earlier run flagged, and which its tails therefore take for usual."""
     groups = []
     for position, segment in enumerate(earlier.ids.tolist()):
-        if segment not in boundaries or not isinstance(X, np.ndarray):
+        if segment not in boundaries or not _is_comparable(earlier, X):
             continue
         *direction, middle = boundaries[segment]
         rows = np.flatnonzero(labels == position)

@@ -196,9 +196,10 @@ def test_sorted_rows_cluster_as_well_as_shuffled():
 
 def test_no_rows_by_centers_matrix():
     X = blobs(100_000, 4, 50)
-    KMeans(2).fit(X[:100])
+    model = KMeans(2000, max_iter=2, random_state=0)
+    model.fit(X)  # compiles the kernels, which takes minutes while memory is traced
     tracemalloc.start()
-    KMeans(2000, max_iter=2, random_state=0).fit(da.from_array(X, -1))
+    model.fit(da.from_array(X, -1))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 100_000 * 2000 * 4 / 8

@@ -36,7 +36,8 @@ def test_a_fit_equals_that_of_the_other_rows(kind, seed, tmp_path):
     for given, limit in ((X, None), (store, None), (store, 1)):
         model = kind(4, random_state=0, gaps="skip", memory_limit=limit)
         labels = np.asarray(model.fit(given, sample_weight=weights).labels_)
-        assert model.cluster_sizes_.sum() + model.n_left_out_ == len(X) == len(labels)
+        n_noise = (by_hand.labels_ < 0).sum()
+        assert model.cluster_sizes_.sum() + n_noise + model.n_left_out_ == len(X) == len(labels)
         assert model.n_left_out_ == some.sum()
         assert (labels[some] == -1).all()
         np.testing.assert_array_equal(labels[~some], by_hand.labels_)

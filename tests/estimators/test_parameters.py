@@ -13,7 +13,7 @@ X = blobs(4000, 2, 40, spread=30)
 
 
 def test_every_setting_has_its_help():
-    assert {*TABLE_HELP, "features"} == set(TableOptions.model_fields)
+    assert {*TABLE_HELP, "features", "run_date"} == set(TableOptions.model_fields)
     assert set(CLUSTER_HELP) == set(ClusterOptions.model_fields)
 
 

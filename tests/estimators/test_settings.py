@@ -141,6 +141,17 @@ CASES = {
     "encoding": Case(
         {"encoding": "cp1252"}, uses(*"ébc"), ["csv"], text=("é" + PLAIN[1:]).encode("cp1252")
     ),
+    "rename": Case({"rename": {"d": "b"}}, uses(*"abc"), TABLES),
+    "run_date": Case(
+        {"run_date": "1970-03-01", "features": {"b": {"type": "days_ago"}}},
+        lambda model: model.features_.columns[1].fill == (28 + 59) / 2,
+        TABLES,
+        BASE.assign(b=["1970-01-01", "1970-02-01"] * 30),
+    ),
+    # Their own inputs are in tests/warehouses.
+    "query": Case({"query": "SELECT 1"}, None, []),
+    "sheet": Case({"sheet": "Customers"}, None, []),
+    "table_version": Case({"table_version": 0}, None, []),
     "header_row": Case({"header_row": 2}, uses(*"abc"), ["csv"], text=f"x,y,z\n{PLAIN}".encode()),
     "closing_rows": Case(
         {"closing_rows": "keep"},

@@ -28,7 +28,7 @@ def test_nightly_and_scoring_configs(cli, tmp_path, monkeypatch):
     for day, n in ((1, 3000), (2, 2900), (3, 1000)):
         (folder := tmp_path / f"customers/2027-01-0{day}").mkdir(parents=True)
         customers(n)[0].to_parquet(folder / "part.parquet")
-    assert "high spend" in pipeline("nightly", nightly, "2027-01-01")
+    assert "times the median" in pipeline("nightly", nightly, "2027-01-01")
     cli("run", nightly, "--run-date", "2027-01-02")
     assert "max_row_drop" in cli("run", nightly, "--run-date", "2027-01-03", code=3).stderr
     cli("run", ROOT / "configs/score.yaml", "--run-date", "2027-01-02")
