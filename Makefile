@@ -17,7 +17,7 @@ test: $(VENV)/.test
 
 # Old packages use what the newest versions of their own dependencies deprecate.
 test-lowest: $(LOWEST)/.installed
-	NUMBA_CACHE_DIR=$(LOWEST)/kernels $(LOWEST)/bin/pytest -q -W ignore::DeprecationWarning $(CORE)
+	NUMBA_CACHE_DIR=$(LOWEST)/kernels $(LOWEST)/bin/pytest -q -n 2 -W ignore::DeprecationWarning $(CORE)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -119,7 +119,9 @@ def hdf5_group(file: File, inner: str, kind: str, weight: str | None) -> Group:
                     lengths[scale] = max(n, lengths.get(scale, 0))
         arrays = {}
         for name, (array, attrs, scales) in found.items():
-            if not str(_plain(array.attrs.get("NAME"))).startswith(_BARE_DIMENSION):
+            if _is_bare(array) and (above := _inherited(root, array)) is not None:
+                array, attrs, paths[name] = above, _attrs(above), above.name
+            if not _is_bare(array):
                 shape = tuple(lengths.get(*own) for own in zip(scales, array.shape, strict=True))
                 values = Hdf5Values(file, kind, paths[name], array, shape)
                 filled = values.fill == DEFAULT_FILLS.get(values.dtype.str[1:])
@@ -131,6 +133,20 @@ def hdf5_group(file: File, inner: str, kind: str, weight: str | None) -> Group:
                 f"{file.where} has only coordinates at {group}.{_contents(root, file)}"
             )
         return Group(arrays, _attrs(root) | _attrs(root[group]), named)
+
+
+def _is_bare(array: Any) -> bool:
+    """Whether it only stands for a dimension, and has no values."""
+    return str(_plain(array.attrs.get("NAME"))).startswith(_BARE_DIMENSION)
+
+
+def _inherited(root: Any, dimension: Any) -> Any:
+    """A higher group's coordinate, for a dimension that some writers declare again in each."""
+    group, name = posixpath.split(dimension.name)
+    path = None if group == "/" else _nearest(root, posixpath.dirname(group), name)
+    if path is None or root[path].shape != dimension.shape:
+        return None
+    return _inherited(root, root[path]) if _is_bare(root[path]) else root[path]
 
 
 def _group_at(root: Any, inner: str, file: File) -> tuple[str, str | None]:
