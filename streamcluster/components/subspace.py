@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamcluster.components.lanczos import held_eigenpairs
 from streamcluster.components.moments import Moments
 from streamcluster.components.sparse import SparseAxes
 from streamcluster.engine.rows import Rows
@@ -97,6 +98,9 @@ def leading_eigenpairs(
     purpose = f"Finding {count:,} principal components of {d:,} columns"
     each = 3 * dtype.itemsize + 16 * rows.origin.is_sparse  # two tasks' sums in float64
     rows.require(size * d * each, purpose, "ask for fewer")
+    is_partial = rows.origin.is_sparse and size < most
+    if is_partial and (found := held_eigenpairs(rows, moments, scaling, count)):
+        return found
     shift = moments.mean.astype(np.promote_types(dtype, rows.dtype))
     covariance = _Covariance(shift, scaling.astype(dtype), moments.mass)
     error = ((moments.mean - shift) * scaling).astype(dtype)  # of a shift in float32

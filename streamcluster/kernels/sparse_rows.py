@@ -64,3 +64,23 @@ def add_transposed_product(
             value, own = np.float64(data[p]), total[indices[p]]
             for j in range(len(row)):
                 own[j] += value * row[j]
+
+
+@kernel("scores", "total")
+def add_gram_product(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    data: np.ndarray,
+    vector: np.ndarray,
+    scores: np.ndarray,
+    total: np.ndarray,
+) -> None:
+    """Add `X @ vector` to `scores`, and then `X.T @ scores` to `total`, reading each row once."""
+    for i in range(len(scores)):
+        # Unsigned places spare the test for negative ones, which takes half the time.
+        first, end, score = np.uint64(indptr[i]), np.uint64(indptr[i + 1]), scores[i]
+        for p in range(first, end):
+            score += data[p] * vector[np.uint32(indices[p])]
+        for p in range(first, end):
+            total[np.uint32(indices[p])] += data[p] * score
+        scores[i] = score

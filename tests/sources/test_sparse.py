@@ -205,3 +205,24 @@ def test_empty_rows_are_left_out_under_cosine(pca):
     assert model.n_left_out_ == empty.sum()
     assert np.array_equal(model.labels_ == -1, empty)
     assert np.array_equal(model.predict(matrix), model.labels_)
+
+
+@pytest.mark.parametrize("shape", [(300, 2500), (2600, 2100)])
+def test_components_of_like_variance_are_exact(shape):
+    rows = sparse.random_array(shape, density=0.01, format="csr", random_state=2)
+    weights = np.random.default_rng(0).integers(0, 3, shape[0])
+    ours = sc.PCA(8).fit(rows, sample_weight=weights)
+    exact = decomposition.PCA(8, svd_solver="arpack").fit(
+        rows[np.repeat(np.arange(shape[0]), weights)]
+    )
+    np.testing.assert_allclose(
+        ours.explained_variance_ratio_, exact.explained_variance_ratio_, rtol=1e-4
+    )
+    np.testing.assert_allclose(ours.components_ @ ours.components_.T, np.eye(8), atol=1e-9)
+    assert np.abs((ours.components_ * exact.components_).sum(axis=1))[:5].min() > 0.999
+
+
+def test_components_that_tie_are_all_found():
+    one_hot = sparse.csr_array((np.ones(600), (np.arange(600), np.arange(600) % 6)), (600, 3000))
+    found = sc.PCA(5).fit(one_hot)
+    np.testing.assert_allclose(found.explained_variance_ratio_, 0.2)

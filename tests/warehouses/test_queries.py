@@ -21,7 +21,7 @@ COMMON = {
     f"'{KEY}'::uuid": KEY,
     "'glad'::mood": "glad",
     "ARRAY[1, NULL]": [1, None],
-    "'2027-01-01 01:00+01'::timestamptz": datetime(2027, 1, 1, tzinfo=UTC),
+    "'2027-01-01 01:00:00+01'::timestamptz": datetime(2027, 1, 1, tzinfo=UTC),
     "'infinity'::timestamp": None,
     "'-infinity'::date": None,
     "'1 month 2 days 3 hours'::interval": timedelta(32, hours=3),
