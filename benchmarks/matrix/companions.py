@@ -20,13 +20,21 @@ from benchmarks.measure import cost
 from benchmarks.mixtures import planted
 
 
-def scipy_medians(X, k):
+def distance_to_medians(X, centers):
+    return cdist(X, centers, "cityblock").min(axis=1).sum()
+
+
+def scipy_medians(X, k, n_init):
     """No maintained library has k-medians: this is the loop that users write."""
-    centers, before = sk.kmeans_plusplus(X, k, random_state=0)[0], None
-    while not np.array_equal(centers, before):
-        labels, before = cdist(X, centers, "cityblock").argmin(axis=1), centers
-        centers = np.array([np.median(X[labels == j], axis=0) for j in range(k)])
-    return centers
+
+    def start(seed):
+        centers, before = sk.kmeans_plusplus(X, k, random_state=seed)[0], None
+        while not np.array_equal(centers, before):
+            labels, before = cdist(X, centers, "cityblock").argmin(axis=1), centers
+            centers = np.array([np.median(X[labels == j], axis=0) for j in range(k)])
+        return centers
+
+    return min(map(start, range(n_init)), key=partial(distance_to_medians, X))
 
 
 def companion_cells(data):
@@ -59,12 +67,13 @@ def companion_cells(data):
         )
     yield both("SpectralClustering, no gaps", spectral, 5, small, affinity="nearest_neighbors")
     yield both("SpectralEmbedding, 5,000 rows", embedding, 4, mid[:5000, :4], n_neighbors=20)
-    for rows in (tiny, mid[:100_000]):
+    # On the 500 rows, one start in four ends 9% above our cost.
+    for rows, n_init in (tiny, 3), (mid[:100_000], 1):
         yield Cell(
-            f"KMedians, {len(rows):,} rows (SciPy)",
+            f"KMedians, {len(rows):,} rows (SciPy, n_init={n_init})",
             lambda X=rows: sc.KMedians(5, random_state=0).fit(X).cluster_centers_,
-            partial(scipy_medians, rows, 5),
-            lambda centers, X=rows: cdist(X, centers, "cityblock").min(axis=1).sum(),
+            partial(scipy_medians, rows, 5, n_init),
+            partial(distance_to_medians, rows),
         )
     for rows in (tiny, small):
         yield Cell(
@@ -113,9 +122,10 @@ def mixture_cells(data):
         X, size = planted(n, d, k, 7)[0].astype("f8"), f"{n:,} x {d}"
         for shape in ("full", "diag"):
             # One start at the peer's usual tolerance ends well short of our likelihood.
-            effort = {"n_init": 5, "tol": 1e-4} if n == 500 else {}
+            effort = {"n_init": 5, "tol": 1e-4} if n == 500 else {"n_init": 3}
+            said = ", ".join(f"{name}={value}" for name, value in effort.items())
             yield both(
-                f"GaussianMixture, {shape}, {size}" + " (n_init=5, tol=1e-4)" * bool(effort),
+                f"GaussianMixture, {shape}, {size} ({said})",
                 (kinds[0], partial(kinds[1], **effort)),
                 k,
                 X,

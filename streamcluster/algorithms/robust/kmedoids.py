@@ -26,6 +26,7 @@ from streamcluster.sources.derived import unit_rows
 _CANDIDATE_VALUES = 1_000_000  # that each chunk may bring back
 _SAMPLE_VALUES = 2_457_600  # the sample has fewer rows above 1,024 columns
 _SAMPLE_BYTES = 32  # a value: the sample, in float64 too, and its index
+_WORTH_SHARING = 700  # rows; with fewer, threads mostly wait for each other's Python
 _FARTHEST = 1e37  # short of float32's greatest
 
 
@@ -57,10 +58,12 @@ def _search(
             return 0.0, (D @ weights).argmin(keepdims=True)
         return swap_medoids(D, weights, medoids), medoids
 
-    in_parallel(partial(fill, to_sample), sample.tiles(256), worthwhile=len(D) > 700)
+    is_large = len(D) > _WORTH_SHARING
+    in_parallel(partial(fill, to_sample), sample.tiles(256), is_large)
     del to_sample
     rows_at = Euclidean(sample.X, sample.X.dtype)
-    medoids = min(in_parallel(restart, range(settings.n_init)), key=lambda found: found[0])[1]
+    restarts = in_parallel(restart, range(settings.n_init), is_large)
+    medoids = min(restarts, key=lambda found: found[0])[1]
     members = members_of(D[medoids].argmin(axis=0), len(medoids))
     middles = [
         _middle(metric, sample.select(own), sample.X[m])
@@ -179,8 +182,8 @@ def _fit(rows: Rows, settings: KMedoidsParameters, loop: Loop) -> tuple[Clusteri
     n = rows.n_rows if is_complete(rows.n_rows, size) else size
     nbytes = n * (4 * n + _SAMPLE_BYTES * rows.n_features)
     rows.require(nbytes, f"Searching {n:,} rows for {k:,} medoids", "lower n_clusters")
-    sample = summarize(rows, k, size, loop).sample
-    medoids, middles = loop.once("swapping", lambda: _search(sample, settings, loop))
+    summary = summarize(rows, k, size, loop)
+    medoids, middles = loop.once("swapping", lambda: _search(summary.sample, settings, loop))
 
     def step(state: _State) -> _State:
         seen = rows.reduce(partial(_examine, metric, state.candidates, state.middles), _merge)
@@ -192,7 +195,8 @@ def _fit(rows: Rows, settings: KMedoidsParameters, loop: Loop) -> tuple[Clusteri
         best = first_least(seen.totals * np.r_[1 - 1e-7, np.ones(seen.totals.shape[1] - 1)])
         fall = history[-1] - seen.totals[each, best].sum()
         slow = seen.totals.shape[1] > 1 and fall <= settings.tol * history[-1]
-        if slow or len(history) > settings.max_iter:
+        # Swaps on a sample of all rows have already tried every candidate.
+        if slow or summary.complete or len(history) > settings.max_iter:
             return _State(state.candidates, state.middles, history, seen.numbers)
         chosen = state.candidates[each, best]
         near = np.where(np.isfinite(seen.gaps)[..., None], seen.near, chosen[:, None])
