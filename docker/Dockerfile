@@ -1,7 +1,7 @@
 # One image for the client, the scheduler and the workers. Build it from the project's root:
 #   docker build -f docker/Dockerfile -t streamcluster .
-# BASE may be any image that has useradd, and python (3.11 or later) with venv.
-ARG BASE=python:3.13-slim
+# BASE may be any image that has useradd, and python (3.14 or later) with venv.
+ARG BASE=python:3.14-slim
 
 FROM $BASE AS build
 WORKDIR /src

@@ -81,7 +81,7 @@ def reading(
     """Turn a failed read into an outage or, if it is one of the data's `faults`, its `message`."""
     try:
         yield
-    except (InputError, StorageError, MemoryError):
+    except InputError, StorageError, MemoryError:
         raise
     except Exception as error:  # each storage client and each codec has its own kind
         if remote:

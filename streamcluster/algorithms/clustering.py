@@ -27,7 +27,7 @@ class Clustering(NamedTuple):
     history: Any = ()  # the cost at each iteration
 
     @classmethod
-    def of(cls, centers: np.ndarray, tally: Any, labels: np.ndarray | None = None) -> "Clustering":
+    def of(cls, centers: np.ndarray, tally: Any, labels: np.ndarray | None = None) -> Clustering:
         sizes, masses, cost, ties = tally
         return cls(centers, sizes, masses, cost, ties, labels, history=[cost])
 

@@ -47,7 +47,7 @@ class Moments:
         """A sample variance's divisor. Weights count as repeats, unless they average below 1."""
         return self.mass - min(1, self.mass / self.count) if self.count > 1 else self.mass
 
-    def __add__(self, other: "Moments") -> "Moments":
+    def __add__(self, other: Moments) -> Moments:
         if not self.count or not other.count:
             return self if self.count else other
         mass = self.mass + other.mass
@@ -58,7 +58,7 @@ class Moments:
         offset = self.offset + share * step
         return Moments(self.count + other.count, mass, self.shift, offset, scatter)
 
-    def take(self, columns: np.ndarray) -> "Moments":
+    def take(self, columns: np.ndarray) -> Moments:
         """Of some columns, given by positions or a mask."""
         scatter = self.scatter[np.ix_(*[columns] * self.scatter.ndim)]
         return replace(

@@ -63,7 +63,7 @@ class Schedule(NamedTuple):
     seed: int
 
     @staticmethod
-    def of(n_rows: int, size: int, most_batches: int, seed: int) -> "Schedule":
+    def of(n_rows: int, size: int, most_batches: int, seed: int) -> Schedule:
         stretch = -(-n_rows // size)
         return Schedule(n_rows, stretch, max(1, min(stretch, most_batches)), seed)
 
@@ -120,7 +120,7 @@ class Batches:
         self.client: Any = rows.client
         self._known: dict[int, Block] = {}
 
-    def __enter__(self) -> "Batches":
+    def __enter__(self) -> Batches:
         return self
 
     def __exit__(self, *error: Any) -> None:

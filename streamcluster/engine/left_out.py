@@ -32,7 +32,7 @@ class LeftOut(NamedTuple):
     counts: np.ndarray  # by the codes of `REASONS`
 
     @classmethod
-    def of(cls, marks: list[Marks], n_rows: int) -> "LeftOut":
+    def of(cls, marks: list[Marks], n_rows: int) -> LeftOut:
         bits = np.zeros(-(-n_rows // 8), np.uint8)
         for start, own, _ in marks:
             bits[start // 8 :][: len(own)] |= own

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -14,8 +14,6 @@ from streamcluster.sources.base import Chunk
 from streamcluster.sources.sparse.rows import SparseRows
 from streamcluster.storage.checkpoints import Checkpoints
 
-S = TypeVar("S", bound=tuple[Any, ...])
-T = TypeVar("T")
 _SAVE_SECONDS = 1.0  # between saves of steps that read no storage
 _WRITE_RATE = 200e6  # bytes a second, to tell when recomputing beats saving
 
@@ -43,11 +41,11 @@ class Loop:
         self.prefix, self.quiet = prefix, quiet
         self.caller_measures = False  # it labels all rows anyway, so a fit may skip its last pass
 
-    def within(self, name: str) -> "Loop":
+    def within(self, name: str) -> Loop:
         """For a part of the fit that has stages and random numbers of its own."""
         return Loop(self.seed, self.checkpoints, self.callback, f"{self.prefix}{name} ", self.quiet)
 
-    def inner(self, name: str) -> "Loop":
+    def inner(self, name: str) -> Loop:
         """For brief work inside a step: nothing is saved or shown."""
         return Loop(self.seed, prefix=f"{self.prefix}{name} ", quiet=True)
 
@@ -58,7 +56,7 @@ class Loop:
     def rng(self, name: str) -> np.random.Generator:
         return np.random.default_rng(self.stream(name))
 
-    def once(self, name: str, compute: Callable[[], T]) -> T:
+    def once[T](self, name: str, compute: Callable[[], T]) -> T:
         """A stage of one step. A tuple comes back from a checkpoint as a list."""
         saved = self._begin(name)
         if saved is not None:
@@ -71,7 +69,9 @@ class Loop:
             self._save(name, [result])
         return result
 
-    def run(self, name: str, step: Callable[[S], S], state: S, every_step: bool = False) -> S:
+    def run[S: tuple[Any, ...]](
+        self, name: str, step: Callable[[S], S], state: S, every_step: bool = False
+    ) -> S:
         """Step a named tuple until its `done` is true.
 
         It is saved about once a second, or at `every_step`, and when the run is interrupted. A
@@ -93,7 +93,9 @@ class Loop:
                 self._save(name, current)
         return current
 
-    def resuming(self, rows: Rows, kinds: tuple[Any, ...], work: Callable[..., T], *args: Any) -> T:
+    def resuming[T](
+        self, rows: Rows, kinds: tuple[Any, ...], work: Callable[..., T], *args: Any
+    ) -> T:
         """`work(*args)`, whose first pass over the rows saves its progress if it takes long.
 
         That pass must depend only on the fit and on those `args` that are arrays or plain values.

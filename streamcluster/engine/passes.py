@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from functools import reduce
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from dask.task_spec import DataNode, Task, TaskRef
 
@@ -17,11 +17,10 @@ from streamcluster.engine.scheduling import as_task, on_threads, on_worker
 from streamcluster.engine.shipping import run_with
 from streamcluster.sources.base import Chunk, Place, Source
 
-T = TypeVar("T")
 _TASK_BYTES = 256 << 20  # a task reads at most this, so that progress shows and little is redone
 
 
-def fold(merge: Callable[[T, T], T], items: Iterable[T]) -> T:
+def fold[T](merge: Callable[[T, T], T], items: Iterable[T]) -> T:
     """Merge in a balanced binary tree, holding one result a level.
 
     Aligned groups of 2^i items are subtrees, so sums repeat bit for bit however the chunks are
@@ -40,7 +39,7 @@ def fold(merge: Callable[[T, T], T], items: Iterable[T]) -> T:
 
 def add_each(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
     """Merge tuples of sums and lists."""
-    return tuple(map(operator.add, a, b))
+    return tuple(map(operator.add, a, b, strict=True))
 
 
 def chunks_a_task(source: Source, threads: int) -> int:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from streamcluster.engine.memory import Budget
 from streamcluster.engine.passes import add_each, fold
@@ -13,7 +13,6 @@ from streamcluster.sources.base import Chunk
 from streamcluster.sources.memory import Decoded
 from streamcluster.sources.sparse.rows import SparseRows
 
-T = TypeVar("T")
 _Sums = tuple[Any, ...]
 _TASK_WORK = 15_000_000  # multiply-adds that repay starting a task
 _LEAST_ROWS = 4096  # that repay a further piece's own sums
@@ -57,7 +56,7 @@ def sum_in_pieces(function: Callable[[slice], _Sums], n: int, d: int, n_centers:
     return fold(add_each, in_parallel(task, range(0, len(parts), step)))
 
 
-def in_slices(function: Callable[[slice], T], n: int, work_each: int) -> list[T]:
+def in_slices[T](function: Callable[[slice], T], n: int, work_each: int) -> list[T]:
     """Share n things among the cores, for a function whose results do not depend on the split."""
     count = max(1, min(n, local_threads(), n * work_each // _TASK_WORK))
     return in_parallel(function, _slices(n, count))

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +25,6 @@ from streamcluster.sources.gaps import REASONS
 from streamcluster.sources.memory import Decoded
 from streamcluster.storage.unfinished import Unfinished
 
-T = TypeVar("T")
 _MOST_LABELS = 8_000_000  # kept for rows that are not, so that memory and graphs stay small
 _WORTH_SENDING = 2e10  # a third of a second here, against about as long to go to a worker and back
 _LARGE_SUMS = 16 << 20  # bytes, of which one for each level of a merge would be too many
@@ -43,7 +42,7 @@ def join(parts: list[tuple[np.ndarray, np.ndarray | None]], start: int = 0) -> C
     return Chunk(np.concatenate(X), None if weights[0] is None else np.concatenate(weights), start)
 
 
-def _listed(function: Callable[[Chunk], T], chunk: Chunk) -> list[T]:
+def _listed[T](function: Callable[[Chunk], T], chunk: Chunk) -> list[T]:
     return [function(chunk)]
 
 
@@ -84,7 +83,7 @@ class Rows:
         self.source: Source = kept if self._cache is None else self._cache  # of the next pass
         self.n_rows, self._reads_input = kept.n_rows, True
 
-    def __enter__(self) -> "Rows":
+    def __enter__(self) -> Rows:
         return self
 
     def __exit__(self, *error: Any) -> None:
@@ -104,7 +103,7 @@ class Rows:
         self.left_out, self._counted, self.budget.held = left_out, True, self._held_before
         self._start_from(Kept(self.origin, left_out))
 
-    def attempt(self, work: Callable[[], T]) -> T:
+    def attempt[T](self, work: Callable[[], T]) -> T:
         """Run work that makes passes, and once more if the first finds rows to leave out.
 
         Input without gaps thus pays nothing for counting them.
@@ -168,7 +167,7 @@ class Rows:
                 f"{self.budget.limit / 1e9:.3g} GB. Raise that, or {remedy}."
             )
 
-    def reduce(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T]) -> T:
+    def reduce[T](self, function: Callable[[Chunk], T], merge: Callable[[T, T], T]) -> T:
         """One pass: apply a function to every chunk, and merge the results in chunk order."""
         source, unfinished, self.unfinished = self.source, self.unfinished, None
         if unfinished is not None and unfinished.state is not None and self._is_filling:
@@ -205,7 +204,9 @@ class Rows:
         if isinstance(source, Cache):
             self.source, self._reads_input = source.filled(), False
 
-    def accumulate(self, function: Callable[[Chunk, T | None], T], merge: Callable[[T, T], T]) -> T:
+    def accumulate[T](
+        self, function: Callable[[Chunk, T | None], T], merge: Callable[[T, T], T]
+    ) -> T:
         """As `reduce`, for results too large to make for every chunk: a task adds to its own.
 
         Unlike the others, such sums differ in their last bits with the number of threads.
@@ -243,13 +244,13 @@ class Rows:
         self._count_pass(self._reads_input)
         return self.source
 
-    def compute(self, function: Callable[[], T], work: float) -> T:
+    def compute[T](self, function: Callable[[], T], work: float) -> T:
         """Work on a sample: on a worker, if there is one and so many multiply-adds repay that."""
         if self.client is None or work < _WORTH_SENDING:
             return function()
         return on_one_worker(self.client, function)
 
-    def reduce_input(
+    def reduce_input[T](
         self,
         function: Callable[[Chunk], T],
         merge: Callable[[T, T], T],
@@ -276,7 +277,7 @@ class Rows:
             return Pass(source, function, merge).run(self.client, threads)
         return run_in_rounds(source, function, merge, self.client, threads, unfinished)
 
-    def collect(self, function: Callable[[Chunk], T]) -> list[T]:
+    def collect[T](self, function: Callable[[Chunk], T]) -> list[T]:
         """One pass: every chunk's result, in order."""
         return self.reduce(partial(_listed, function), operator.add)
 
@@ -317,7 +318,7 @@ class Rows:
         self.collect(lambda chunk: np.copyto(out[chunk.start :][: len(chunk.X)], function(chunk)))
         return out
 
-    def derive(self, function: Callable[[Chunk], np.ndarray], width: int, dtype: Any) -> "Rows":
+    def derive(self, function: Callable[[Chunk], np.ndarray], width: int, dtype: Any) -> Rows:
         """After a first pass: the rows that a function makes of these, kept too if they fit."""
         mapped = Mapped(Cut(self.source, width * np.dtype(dtype).itemsize), function, width, dtype)
         child = Rows(mapped, self.budget, labels=self.keeps_labels)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
@@ -19,7 +19,6 @@ from streamcluster.errors import ClusterError, redact
 from streamcluster.private import run_graph
 from streamcluster.sources.base import imported
 
-T = TypeVar("T")
 WITHOUT_WORKERS = 300  # seconds to wait for workers to be started or replaced
 _inside = threading.local()
 _joined: dict[tuple[int, str], Any] = {}  # clients by process and address
@@ -84,7 +83,7 @@ def local_threads() -> int:
     return dask.config.get("num_workers", None) or CPU_COUNT
 
 
-def as_task(function: Callable[..., T], *args: Any) -> T:
+def as_task[T](function: Callable[..., T], *args: Any) -> T:
     """Call a function so that any passes it makes stay on its own thread."""
     before, _inside.task = getattr(_inside, "task", False), True
     try:
@@ -106,7 +105,7 @@ def on_threads(graph: dict[Any, Any], keys: Any, threads: int, width: int | None
     the last one and what follows, since waking a thread can take as long as a task."""
     pool, submitted = _pool(threads), itertools.count(1)
 
-    def submit(function: Callable[..., T], *args: Any) -> Future[T]:
+    def submit[T](function: Callable[..., T], *args: Any) -> Future[T]:
         if width is None or width > min(threads, next(submitted)):
             with suppress(RuntimeError):  # pools close when the main thread ends
                 return pool.submit(contextvars.copy_context().run, function, *args)
@@ -157,7 +156,7 @@ def on_cluster(
                         "The cluster's workers are all lost, or paused for lack of memory."
                     )
         return result.result()
-    except (CancelledError, CommClosedError):
+    except CancelledError, CommClosedError:
         raise ClusterError(
             "The connection to the scheduler was lost, or the work was cancelled."
         ) from None
@@ -170,7 +169,7 @@ def on_cluster(
             future.release()
 
 
-def in_parallel(
+def in_parallel[T](
     function: Callable[[Any], T], items: Iterable[Any], worthwhile: bool = True
 ) -> list[T]:
     """Map over things in this process's memory, on its threads."""

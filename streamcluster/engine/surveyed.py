@@ -22,7 +22,7 @@ class Surveyed(Derived):
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_chunks": None, "left_out": None, "moments": None}
 
-    def surveyed(self) -> "Surveyed | None":
+    def surveyed(self) -> Surveyed | None:
         return self if self.is_done else None
 
     @property

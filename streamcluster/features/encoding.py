@@ -148,11 +148,11 @@ class Features:
         )
 
     @classmethod
-    def of(cls, stored: dict[str, Any]) -> "Features":
+    def of(cls, stored: dict[str, Any]) -> Features:
         columns = [Feature(**column) for column in stored["columns"]]
         return cls(**{**stored, "columns": columns, "dropped": dict(stored["dropped"])})
 
-    def following(self, renaming: Renaming, present: Collection[str]) -> "Features":
+    def following(self, renaming: Renaming, present: Collection[str]) -> Features:
         """Under the names that a table with the `present` columns has for them."""
         if not (moves := renaming.moves(self.given, present)):
             return self
@@ -170,7 +170,7 @@ class Features:
             considered=[*map(new, self.considered)],
         )
 
-    def read_with(self, options: TableOptions) -> "Features":
+    def read_with(self, options: TableOptions) -> Features:
         """With those settings that may differ from table to table."""
         more = sorted(set(options.missing_values).difference(self.missing_values))
         changes: dict[str, Any] = {"missing_values": [*self.missing_values, *more]} if more else {}
@@ -280,7 +280,7 @@ class Records(NamedTuple):
     numbers: np.ndarray  # (`NUMERIC` columns, rows), as `Features.numbers_of` gives them
     codes: np.ndarray  # (categories, rows)
 
-    def take(self, which: np.ndarray) -> "Records":
+    def take(self, which: np.ndarray) -> Records:
         return Records(self.raw.take(which), self.numbers.take(which, 1), self.codes.take(which, 1))
 
 
@@ -340,7 +340,7 @@ class Featured(Derived):
         """That of its column in this table."""
         return self.table.types[self._found[feature.name][0]]
 
-    def featured(self) -> "Featured":
+    def featured(self) -> Featured:
         return self
 
     def change(self, chunk: Chunk, index: int, given: Given) -> Chunk:

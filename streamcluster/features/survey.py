@@ -39,11 +39,11 @@ class Drawn(NamedTuple):
     text_bytes: int
 
     @staticmethod
-    def of(records: pa.Table) -> "Drawn":
+    def of(records: pa.Table) -> Drawn:
         texts = (c for c in records.columns if text.is_text(c.type) or text.is_binary(c.type))
         return Drawn(records, sum(pc.sum(pc.binary_length(c)).as_py() or 0 for c in texts))
 
-    def merged(self, later: "Drawn") -> "Drawn | None":
+    def merged(self, later: Drawn) -> Drawn | None:
         nbytes = self.text_bytes + later.text_bytes
         if nbytes > _DRAWN_BYTES:
             return None
@@ -66,7 +66,7 @@ class Survey(NamedTuple):
     sample: pa.Table
     drawn: Drawn | None = None
 
-    def merged(self, later: "Survey") -> "Survey":
+    def merged(self, later: Survey) -> Survey:
         tallies = {name: tally + later.tallies[name] for name, tally in self.tallies.items()}
         sample = _joined(self.sample, later.sample)
         drawn = self.drawn and later.drawn and self.drawn.merged(later.drawn)

@@ -56,7 +56,7 @@ class Tally:
         values = self.values(missing) or {""}
         return all(value.lower() in text.TRUTHS for value in values)
 
-    def __add__(self, later: "Tally") -> "Tally":
+    def __add__(self, later: Tally) -> Tally:
         levels = None if self.levels is None or later.levels is None else self.levels + later.levels
         return Tally(
             self.kind if self.present else later.kind,

@@ -52,7 +52,7 @@ def _checked_init(init: Any) -> Any:
         return init
     try:
         centers = np.array(init, np.float64, order="C")
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         names = ", ".join(map(repr, SEEDINGS))
         raise InputError(f"init must be {names} or an array of centres; got {init!r}.") from None
     if not np.isfinite(centers).all():

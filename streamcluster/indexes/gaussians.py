@@ -26,7 +26,7 @@ class Mixture(NamedTuple):
     means: np.ndarray  # (k, d)
     covariances: np.ndarray  # (k, d, d) if full, (1, d, d) if tied, and else (k, d)
 
-    def take(self, which: np.ndarray) -> "Mixture":
+    def take(self, which: np.ndarray) -> Mixture:
         shared = len(self.covariances) == 1
         covariances = self.covariances if shared else self.covariances[which]
         return Mixture(self.weights[which], self.means[which], covariances)
@@ -53,7 +53,7 @@ class Moments(NamedTuple):
     products: np.ndarray  # (k, d, d), or their diagonals
 
     @classmethod
-    def of(cls, packed: np.ndarray, d: int, diagonal: bool) -> "Moments":
+    def of(cls, packed: np.ndarray, d: int, diagonal: bool) -> Moments:
         """From what `moments_of` gave, or a sum of such."""
         if diagonal:
             return cls(packed[:, 0, 0], packed[:, 1, :d], packed[:, 2, :d])

@@ -26,7 +26,7 @@ def between(function: Callable[..., Any], A: np.ndarray, B: np.ndarray, name: st
     """A user's function of two arrays of rows, or else of two single rows, for every pair."""
     try:
         probe = np.shape(function(A[:1].repeat(2, axis=0), B[:1].repeat(3, axis=0)))
-    except (ValueError, TypeError, IndexError):
+    except ValueError, TypeError, IndexError:
         probe = ()
     values = np.array(
         function(A, B) if probe == (2, 3) else _cdist(A, B, function), np.float64, order="C"

@@ -16,11 +16,11 @@ class Sums(NamedTuple):
     n_features: int
 
     @staticmethod
-    def zeros(k: int, d: int) -> "Sums":
+    def zeros(k: int, d: int) -> Sums:
         return Sums(np.zeros((k, d + -d % 4 + 8)), d)
 
     @staticmethod
-    def none() -> "Sums":
+    def none() -> Sums:
         return Sums(np.empty((0, 0)), 0)
 
     @property
@@ -45,13 +45,13 @@ class Sums(NamedTuple):
     def cost(self) -> float:
         return max(0.0, float(self.costs.sum()))
 
-    def __add__(self, other: Any) -> "Sums":  # type: ignore[override]
+    def __add__(self, other: Any) -> Sums:  # type: ignore[override]
         return Sums(self.table + other.table, self.n_features)
 
-    def __sub__(self, other: "Sums") -> "Sums":
+    def __sub__(self, other: Sums) -> Sums:
         return Sums(self.table - other.table, self.n_features)
 
-    def copy(self) -> "Sums":
+    def copy(self) -> Sums:
         return Sums(self.table.copy(), self.n_features)
 
     def without_pulls(self) -> np.ndarray:

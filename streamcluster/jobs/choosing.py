@@ -52,7 +52,7 @@ class Room(NamedTuple):
     boundaries: dict[int, list[float]]  # within each segment that the last run found `split`
 
     @classmethod
-    def after(cls, last: dict[str, Any] | None) -> "Room":
+    def after(cls, last: dict[str, Any] | None) -> Room:
         added = ((last or {}).get("choice") or {}).get("added_segments", [])
         details = {
             own["segment"]: own.get("split_detail") for own in (last or {}).get("segments", [])

@@ -53,7 +53,7 @@ def summary_of(run: Location) -> dict[str, Any]:
         summary = json.loads((run / "summary.json").read())
         if _Summary.model_validate(summary).run == run.name and date_of(summary):
             return summary
-    except (TypeError, ValueError, IsADirectoryError):
+    except TypeError, ValueError, IsADirectoryError:
         pass
     raise damaged(run, "its summary.json is not what streamcluster wrote")
 
@@ -107,7 +107,7 @@ def _is_complete(array: Location) -> bool:
         step = metadata["chunk_grid"]["configuration"]["chunk_shape"][0]
         across = "/0" * (len(metadata["shape"]) - 1)
         chunks = {f"c/{i}{across}" for i in range(-(-metadata["shape"][0] // step))}
-    except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError):
+    except FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError:
         return False
     return chunks <= set(array.files())
 
@@ -123,7 +123,7 @@ def _is_whole_map(group: Location, arrays: list[str]) -> bool:
             )
             chunks = (".".join(map(str, place)) or "0" for place in itertools.product(*grid))
             wanted |= {f"{name}/{file}" for file in (".zarray", ".zattrs", *chunks)}
-    except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError):
+    except FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError:
         return False
     return bool(arrays) and wanted <= set(group.files())
 

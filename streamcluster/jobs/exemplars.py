@@ -27,12 +27,12 @@ class Nearest(NamedTuple):
     columns: Any  # an Arrow table of the id and the carried columns, or None
     values: Any = None  # (rows, columns) in the input's units, for the report
 
-    def take(self, which: np.ndarray) -> "Nearest":
+    def take(self, which: np.ndarray) -> Nearest:
         columns = None if self.columns is None else self.columns.take(which)
         values = None if self.values is None else self.values[which]
         return Nearest(self.labels[which], self.distances[which], self.rows[which], columns, values)
 
-    def renumbered(self, numbers: np.ndarray) -> "Nearest":
+    def renumbered(self, numbers: np.ndarray) -> Nearest:
         labels = numbers[self.labels]
         return self._replace(labels=labels).take(np.argsort(labels, kind="stable"))
 

@@ -24,7 +24,7 @@ class Standing(NamedTuple):
     is_backfill: bool
 
     @classmethod
-    def of(cls, folder: RunFolder, day: date) -> "Standing":
+    def of(cls, folder: RunFolder, day: date) -> Standing:
         current = folder.current()
         last, runs = earlier.summary_of(current) if current else None, folder.stored()
         if not last or day >= date_of(last):

@@ -44,7 +44,7 @@ class Totals(NamedTuple):
     nearest: Any = None  # the exemplars
     described: Any = None  # as `Described.totals` gives them
 
-    def reordered(self, order: np.ndarray) -> "Totals":
+    def reordered(self, order: np.ndarray) -> Totals:
         """Without noise. The sums are moved in place."""
         for own in spans(self.sums.shape[1], len(order)):
             self.sums[:, own] = self.sums[order, own]
@@ -57,7 +57,7 @@ class Totals(NamedTuple):
 
 
 def _added(a: list[np.ndarray] | None, b: list[np.ndarray] | None) -> list[np.ndarray] | None:
-    return list(map(operator.add, a, b)) if a and b else b
+    return list(map(operator.add, a, b, strict=True)) if a and b else b
 
 
 class _Labelling:
@@ -154,12 +154,12 @@ class _Labelling:
         return Totals(sizes, 0.0, sums, sizes.copy(), 0, left_out, columns, [], None, given, [])
 
     def merge(self, a: Totals, b: Totals) -> Totals:
-        columns = list(map(operator.add, a.columns, b.columns))
+        columns = list(map(operator.add, a.columns, b.columns, strict=True))
         sample, ends = self.strata.merge(a.sample, b.sample), self.writer.merge(a.ends, b.ends)
         given = None if self.view is None else a.given + b.given
         rest = columns, sample, ends, given, self.exemplars.merge(a.nearest, b.nearest)
         sums = np.add(a.sums, b.sums, out=a.sums if self.in_place else None)
-        counts = map(operator.add, a[3:6], b[3:6])
+        counts = map(operator.add, a[3:6], b[3:6], strict=True)
         described = _added(a.described, b.described)
         return Totals._make([a.sizes + b.sizes, a.cost + b.cost, sums, *counts, *rest, described])
 

@@ -17,7 +17,7 @@ class Keys(NamedTuple):
     rows: np.ndarray
 
     @classmethod
-    def of(cls, segments: np.ndarray, distances: np.ndarray, rows: np.ndarray) -> "Keys":
+    def of(cls, segments: np.ndarray, distances: np.ndarray, rows: np.ndarray) -> Keys:
         distances = np.where(np.isnan(distances), np.inf, distances)  # of rows left out
         with np.errstate(over="ignore"):
             bits = (distances.astype(np.float32) + np.float32(0)).view(np.int32)  # without -0
@@ -28,7 +28,7 @@ class Keys(NamedTuple):
     def segments(self) -> np.ndarray:
         return self.coarse >> 32
 
-    def take(self, places: np.ndarray) -> "Keys":
+    def take(self, places: np.ndarray) -> Keys:
         return Keys._make(own[places] for own in self)
 
     def order(self) -> np.ndarray:
@@ -40,7 +40,7 @@ class Keys(NamedTuple):
             order[tied] = order[tied][np.lexsort(self.take(order[tied])[::-1])]
         return order
 
-    def count_up_to(self, keys: "Keys") -> np.ndarray:
+    def count_up_to(self, keys: Keys) -> np.ndarray:
         """For each of `keys`, how many of these, which are in order, do not exceed it."""
         counts = np.searchsorted(self.coarse, keys.coarse, "right")
         tied = np.flatnonzero((counts > 0) & (np.append(0, self.coarse)[counts] == keys.coarse))

@@ -21,7 +21,7 @@ class Column(NamedTuple):
     kind: str  # number, date or category
     values: np.ndarray
 
-    def take(self, rows: np.ndarray) -> "Column":
+    def take(self, rows: np.ndarray) -> Column:
         return Column(self.kind, self.values[rows])
 
 

@@ -30,7 +30,7 @@ class Tree(NamedTuple):
     label: int
     right: float  # the weight of the rows with which it agrees
     cut: Cut | None = None
-    branches: tuple["Tree", ...] = ()  # where the cut holds, and where it does not
+    branches: tuple[Tree, ...] = ()  # where the cut holds, and where it does not
 
     def leaves(self) -> Iterator[tuple[int, Path]]:
         if self.cut is None:

@@ -24,7 +24,7 @@ class Segmentation(NamedTuple):
     finish: Callable[[], Fit] | None = None  # if the fit's sizes and cost are left to the labelling
     choice: dict[str, Any] | None = None  # what `n_clusters: auto` saw
     splits: dict[int, dict[str, Any]] | None = None  # each `split_detail`, by position
-    doubt: "Doubt | None" = None  # if it was fitted to a table's drawn rows alone
+    doubt: Doubt | None = None  # if it was fitted to a table's drawn rows alone
 
 
 class Doubt(NamedTuple):

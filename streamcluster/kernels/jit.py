@@ -96,7 +96,7 @@ def _compile(function: Any, overwrites: tuple[str, ...], args: tuple[Any, ...]) 
             if load_compiled(cached := numba.njit(cache=True, **options)(twin), signature):
                 return cached
             return numba.njit([signature], cache=True, **options)(twin)
-        except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
+        except RuntimeError, OSError, EOFError, pickle.UnpicklingError:
             # No folder is writable, or the cache is damaged.
             return numba.njit([signature], **options)(twin)
 

@@ -39,7 +39,7 @@ class RowResults(NamedTuple):
     top_labels: np.ndarray | None = None  # each row's nearest segments
     top_distances: np.ndarray | None = None
 
-    def part(self, rows: slice) -> "RowResults":
+    def part(self, rows: slice) -> RowResults:
         return RowResults._make(None if own is None else own[rows] for own in self)
 
 

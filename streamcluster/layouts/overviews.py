@@ -45,7 +45,7 @@ class Axis(NamedTuple):
             )
         return date_at(self.values, at, self.attrs) or str(value)
 
-    def every(self, step: int) -> "Axis":
+    def every(self, step: int) -> Axis:
         return self._replace(values=self.values[::step])
 
 

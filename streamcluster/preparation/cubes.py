@@ -82,7 +82,7 @@ class CubeColumns(Step):
     def titles(self) -> list[str] | None:
         return None if self.width > MOST_NAMES else [*map(self.grid.title, self.columns.tolist())]
 
-    def positions_in(self, other: "CubeColumns") -> np.ndarray:
+    def positions_in(self, other: CubeColumns) -> np.ndarray:
         """Where the other has each of these columns; -1 where it does not."""
         places = np.full(other.grid.width + 1, -1)
         places[other.columns] = np.arange(other.width)

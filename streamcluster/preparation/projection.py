@@ -110,7 +110,7 @@ class Projection(Step):
             raise _would_be_dense(name)
         return partial(_scaled, self.scaling)
 
-    def of_columns(self, columns: np.ndarray) -> "Projection":
+    def of_columns(self, columns: np.ndarray) -> Projection:
         """For rows that have only these. The others are taken to be at their means."""
         parts = self._parts()
         given = {name: own[..., columns] for name, own in parts.items() if "given" in _FORMS[name]}

@@ -60,7 +60,7 @@ class Preparation(NamedTuple):
     steps: tuple[Step, ...]
 
     @classmethod
-    def fit(cls, source: Source, request: Request) -> tuple["Preparation", Source]:
+    def fit(cls, source: Source, request: Request) -> tuple[Preparation, Source]:
         steps = []
         for kind in STEPS:
             if (fitted := kind.fit(source, request)) is not None:
@@ -69,7 +69,7 @@ class Preparation(NamedTuple):
         return cls(tuple(steps)), source
 
     @classmethod
-    def restore(cls, content: dict[str, Any], settings: Any, shapes: Shapes) -> "Preparation":
+    def restore(cls, content: dict[str, Any], settings: Any, shapes: Shapes) -> Preparation:
         return cls(tuple(filter(None, (kind.restore(content, settings, shapes) for kind in STEPS))))
 
     @property
@@ -102,7 +102,7 @@ class Preparation(NamedTuple):
     def column_titles(self) -> list[str] | None:
         return self.steps[0].titles()
 
-    def shared_columns(self, earlier: "Preparation") -> np.ndarray | None:
+    def shared_columns(self, earlier: Preparation) -> np.ndarray | None:
         """For arrays and cubes: where these rows have each of the earlier columns, or -1.
 
         None if they can only be matched by position.
@@ -112,10 +112,10 @@ class Preparation(NamedTuple):
         own, theirs = self.column_titles(), earlier.column_titles()
         return None if own is None or theirs is None else positions_of(theirs, own)
 
-    def with_features(self, features: Any) -> "Preparation":
+    def with_features(self, features: Any) -> Preparation:
         return Preparation((TableColumns(features), *self.steps[1:]))
 
-    def after_columns(self) -> "Preparation":
+    def after_columns(self) -> Preparation:
         return Preparation(self.steps[1:])
 
     def stored(self) -> dict[str, Any]:

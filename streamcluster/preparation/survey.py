@@ -39,7 +39,7 @@ class _Findings(NamedTuple):
     n_seen: int  # by the fullest parts
     moments: Any  # of those parts
 
-    def merge(self, other: "_Findings") -> "_Findings":
+    def merge(self, other: _Findings) -> _Findings:
         best = max(self.n_seen, other.n_seen)
         first, *rest = [own.moments for own in (self, other) if own.n_seen == best]
         moments = first + rest[0] if rest and first is not None else first

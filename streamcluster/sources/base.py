@@ -35,7 +35,7 @@ class Chunk(NamedTuple):
     numbers: np.ndarray | None = None  # of its rows, if some between them were dropped
     given: np.ndarray | None = None  # its rows before `standardize` and `pca`; dropped likewise
 
-    def part(self, start: int, stop: int) -> "Chunk":
+    def part(self, start: int, stop: int) -> Chunk:
         weights = None if self.weights is None else self.weights[start:stop]
         numbers = None if self.numbers is None else self.numbers[start:stop]
         return Chunk(self.X[start:stop], weights, self.start + start, numbers=numbers)
@@ -43,7 +43,7 @@ class Chunk(NamedTuple):
     def row_numbers(self) -> np.ndarray:
         return self.start + np.arange(len(self.X)) if self.numbers is None else self.numbers
 
-    def kept(self) -> "Chunk":
+    def kept(self) -> Chunk:
         """Without the rows that are left out."""
         if self.left_out is None:
             return self
@@ -58,15 +58,15 @@ class Chunk(NamedTuple):
         """Results for the `kept` rows as results for all."""
         return values if self.left_out is None else spread(values, self.left_out == 0)
 
-    def map(self, function: Callable[["Chunk"], np.ndarray], none: np.ndarray) -> np.ndarray:
+    def map(self, function: Callable[[Chunk], np.ndarray], none: np.ndarray) -> np.ndarray:
         """A result for each row. `none` stands for the function's result if no row is kept."""
         kept = self.kept()
         return self.spread(function(kept) if kept.X.shape[0] else none)
 
-    def tiles(self, size: int) -> Iterator["Chunk"]:
+    def tiles(self, size: int) -> Iterator[Chunk]:
         return (self.part(start, start + size) for start in range(0, len(self.X), size))
 
-    def select(self, which: Any) -> "Chunk":
+    def select(self, which: Any) -> Chunk:
         """By positions, a mask or a slice."""
         weights = None if self.weights is None else np.ascontiguousarray(self.weights[which])
         return Chunk(contiguous(self.X[which]), weights, 0)

@@ -47,7 +47,7 @@ def files_below(where: Location) -> tuple[Listing, set[str]]:
 
     def may_match(path: str) -> bool:
         fixed = pattern[: pattern.index("**")] if "**" in pattern else pattern
-        return all(map(fnmatchcase, path.split("/"), fixed))
+        return all(map(fnmatchcase, path.split("/"), fixed, strict=False))
 
     if not where.is_local:
         listing = where.fs.find(root, detail=True)

@@ -34,7 +34,7 @@ class Header(NamedTuple):
     version: str | None
 
     @classmethod
-    def at(cls, where: Location) -> "Header":
+    def at(cls, where: Location) -> Header:
         with _reading(where):
             info = where.info()
             head = io.BytesIO(where.read(0, min(info["size"] or _HEADER_BYTES, _HEADER_BYTES)))

@@ -36,7 +36,7 @@ class Packing:
     scaled_by: tuple[str, tuple[float, ...]] | None = None  # an array of factors, and its nodata
 
     @classmethod
-    def of(cls, attrs: Mapping[str, Any], dtype: np.dtype, name: str) -> "Packing":
+    def of(cls, attrs: Mapping[str, Any], dtype: np.dtype, name: str) -> Packing:
         unsigned = attrs.get("_Unsigned")
         unsigned = unsigned.decode() if isinstance(unsigned, bytes) else str(unsigned)
         return cls(
@@ -47,10 +47,10 @@ class Packing:
             _factor(attrs, "add_offset", 0, name),
         ).quantized(attrs, dtype, name)
 
-    def with_nodata(self, *marks: float) -> "Packing":
+    def with_nodata(self, *marks: float) -> Packing:
         return replace(self, nodata=tuple(dict.fromkeys((*self.nodata, *marks))))
 
-    def quantized(self, attrs: Mapping[str, Any], dtype: np.dtype, name: str) -> "Packing":
+    def quantized(self, attrs: Mapping[str, Any], dtype: np.dtype, name: str) -> Packing:
         """With the scheme of satellite embeddings, if `attrs` declare one for this dtype."""
         if not is_quantized(attrs, self.stored or dtype):
             return self
@@ -76,7 +76,7 @@ class Packing:
             "and per_pixel_scale with an array_name. Decode it to floats first."
         )
 
-    def limited(self, attrs: Mapping[str, Any], dtype: np.dtype) -> "Packing":
+    def limited(self, attrs: Mapping[str, Any], dtype: np.dtype) -> Packing:
         """With CF's valid range, if it is of the stored kind: one in other units would mask all."""
         ends = np.ravel(attrs.get("valid_range", ())).tolist()
         if len(ends) != 2:

@@ -67,7 +67,7 @@ def _each(request: Callable[[str], Awaitable[Any]], keys: list[str]) -> list[Any
 def _stat(path: str) -> Entry:
     try:
         status = os.stat(path)
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
     return status.st_size, f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
 

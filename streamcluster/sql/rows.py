@@ -79,7 +79,7 @@ class Row(NamedTuple):
                 terms.append(at.looked_up(part.value, squares.sum(axis=2)))
         return total(terms)
 
-    def rescaled(self, origin: np.ndarray, scaling: np.ndarray | float = 1.0) -> "Row":
+    def rescaled(self, origin: np.ndarray, scaling: np.ndarray | float = 1.0) -> Row:
         parts = []
         for part, (start, factor) in self._along(np.stack(np.broadcast_arrays(origin, scaling))):
             if part.levels is None:
@@ -89,7 +89,7 @@ class Row(NamedTuple):
                 parts.append(Part(part.value, (part.levels - start) * factor))
         return Row(self.query, parts)
 
-    def projected(self, step: Projection) -> "Row":
+    def projected(self, step: Projection) -> Row:
         row = self.rescaled(step.origin, step.scaling)
         if step.pca_components is None:
             return row

@@ -25,7 +25,7 @@ def is_archive(where: Location, kind: str) -> bool:
     """Whether we wrote this file, by its first bytes. The rest may be damaged."""
     try:
         head = b"" if where.info()["type"] == "directory" else where.head(512)
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+    except FileNotFoundError, NotADirectoryError, IsADirectoryError:
         return False
     return bool(re.match(_START % kind.encode(), head, re.DOTALL))
 
@@ -66,7 +66,7 @@ def read_archive(where: Location, kind: str) -> dict[str, Any]:
         if (where.info()["size"] or 0) > _LARGE and not is_archive(where, kind):
             raise InputError(f"{where} is not a streamcluster {kind}.")
         stored = where.read()
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+    except FileNotFoundError, NotADirectoryError, IsADirectoryError:
         raise InputError(f"There is no {kind} at {where}.") from None
     try:
         with np.lib.npyio.NpzFile(io.BytesIO(stored), allow_pickle=False) as file:

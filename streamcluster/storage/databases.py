@@ -26,7 +26,7 @@ def identifier(*names: str) -> str:
     return ".".join('"' + name.replace('"', '""') + '"' for name in names)
 
 
-def database_at(where: Any) -> "Database | None":
+def database_at(where: Any) -> Database | None:
     """The database that a URL, a libpq connection string or a path names. None for all else."""
     if isinstance(where, Database):
         return where
@@ -86,7 +86,7 @@ class Database:
         failures: tuple[type[Exception], ...] = (Error, *others)
         try:
             yield
-        except (InputError, StorageError):
+        except InputError, StorageError:
             raise
         except failures as error:
             state = f"SQLSTATE: {getattr(error, 'sqlstate', None)} {error}"
@@ -116,7 +116,7 @@ class PostgreSQL(Database):
     )
 
     @classmethod
-    def of_url(cls, rest: str) -> "PostgreSQL":
+    def of_url(cls, rest: str) -> PostgreSQL:
         """From what follows "://". People leave "@", "/" and "%" in passwords unescaped."""
         if not (found := _URL_PARTS.fullmatch(rest)):  # libpq would quote it, password and all
             raise InputError(
@@ -134,7 +134,7 @@ class PostgreSQL(Database):
         return cls(f"postgresql://{place}", f"postgresql://{place}?{tail}", tuple(secrets))
 
     @classmethod
-    def of_pairs(cls, text: str) -> "PostgreSQL":
+    def of_pairs(cls, text: str) -> PostgreSQL:
         """From "host=... dbname=... password=..."."""
         if _PAIR.sub("", text).strip():  # libpq would quote the stray word: half a password
             raise InputError(
@@ -194,7 +194,7 @@ class DuckDB(Database):
     _passing = r"Could not set lock|Conflict|No space left|Permission denied|Out of Memory"
 
     @classmethod
-    def of_path(cls, path: str) -> "DuckDB":
+    def of_path(cls, path: str) -> DuckDB:
         return cls(os.path.abspath(os.path.expanduser(path)))
 
     def _check_closed(self) -> None:

@@ -48,7 +48,7 @@ class Location:
     path: str
 
     @classmethod
-    def of(cls, where: "str | os.PathLike[str] | Location") -> "Location":
+    def of(cls, where: str | os.PathLike[str] | Location) -> Location:
         if isinstance(where, Location):
             return where
         try:
@@ -88,7 +88,7 @@ class Location:
         """With links followed."""
         return os.path.realpath(self.path) if self.is_local else self.path
 
-    def __truediv__(self, name: str) -> "Location":
+    def __truediv__(self, name: str) -> Location:
         return Location(self.fs, f"{self.path.rstrip('/')}/{name}")
 
     def __repr__(self) -> str:
@@ -254,7 +254,7 @@ class Location:
         """Each item's result. Requests to a server wait at the same time."""
         return list(map(request, items)) if self.is_local else _each(request, items)
 
-    def copy_files(self, names: list[str], target: "Location") -> None:
+    def copy_files(self, names: list[str], target: Location) -> None:
         """Of this folder, to the same names in another."""
 
         def copy(name: str) -> None:
@@ -270,7 +270,7 @@ class Location:
             files = [Path(self.path, name) for name in names]
             _each(_sync, [*files, *{file.parent for file in files}])
 
-    def move_folder(self, target: "Location") -> None:
+    def move_folder(self, target: Location) -> None:
         """A local folder is flushed to disk, then renamed in one step."""
         with writing(target):
             if not self.is_local:

@@ -52,7 +52,7 @@ class _UnfinishedDraft(Unfinished):
     It never takes the draft itself, as on S3 nothing tells whether its writer is still alive.
     """
 
-    def __init__(self, folder: "RunFolder", draft: Location, key: Any, kinds: Any) -> None:
+    def __init__(self, folder: RunFolder, draft: Location, key: Any, kinds: Any) -> None:
         super().__init__(folder.checkpoint, "labelling", key, kinds)
         self._root, self._draft, self._flushed = folder.root, draft, set[str]()
 

@@ -17,14 +17,14 @@ class Slabs(NamedTuple):
     step: int
 
     @classmethod
-    def within(cls, shape: Sequence[int], most: int) -> "Slabs":
+    def within(cls, shape: Sequence[int], most: int) -> Slabs:
         """The largest that have at most so many positions."""
         axis = next(i for i in range(len(shape)) if math.prod(shape[i + 1 :]) <= max(1, most))
         step = max(1, most // math.prod(shape[axis + 1 :]))
         return cls(tuple(shape), axis, -(-shape[axis] // -(-shape[axis] // step)))
 
     @classmethod
-    def along(cls, shape: Sequence[int], chunks: Sequence[int], wanted: int) -> "Slabs":
+    def along(cls, shape: Sequence[int], chunks: Sequence[int], wanted: int) -> Slabs:
         """Of about `wanted` positions, or as many more as it takes to split no stored chunk."""
         near = cls.within(shape, wanted)
         thick = (i for i, n in enumerate(shape) if min(n, chunks[i]) > 1)

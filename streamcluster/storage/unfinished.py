@@ -78,7 +78,7 @@ class Unfinished:
         self.state: Any = None
         self.version: str | None = None  # of the file that was loaded
 
-    def load(self, names: Container[str] | None = None) -> "Unfinished":
+    def load(self, names: Container[str] | None = None) -> Unfinished:
         """Set `state`, if one was saved. The folder's `names` spare a request."""
         self.is_stored = self.where.exists() if names is None else self.where.name in names
         if not self.is_stored:

@@ -16,7 +16,7 @@ async def _retrying(request: Any, send: Any) -> Any:
     for pause in PAUSES:
         try:
             response = await send(request)
-        except (aiohttp.ClientConnectionError, TimeoutError):
+        except aiohttp.ClientConnectionError, TimeoutError:
             asked = ""
         else:
             if response.status not in PASSING_STATUSES:

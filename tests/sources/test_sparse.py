@@ -69,7 +69,9 @@ def test_repeats_are_summed_on_a_copy(kind):
     expected = np.array([[1, 0, 200], [0, 0, 0], [0, 5, 0]])
     assert np.array_equal(read(matrix), expected if kind is sparse.csr_array else expected.T)
     assert np.array_equal(read(matrix.tocoo()), read(matrix))
-    assert all(map(np.array_equal, parts, (matrix.data, matrix.indices, matrix.indptr)))
+    assert all(
+        map(np.array_equal, parts, (matrix.data, matrix.indices, matrix.indptr), strict=True)
+    )
 
 
 @pytest.mark.parametrize(

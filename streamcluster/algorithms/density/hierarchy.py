@@ -86,7 +86,7 @@ class Condensed(NamedTuple):
     peaks: np.ndarray  # the height at which it splits or vanishes
 
     @classmethod
-    def of(cls, tree: Dendrogram, min_cluster_size: int) -> "Condensed":
+    def of(cls, tree: Dendrogram, min_cluster_size: int) -> Condensed:
         n = len(tree.cores)
         homes, falls = np.full(n, -1, np.int32), tree.cores.copy()
         parents, births, peaks = (

@@ -35,7 +35,7 @@ class Limits(NamedTuple):
     most: int  # that are linked within minutes
 
     @classmethod
-    def of(cls, d: int, exact_limit: int | None) -> "Limits":
+    def of(cls, d: int, exact_limit: int | None) -> Limits:
         if d <= 3:
             own = cls(100_000, 500_000, 4_000_000)
         elif d <= 8:

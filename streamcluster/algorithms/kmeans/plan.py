@@ -38,7 +38,7 @@ class Plan(NamedTuple):
     anneal_at_once: bool  # from quick seeds: with many centres, mini-batches search better
     n_cells: int  # 0 for no two-level index
     probing_loss: float = _PROBING_LOSS["exact"]
-    flat: "Plan | None" = None  # to follow instead, if the cells turn out to spare little
+    flat: Plan | None = None  # to follow instead, if the cells turn out to spare little
     transfers: bool = False
     ample: bool = False  # whether the sample is so large that it spares a step on all rows
     tol: float | None = None  # None: no more steps on all rows than three passes allow

@@ -22,7 +22,7 @@ class Limits(NamedTuple):
     low: int
     high: int
 
-    def scaled(self, part: int, whole: int) -> "Limits":
+    def scaled(self, part: int, whole: int) -> Limits:
         return Limits(max(1, self.low * part // whole), -(-self.high * part // whole))
 
     def breach(self, sizes: np.ndarray) -> int:

@@ -39,7 +39,7 @@ class Sample(NamedTuple):
         scaled = ((X - self.center) / self.scales).clip(-_FARTHEST, _FARTHEST)
         return scaled.astype(self.rows.X.dtype)
 
-    def with_few(self, size: int, k: int, seed: int) -> "Sample":
+    def with_few(self, size: int, k: int, seed: int) -> Sample:
         """With about `size` rows for a search of k components, if their table can be held."""
         size = max(8 * k, min(size, _MOST_RESPONSIBILITIES // max(k, len(self.scales))))
         if len(self.rows.X) <= 1.5 * size:

@@ -110,7 +110,7 @@ def sweep_ks(rows: Rows, ks: list[int], loop: Loop) -> Sweep | None:
             ladder[i] = np.r_[ladder[i - 1], ladder[i][len(ladder[i - 1]) :]]
             totals[i] = sums_of_each(rows, ladder[i : i + 1])[0]
     fits = [Clustering.of(own, sums.tally(1)) for own, sums in zip(ladder, totals, strict=True)]
-    means = list(map(means_of, ladder, totals))
+    means = list(map(means_of, ladder, totals, strict=True))
     typical = _typical(sample, loop.rng("typical"))
     distances = _distances_among(typical.X)
     evidence = Evidence(rows.n_rows, _scatter(fits[0], means[0]), sample, typical, distances)

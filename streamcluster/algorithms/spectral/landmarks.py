@@ -166,7 +166,7 @@ class SparseEmbedder:
         typical: float,
         table: np.ndarray,
         caps: np.ndarray | None = None,
-    ) -> "SparseEmbedder":
+    ) -> SparseEmbedder:
         return cls(Ties(Neighbors(landmarks, few), typical, caps), np.ascontiguousarray(table))
 
     def __call__(self, chunk: Chunk) -> np.ndarray:

@@ -100,7 +100,7 @@ class DatabaseTable(Destination):
             session.connection.commit()
 
     @contextmanager
-    def _session(self) -> Iterator["_Session"]:
+    def _session(self) -> Iterator[_Session]:
         with self.database.connect(f"write {self.table} in") as connection:
             yield _Session(self, connection)
 

@@ -109,7 +109,7 @@ def remembered(folder: RunFolder) -> Destination | None:
         return destination_at(**json.loads(file.read()))
     except FileNotFoundError:
         return None
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"{file} is damaged. Remove it, and give write_to.") from None
 
 
@@ -153,7 +153,7 @@ def _replace(destination: Destination, run: str, rows: pa.RecordBatchReader, n_r
 
     try:
         destination.replace(run, pa.RecordBatchReader.from_batches(rows.schema, batches()), n_rows)
-    except (InputError, StorageError):
+    except InputError, StorageError:
         if failures:
             raise failures[0] from None
         raise

@@ -100,7 +100,7 @@ class DeltaTable(Destination):
     def _errors(self) -> Iterator[None]:
         try:
             yield
-        except (InputError, StorageError, MemoryError):
+        except InputError, StorageError, MemoryError:
             raise
         except Exception as error:  # the library raises plain exceptions too
             raise StorageError(redact(f"Cannot write {self}: {error}")) from None

@@ -54,7 +54,7 @@ class Variable(NamedTuple):
     values: Values
     attrs: Mapping[str, Any] = {}
     packing: Packing = Packing()
-    scales: "Variable | None" = None  # a factor for each position; one that is not finite is a gap
+    scales: Variable | None = None  # a factor for each position; one that is not finite is a gap
 
     @property
     def sizes(self) -> dict[str, int]:

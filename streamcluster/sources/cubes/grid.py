@@ -117,7 +117,7 @@ class FeatureGrid:
         value = round(float(values[at]), 4) + 0 if np.ptp(values.astype(float)) > 1 else values[at]
         return date_at(values, at, attrs) or f"{dim} {value:.7g}"
 
-    def positions_in(self, other: "FeatureGrid") -> np.ndarray:
+    def positions_in(self, other: FeatureGrid) -> np.ndarray:
         """Where another cube has each of these features; -1 where it does not.
 
         They match by name, and by position where either side has no names.
@@ -146,7 +146,7 @@ class FeatureGrid:
             else found
         )
 
-    def _along(self, other: "FeatureGrid", dim: str, their_dim: str) -> np.ndarray:
+    def _along(self, other: FeatureGrid, dim: str, their_dim: str) -> np.ndarray:
         own, theirs, n = self._names_along(dim), other._names_along(their_dim), self.sizes[dim]
         if own is not None and theirs is not None:
             return positions_of(own, theirs)

@@ -70,7 +70,7 @@ class File:
         stream = None if self.where.is_local else Stream(self)
         try:
             yield stream or self.where.path
-        except (InputError, MemoryError):
+        except InputError, MemoryError:
             raise
         except Exception as error:  # each library and each codec has its own kind
             if not (stream and stream.failures):

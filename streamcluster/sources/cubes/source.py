@@ -97,7 +97,7 @@ class CubeSource(Source):
         held = 3 * STAGED_BYTES if self._staged else self.slabs.size * stored_bytes
         self.scratch_bytes = held + 2 * max(math.prod(v.chunks) * v.dtype.itemsize for v in values)
 
-    def cube(self) -> "CubeSource":
+    def cube(self) -> CubeSource:
         return self
 
     @property

@@ -24,18 +24,18 @@ class SparseRows:
     ndim = 2
 
     @classmethod
-    def of(cls, matrix: Any) -> "SparseRows":
+    def of(cls, matrix: Any) -> SparseRows:
         """From a SciPy CSR matrix of floats, in canonical form."""
         indptr = np.ascontiguousarray(matrix.indptr, np.int64)
         indices = np.ascontiguousarray(matrix.indices, np.int32)
         return cls(indptr, indices, np.ascontiguousarray(matrix.data), int(matrix.shape[1]))
 
     @classmethod
-    def joined(cls, parts: Sequence["SparseRows"]) -> "SparseRows":
+    def joined(cls, parts: Sequence[SparseRows]) -> SparseRows:
         return cls.drained(list(parts))
 
     @classmethod
-    def drained(cls, parts: list["SparseRows"]) -> "SparseRows":
+    def drained(cls, parts: list[SparseRows]) -> SparseRows:
         """As `joined`, but it empties the list as it goes, so that no row is held twice."""
         indptr = _indptr(np.concatenate([part.counts() for part in parts]))
         stop, dtype = indptr[-1], np.result_type(*{part.dtype for part in parts})
@@ -69,7 +69,7 @@ class SparseRows:
         """The row of each stored value."""
         return np.repeat(np.arange(len(self)), self.counts())
 
-    def __getitem__(self, which: Any) -> "SparseRows":
+    def __getitem__(self, which: Any) -> SparseRows:
         """Rows by a slice, positions or a mask."""
         if not isinstance(which, slice):
             which = np.asarray(which)
@@ -83,7 +83,7 @@ class SparseRows:
             indptr - indptr[0], self.indices[values], self.data[values], self.n_columns
         )
 
-    def take(self, positions: Any, axis: int = 0) -> "SparseRows":
+    def take(self, positions: Any, axis: int = 0) -> SparseRows:
         """Rows, or along axis 1 distinct columns."""
         positions = np.asarray(positions, np.intp)
         if axis:
@@ -95,7 +95,7 @@ class SparseRows:
         places += np.arange(len(places))
         return SparseRows(indptr, self.indices[places], self.data[places], self.n_columns)
 
-    def _columns(self, positions: np.ndarray) -> "SparseRows":
+    def _columns(self, positions: np.ndarray) -> SparseRows:
         places = np.full(self.n_columns, -1, np.int32)
         places[positions] = np.arange(len(positions))
         indices = places[self.indices]
@@ -111,20 +111,20 @@ class SparseRows:
         rising[self.indptr] = True
         return bool(rising.all())
 
-    def summed(self) -> "SparseRows":
+    def summed(self) -> SparseRows:
         """A copy with its indices in order, and the values of repeated ones added up."""
         matrix = self.to_scipy().copy()
         matrix.has_sorted_indices = matrix.has_canonical_format = False
         matrix.sum_duplicates()
         return SparseRows.of(matrix)
 
-    def with_data(self, data: np.ndarray) -> "SparseRows":
+    def with_data(self, data: np.ndarray) -> SparseRows:
         return replace(self, data=data)
 
-    def astype(self, dtype: Any) -> "SparseRows":
+    def astype(self, dtype: Any) -> SparseRows:
         return self.with_data(self.data.astype(dtype, copy=False))
 
-    def copy(self) -> "SparseRows":
+    def copy(self) -> SparseRows:
         return SparseRows.joined([self])
 
     def to_scipy(self) -> Any:

@@ -16,7 +16,7 @@ from streamcluster.sources.zarr_array import ZarrValues
 from streamcluster.storage.location import Location, digest
 
 
-def sparse_in(group: Any, allow_missing: bool) -> "SparseStore | None":
+def sparse_in(group: Any, allow_missing: bool) -> SparseStore | None:
     """If the group is a sparse matrix, or an AnnData store whose `X` is."""
     name = zarr_opening.name_of(group)
     with zarr_opening.opening(name, isinstance(base_store(group), FsspecStore)):

@@ -5,7 +5,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import psutil
@@ -19,7 +19,6 @@ from streamcluster.sources.base import Chunk, Given, Place, Source, changed
 from streamcluster.storage.scratch import Scratch, scratch_can_hold
 from streamcluster.table_options import TableOptions, name_key
 
-T = TypeVar("T")
 TABLE_BYTES = 16 << 20  # the decoded size that small pieces of a table are grouped up to
 PART_BYTES = 24 << 20  # that no part exceeds; the margin spares cutting ordinary pieces
 CUT_BYTES = 12 << 20  # of the parts of a piece that has to be cut
@@ -202,7 +201,7 @@ class SpilledTable(Table):
         return [self.unpacked(load(self._scratch, self._places[index]).select(self.wanted))]
 
 
-def on_all_cores(function: Callable[[Any], T], items: Iterable[Any]) -> Generator[T, None, None]:
+def on_all_cores[T](function: Callable[[Any], T], items: Iterable[Any]) -> Generator[T]:
     """As `map`, which takes only a few items ahead of the results that were asked for."""
     threads, waiting = min(pa.cpu_count(), _MOST_THREADS), deque[Future[T]]()
     with ThreadPoolExecutor(threads) as pool:

@@ -40,7 +40,7 @@ def delta_snapshot(given: Any, version: str | None) -> Snapshot:
     values = added["partition"].to_pylist() if partitioned else [{}] * len(paths)
     mode = metadata.configuration.get("delta.columnMapping.mode", "none").lower()
     match = partial(_stored_name, mode)
-    files = list(map(DataFile, places, values))
+    files = list(map(DataFile, places, values, strict=True))
     uris = [
         path if ":/" in path else unquote(table.table_uri).rstrip("/") + "/" + path
         for path in paths
@@ -55,7 +55,7 @@ def delta_snapshot(given: Any, version: str | None) -> Snapshot:
 def _reading(name: str, version: Any) -> Iterator[None]:
     try:
         yield
-    except (InputError, StorageError, MemoryError):
+    except InputError, StorageError, MemoryError:
         raise
     except Exception as error:  # the library has several kinds, and raises plain ones too
         reason = " ".join(re.sub(r"\x1b\[[\d;]*m|↳", "", str(error)).split())

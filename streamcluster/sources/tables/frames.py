@@ -51,7 +51,7 @@ def _column(values: Any) -> Any:
             floats = np.ascontiguousarray(values)
             return pa.array(floats, from_pandas=np.isnan(floats).any())  # which takes a copy
         return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError, UnicodeError):  # objects of mixed types
+    except pa.ArrowException, OverflowError, UnicodeError:  # objects of mixed types
         texts = [str(value).encode(errors="backslashreplace") for value in values]
         return pa.array(texts, pa.string(), mask=np.asarray(values.isna()))
 

@@ -96,7 +96,7 @@ class SnapshotTable(ParquetTable):
     def _present(self, file: Location) -> Iterator[None]:
         try:
             yield
-        except (InputError, FileNotFoundError):
+        except InputError, FileNotFoundError:
             if file.exists():
                 raise
             raise InputError(

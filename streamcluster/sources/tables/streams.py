@@ -84,7 +84,7 @@ class SpooledTable(ParquetTable):
                             f"{self.name} needs a temporary file beyond memory_limit, but "
                             f"{self._spool.path.parent} is memory. Point TMPDIR at a disk."
                         )
-        except (InputError, StorageError, MemoryError):
+        except InputError, StorageError, MemoryError:
             raise
         except OSError as error:
             raise StorageError(
