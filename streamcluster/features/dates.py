@@ -57,8 +57,8 @@ def read_dates(values: pa.Array, order: str, last_year: int = LAST_YEAR) -> np.n
         return found
     f = _fields(values, order)
     year = np.where(f["short"] > 0, last_year - (last_year - f["year"]) % 100, f["year"])
-    months = np.nan_to_num((year - 1970) * 12 + f["month"] - 1).astype("i8").astype("M8[M]")
-    first, following = (start.astype("M8[D]").astype("i8") for start in (months, months + 1))
+    months = np.nan_to_num((year - 1970) * 12 + f["month"] - 1).astype("i8")
+    first, following = np.array([months, months + 1], "M8[M]").astype("M8[D]").astype("i8")
     days = first + f["day"] - 1
     real = (f["month"] >= 1) & (f["month"] <= 12) & (days >= first) & (days < following)
     real &= (f["hours"] < 24) & (f["minutes"] < 60) & (f["seconds"] < 61) & (abs(f["east"]) < 24)
