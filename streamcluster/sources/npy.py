@@ -61,8 +61,6 @@ class Header(NamedTuple):
         start, size = self.offset + first * self.dtype.itemsize, count * self.dtype.itemsize
         with _reading(where):
             content = where.read(start, start + size)
-        if len(content) == self.size:  # from a server that ignores ranges
-            content = content[start : start + size]
         if len(content) != size:
             raise InputError(f"{where} was truncated while it was being read.")
         return np.frombuffer(content, self.dtype)

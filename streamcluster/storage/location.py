@@ -162,7 +162,12 @@ class Location:
         return sorted(path.relative_to(self.path).as_posix() for path in paths)
 
     def read(self, start: int | None = None, end: int | None = None) -> bytes:
-        return self._ask(self.fs.cat_file, start=start, end=end)
+        try:
+            return self._ask(self.fs.cat_file, start=start, end=end)
+        except ValueError as error:
+            if "range requests" not in str(error):
+                raise
+            return self.read()[start:end]  # Python's own web server, for one, ignores ranges
 
     def head(self, size: int) -> bytes:
         """The first bytes, even of a shorter file, or from a server that ignores ranges."""

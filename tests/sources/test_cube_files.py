@@ -260,7 +260,7 @@ def test_unwritten_hdf5_chunks_are_no_data(tmp_path):
     [
         ({"blockysize": 4}, (3, 4, 50)),
         ({"tiled": True, "blockxsize": 16, "blockysize": 16, "interleave": "band"}, (1, 16, 16)),
-        ({"driver": "COG"}, (3, 40, 50)),
+        ({"driver": "COG", "interleave": "pixel"}, (3, 40, 50)),
         ({"transform": Affine(3, 1, 10, 1, -3, 20), "crs": "EPSG:4326"}, (3, 27, 50)),
     ],
 )

@@ -40,8 +40,9 @@ def annotated(matrix=X, names=NAMES):
 
 
 def store(path, data=None, version=2):
-    with anndata.settings.override(zarr_write_format=version):
+    with zarr.config.set(default_zarr_format=version):
         (annotated() if data is None else data).write_zarr(path)
+    assert zarr.open_group(path, mode="r").metadata.zarr_format == version
     return path
 
 

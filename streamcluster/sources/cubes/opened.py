@@ -58,8 +58,6 @@ class File:
     def read(self, start: int, stop: int) -> bytes:
         with reading(self.where, not self.where.is_local, self._failure, OSError):
             content = self.where.read(start, stop)
-        if len(content) == self.size:  # from a server that ignores ranges
-            content = content[start:stop]
         if len(content) != stop - start:
             raise InputError(f"{self.where} was truncated while it was being read.")
         return content
