@@ -36,7 +36,7 @@ $(BIN)/python:
 
 $(NEWEST)/.installed: pyproject.toml | $(BIN)/python
 	$(NEWEST_PYTHON) -m venv $(NEWEST)
-	$(NEWEST)/bin/python -m pip install -q -e ".[geotiff,sql]" polars pytest pytest-xdist
+	$(NEWEST)/bin/python -m pip install -q --no-compile -e ".[geotiff,sql]" polars pytest pytest-xdist
 	touch $@
 
 $(VENV)/.run: pyproject.toml | $(BIN)/python
@@ -44,5 +44,5 @@ $(VENV)/.run: pyproject.toml | $(BIN)/python
 	touch $@
 
 $(VENV)/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q -e ".[$*]"
+	$(BIN)/python -m pip install -q --no-compile -e ".[$*]"
 	touch $@
