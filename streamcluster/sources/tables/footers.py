@@ -120,6 +120,7 @@ def _is_alone(column: Any, label: str) -> bool:
 def _numbers(cells: Any) -> np.ndarray:
     """Read with a decimal point, and with a decimal comma. What is no amount counts as 0."""
     try:
+        cells[:20].cast(pa.float64())  # fails sooner than a cast of all
         readings = [cells.cast(pa.float64())]
     except pa.ArrowInvalid:
         bare = pc.replace_substring_regex(cells, r"[\p{Sc}\pZ'%]", "")
