@@ -117,14 +117,24 @@ def main(millions="10"):
         with tempfile.TemporaryDirectory() as out:
             whole_process(*fit, source, "-o", f"{out}/warm-up")
             print(title)
-            for name, arguments in {
-                "the first night": [*fit, source, "-o", f"{out}/job"],
-                "the next night": [*fit, source, "-o", f"{out}/job", "--seed", "1"],
-                "Polars and faiss": ["-m", "benchmarks.tables", "polars", source, out],
-                "pandas and scikit-learn": ["-m", "benchmarks.tables", "pandas", source, out],
-            }.items():
-                seconds, peak = whole_process(*arguments)
-                print(f"  {name}: {seconds:.2f} s, peak {peak:.0f} MB", flush=True)
+            runs = {}
+            for turn in range(3):
+                job = [*fit, source, "-o", f"{out}/job{turn}"]
+                for name, arguments in {
+                    "the first night": job,
+                    "the next night": [*job, "--seed", "1"],
+                    "Polars and faiss": ["-m", "benchmarks.tables", "polars", source, out],
+                    "pandas and scikit-learn": ["-m", "benchmarks.tables", "pandas", source, out],
+                }.items():
+                    runs.setdefault(name, []).append(whole_process(*arguments))
+            first = np.array(runs["the first night"])[:, 0]
+            for name, own in runs.items():
+                seconds, peaks = np.transpose(own)
+                print(
+                    f"  {name}: {np.median(seconds):.2f} s, {np.median(seconds / first):.2f} times "
+                    f"the first, peak {peaks.max():.0f} MB",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":
