@@ -1,10 +1,13 @@
 """Thousands of centres in memory, beside e-means, QGKMeans and hierarchical SuperKMeans.
 
 python -m benchmarks.many_clusters [DATA [K ...]]    DATA is a name below, or a .npy file
+
+SuperKMeans has no wheel for Python 3.14, so it takes part only if you have built it.
 """
 
 import os
 import sys
+from importlib.util import find_spec
 
 import numpy as np
 
@@ -53,7 +56,8 @@ def cost_of_labels(X, centers, labels):
 
 
 def race(X, k, repeats):
-    pairs = [("exact", e_means if k < 10_000 else qg_kmeans), ("fast", super_kmeans)]
+    flat = e_means if k < 10_000 else qg_kmeans
+    pairs = [("exact", flat), ("fast", super_kmeans if find_spec("superkmeans") else flat)]
     for assign, peer in pairs:
         runs = [[timed(lambda f=f: f(X, k)) for f in (ours(assign), peer)] for _ in range(repeats)]
         times = np.array([[seconds for seconds, _ in run] for run in runs])
