@@ -33,12 +33,6 @@ def one_blas_thread() -> Iterator[None]:
         yield
 
 
-def release_freed() -> None:
-    """glibc keeps what each thread has freed for that thread: 150 MB after a fit of wide rows."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
-
-
 def _count_task(change: int) -> None:
     global _tasks
     with _counting:

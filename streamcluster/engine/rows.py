@@ -12,7 +12,6 @@ from streamcluster.engine.caching import Cache, LocalCache, SparseCache, cache_f
 from streamcluster.engine.cluster import check_workers
 from streamcluster.engine.left_out import Kept, LeftOut, RowsLeftOut, Watching, by_reason, no_rows
 from streamcluster.engine.memory import IN_FLIGHT, Budget
-from streamcluster.engine.native import release_freed
 from streamcluster.engine.passes import Pass, Running
 from streamcluster.engine.resuming import continues, run_in_rounds
 from streamcluster.engine.scheduling import local_threads
@@ -23,6 +22,7 @@ from streamcluster.sources.cut import Cut
 from streamcluster.sources.derived import Mapped
 from streamcluster.sources.gaps import REASONS
 from streamcluster.sources.memory import Decoded
+from streamcluster.storage.freed import release_freed
 from streamcluster.storage.unfinished import Unfinished
 
 _MOST_LABELS = 8_000_000  # kept for rows that are not, so that memory and graphs stay small

@@ -23,6 +23,7 @@ from streamcluster.kernels.assemble import total_columns
 from streamcluster.layouts.base import TOP_VALUES, Layout, RowResults
 from streamcluster.sources.base import Chunk
 from streamcluster.sources.cut import piece
+from streamcluster.storage.freed import release_freed
 from streamcluster.storage.location import Location
 
 _MOST_A_CHUNK = 1 << 17  # totals; more take longer to make and merge than a chunk's rows to add
@@ -191,4 +192,7 @@ def label_rows(
         unfinished.clear()
     if not totals.sizes.any():
         raise no_rows(rows.origin)
-    return totals._replace(sample=None), labelling.strata.finish(totals.sample)
+    release_freed()  # what follows runs on this thread, and could not use what the others freed
+    totals, sample = totals._replace(sample=None), labelling.strata.finish(totals.sample)
+    release_freed()
+    return totals, sample

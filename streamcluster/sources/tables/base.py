@@ -16,6 +16,7 @@ from streamcluster.errors import InputError, suggestion
 from streamcluster.private import arrow_with_pandas
 from streamcluster.renaming import Renaming
 from streamcluster.sources.base import Chunk, Given, Place, Source, changed
+from streamcluster.storage.freed import release_freed
 from streamcluster.storage.scratch import Scratch, scratch_can_hold
 from streamcluster.table_options import TableOptions, name_key
 
@@ -71,8 +72,7 @@ class Table(Source):
             start += len(records)
             limit = self.memory_limit
             if limit and psutil.Process().memory_info().rss > limit + _TIGHT:
-                # Arrow's allocator keeps a second's worth of freed parts, which is a tenth faster.
-                pa.default_memory_pool().release_unused()
+                release_freed()
         if start < self.bounds[index + 1]:
             raise changed(self.name)
 
