@@ -4,7 +4,7 @@ import math
 import operator
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import reduce
 from typing import Any, NamedTuple
@@ -37,7 +37,7 @@ def fold[T](merge: Callable[[T, T], T], items: Iterable[T]) -> T:
     return result
 
 
-def add_each(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
+def add_each(a: Sequence[Any], b: Sequence[Any]) -> tuple[Any, ...]:
     """Merge tuples of sums and lists."""
     return tuple(map(operator.add, a, b, strict=True))
 

@@ -1,13 +1,12 @@
 """The last pass: write every row's segment, and total what the profiles need."""
 
-import operator
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamcluster.engine.left_out import count_reasons, no_rows
-from streamcluster.engine.passes import Running
+from streamcluster.engine.passes import Running, add_each
 from streamcluster.engine.progress import listener
 from streamcluster.fitting.fits import Fit
 from streamcluster.indexes.base import Index
@@ -58,7 +57,7 @@ class Totals(NamedTuple):
 
 
 def _added(a: list[np.ndarray] | None, b: list[np.ndarray] | None) -> list[np.ndarray] | None:
-    return list(map(operator.add, a, b, strict=True)) if a and b else b
+    return list(add_each(a, b)) if a and b else b
 
 
 class _Labelling:
@@ -155,12 +154,12 @@ class _Labelling:
         return Totals(sizes, 0.0, sums, sizes.copy(), 0, left_out, columns, [], None, given, [])
 
     def merge(self, a: Totals, b: Totals) -> Totals:
-        columns = list(map(operator.add, a.columns, b.columns, strict=True))
+        columns = list(add_each(a.columns, b.columns))
         sample, ends = self.strata.merge(a.sample, b.sample), self.writer.merge(a.ends, b.ends)
         given = None if self.view is None else a.given + b.given
         rest = columns, sample, ends, given, self.exemplars.merge(a.nearest, b.nearest)
         sums = np.add(a.sums, b.sums, out=a.sums if self.in_place else None)
-        counts = map(operator.add, a[3:6], b[3:6], strict=True)
+        counts = add_each(a[3:6], b[3:6])
         described = _added(a.described, b.described)
         return Totals._make([a.sizes + b.sizes, a.cost + b.cost, sums, *counts, *rest, described])
 
